@@ -1,0 +1,58 @@
+"""Times whole processes, start-up included."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+WARCFILTER = [sys.executable, "-m", "warcfilter"]
+
+
+class Cost(NamedTuple):
+    user: float
+    system: float
+    wall: float
+    peak_mb: float
+
+
+def once(command: list, stdin: Path | None = None) -> Cost:
+    start = time.perf_counter()
+    with tempfile.TemporaryFile() as errors, open(stdin or os.devnull, "rb") as source:
+        process = subprocess.Popen(command, stdin=source, stdout=subprocess.DEVNULL, stderr=errors)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = status
+        if status:
+            errors.seek(0)
+            sys.exit(f"{command} failed:\n{errors.read().decode()}")
+    return Cost(usage.ru_utime, usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1000)
+
+
+def compare(commands: dict[str, list], out: Path, runs: int, unit: str = "R") -> dict[str, Cost]:
+    """Print each command's median run against the first one's. Rounds are interleaved, since machines drift."""
+    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+    for _ in range(runs):
+        for name, command in commands.items():
+            shutil.rmtree(out, ignore_errors=True)
+            costs[name].append(once(command))
+    shutil.rmtree(out, ignore_errors=True)
+    medians = {name: sorted(some)[len(some) // 2] for name, some in costs.items()}
+    base = next(iter(medians.values())).user
+    print(f"{'':34}{unit:>7}{'user s':>9}{'system s':>10}{'wall s':>9}{'peak MB':>9}")
+    for name, (user, system, wall, peak) in medians.items():
+        print(f"{name:34}{user / base:7.2f}{user:9.2f}{system:10.2f}{wall:9.2f}{peak:9.0f}", flush=True)
+    return medians
+
+
+def target(what: str, value: float, *, at_most: float | None = None, at_least: float | None = None) -> None:
+    is_met = value <= at_most if at_most is not None else value >= at_least
+    bound = f"at most {at_most:,}" if at_most is not None else f"at least {at_least:,}"
+    print(f"{'met   ' if is_met else 'MISSED'} {what}: {value:,.2f} (target: {bound})", flush=True)
+
+
+def script(name: str, *arguments: object) -> list:
+    """The command that runs a function of `benchmarks.scripts`."""
+    return [sys.executable, str(Path(__file__).with_name("scripts.py")), name, *map(str, arguments)]

@@ -1,0 +1,126 @@
+"""Writes the sample segment: invented pages on `.example` hosts, laid out as Common Crawl does.
+
+Run it from anywhere, with the `test` extra installed.
+"""
+
+import io
+import uuid
+from pathlib import Path
+from typing import NamedTuple
+
+from warcio.statusandheaders import StatusAndHeaders
+from warcio.warcwriter import WARCWriter
+
+HERE = Path(__file__).parent
+NAME = "SAMPLE-20260518120000-{:05}.warc.gz"
+PAGES_FETCHED, SITE_FILES_FETCHED = "2026-05-18T12:00:00Z", "2026-05-17T09:30:00Z"
+
+
+class Fetch(NamedTuple):
+    url: str
+    body: bytes
+    headers: tuple[str, ...] = ()
+    type: str = "text/html"
+    status: str = "200 OK"
+
+
+def page(url: str, title: str, *headers: str, head: str = "", text: str = "", status: str = "200 OK") -> Fetch:
+    markup = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<link rel="stylesheet" href="/static/site.css">
+{head}
+</head>
+<body>
+<nav><a href="/">Home</a> <a href="/about">About</a> <a href="/archive">Archive</a></nav>
+<article>
+<h1>{title}</h1>
+<p>These notes were written over a wet spring, and corrected in the summer that followed.</p>
+{text}
+</article>
+</body>
+</html>
+"""
+    return Fetch(url, markup.encode(), headers, status=status)
+
+
+def meta(name: str, content: str) -> str:
+    return f'<meta name="{name}" content="{content}">'
+
+
+NOAI = meta("robots", "noai")
+CLEAN_AND_LOOK_ALIKES = [
+    page("https://garden.example/beans", "Growing beans on a balcony"),
+    page("https://garden.example/compost", "Compost in ten weeks", head=meta("robots", "index, max-snippet:-1")),
+    page("https://rail.example/timetables", "Reading old timetables", "TDM-Reservation: 0"),
+    page("https://wiki.example/Tide", "Tide", "Content-Usage: train-ai=y"),
+    page("https://wiki.example/Missing", "No such page", status="404 Not Found"),
+    page("https://howto.example/opt-out", "How to opt out", text=f"<code>{NOAI.replace('<', '&lt;')}</code>"),
+    page("https://howto.example/tags", "Posts about noai", head=meta("keywords", "noai, noml")),
+    page("https://howto.example/template", "A site template", head=f"<!-- {NOAI} -->"),
+    Fetch("https://howto.example/snippet.txt", NOAI.encode(), type="text/plain"),
+    page("https://shop.example/basket", "Your basket", head=meta("robots", "noindex, nofollow")),
+    page("https://shop.example/sale", "Spring sale", "X-Robots-Tag: noarchive, nosnippet"),
+    page("https://shop.example/prices", "Price list", head=meta("bingbot", "nocache")),
+]
+REFUSING = [
+    page("https://gallery.example/herons", "Herons in ink", head=meta("robots", "noai, noimageai")),
+    page("https://gallery.example/owls", "Owls in charcoal", "X-Robots-Tag: noimageai"),
+    page("https://poems.example/harbour", "Harbour poems", "X-Robots-Tag: noml"),
+    page("https://poems.example/orchard", "Orchard poems", head=meta("googlebot", "noml")),
+    page("https://maps.example/coast", "Mapping the coast", "Robots-Tag: *;noai"),
+    page("https://recipes.example/rye", "Rye bread", head=meta("bingbot", "ai-training:disallow")),
+    page(
+        "https://journal.example/articles/17",
+        "Lichens as a measure of clean air",
+        "TDM-Reservation: 1",
+        "TDM-Policy: https://journal.example/tdm-policy.json",
+    ),
+    page("https://journal.example/articles/18", "Mosses of the north", head=meta("tdm-reservation", "true")),
+    page("https://essays.example/walking", "On walking", "Content-Usage: train-ai=n"),
+    page("https://forum.example/t/42", "Which lathe?", "Content-Signal: search=yes, ai-train=no"),
+    page("https://course.example/lesson-1", "Knots, lesson 1", "X-Learners-Tag: noindex"),
+    Fetch("https://broken.example/", bytes(range(256)), ("Content-Encoding: gzip",)),
+]
+
+
+def write(path: Path, fetches: list[Fetch], date: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with open(path, "wb") as file:
+        writer = WARCWriter(file, gzip=True, warc_version="1.0")
+
+        def add(kind: str, url: str, payload: bytes, http=None, **fields: str) -> str:
+            record_id = f"<urn:uuid:{uuid.uuid5(uuid.NAMESPACE_URL, f'{kind} {url or path.name} {date}')}>"
+            headers = {"WARC-Type": kind, "WARC-Date": date, "WARC-Record-ID": record_id}
+            headers |= {f"WARC-{name.replace('_', '-')}": value for name, value in fields.items()}
+            content_type = "" if http else "application/warc-fields"
+            writer.write_record(
+                writer.create_warc_record(
+                    url, kind, io.BytesIO(payload), len(payload), content_type, headers, http_headers=http
+                )
+            )
+            return record_id
+
+        add("warcinfo", "", b"description: invented sample pages\r\n", Filename=path.name)
+        for url, body, lines, content_type, status in fetches:
+            _, _, host, target = url.split("/", 3)
+            asking = [("User-Agent", "CCBot/2.0"), ("Accept-Encoding", "br,gzip"), ("Host", host)]
+            request = add(
+                "request", url, b"", StatusAndHeaders(f"GET /{target} HTTP/1.1", asking, is_http_request=True)
+            )
+            headers = [("Content-Type", content_type), *(tuple(line.split(": ", 1)) for line in lines)]
+            http = StatusAndHeaders(status, [*headers, ("Content-Length", str(len(body)))], "HTTP/1.1")
+            response = add("response", url, body, http, Concurrent_To=request, Identified_Payload_Type=content_type)
+            add("metadata", url, b"fetchTimeMs: 120\r\n", Concurrent_To=response)
+
+
+def main(folder: Path = HERE) -> None:
+    pages = [fetch for pair in zip(CLEAN_AND_LOOK_ALIKES, REFUSING, strict=True) for fetch in pair]
+    write(folder / "warc" / NAME.format(0), pages, PAGES_FETCHED)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+import gzip
+import random
+import time
+import zlib
+
+import brotli
+import pytest
+
+import warcfilter
+from tests.builders import (
+    NOAI,
+    PRESETS,
+    capture,
+    case_block,
+    chunked,
+    html,
+    http,
+    is_dropped,
+    load_cases,
+    read_back,
+    rows,
+    write,
+)
+from warcfilter.warc.codecs import zstd
+
+URL = "https://a.example/"
+CASES = load_cases("pages.jsonl") + load_cases("more-pages.jsonl")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_cases(preset, tmp_path, out):
+    warc = write(tmp_path / "a.warc.gz", [r for case in CASES for r in capture(case["url"], block=case_block(case))])
+    warcfilter.filter(warc, out, policy=preset)
+    found = {c["name"]: (r["dropped"], r["signals"], r["tdm_policy"]) for c, r in zip(CASES, rows(out), strict=True)}
+    assert found == {c["name"]: (is_dropped(c, preset), c["signals"], c.get("tdm_policy")) for c in CASES}
+    kept = [case["url"] for case in CASES if not is_dropped(case, preset) for _ in range(3)]
+    assert [url for _, url in read_back(out / "warc/a.warc.gz")] == kept
+
+
+def test_a_verdict_carries_its_evidence():
+    verdict = warcfilter.judge(URL, [("X-Robots-Tag", "nofollow"), ("x-robots-tag", "GPTBot/1.2: noml")])
+    assert (verdict.dropped, verdict.reason, verdict.signals) == (True, "noml", ["nofollow", "noml"])
+    assert verdict.deciding.agents == ("gptbot",)
+    assert verdict.deciding.evidence.text == "GPTBot/1.2: noml"
+
+
+def raw_deflate(data):
+    return zlib.compress(data, wbits=-15)
+
+
+ENCODERS = [
+    ("gzip", gzip.compress),
+    ("X-GZIP", gzip.compress),
+    ("gzip", lambda data: gzip.compress(data[:20]) + gzip.compress(data[20:])),
+    ("deflate", zlib.compress),
+    ("deflate", raw_deflate),
+    ("br", brotli.compress),
+    ("zstd", zstd.compress),
+    ("gzip, br", lambda data: brotli.compress(gzip.compress(data))),
+]
+
+
+@pytest.mark.parametrize(("coding", "encode"), ENCODERS)
+def test_codings_whole_cut_and_falsely_claimed(coding, encode):
+    page = html(NOAI, random.Random(1).randbytes(200_000).hex()).encode()
+    headers = {"Content-Encoding": coding}
+    stored = encode(page)
+    for body in (stored, stored[:-5000], page):
+        assert warcfilter.judge(URL, headers, body).signals == ["noai"]
+    assert warcfilter.judge(URL, headers | {"Transfer-Encoding": "chunked"}, chunked(stored, 999)[:-50]).dropped
+    assert not warcfilter.judge(URL, headers, encode(html().encode())).dropped
+    assert not warcfilter.judge(URL, headers, b"").dropped
+
+
+@pytest.mark.parametrize("coding", ["gzip", "deflate", "br", "zstd", "compress"])
+def test_noise_is_unreadable_only_as_a_page(coding):
+    for seed in range(200):
+        noise = random.Random(seed).randbytes(3000)
+        assert warcfilter.judge(URL, {"Content-Encoding": coding}, noise).reason == "unreadable", seed
+    assert not warcfilter.judge(URL, {"Content-Encoding": coding, "Content-Type": "video/mp4"}, noise).dropped
+
+
+def test_a_compressed_page_without_its_label_is_still_read():
+    assert warcfilter.judge(URL, {"Content-Type": "text/html"}, gzip.compress(html(NOAI).encode())).reason == "noai"
+
+
+@pytest.mark.parametrize("encode", [gzip.compress, zstd.compress, lambda data: brotli.compress(data, quality=1)])
+def test_a_bomb_is_unreadable(encode):
+    stored = encode(b" " * ((64 << 20) + 1))
+    coding = {0x1F: "gzip", 0x28: "zstd"}.get(stored[0], "br")
+    assert warcfilter.judge(URL, {"Content-Encoding": coding}, stored).reason == "unreadable"
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + http(headers=["X-Robots-Tag: noai"]),
+        b"HTTP/1.1 200 OK\r\nA: b\nX-Robots-Tag: noai\r\n\r\n",
+        b"\r\nHTTP/2 200\r\nX-Robots-Tag : noai",
+        b"Content-Type: text/plain\r\nX-Robots-Tag: noai\r\n\r\n",
+        http(headers=["Set-Cookie: " + "x" * 200_000, "X-Robots-Tag: noai"]),
+        html(NOAI).encode(),
+    ],
+    ids=["interim", "mixed line ends", "no end", "no status line", "long", "HTTP/0.9"],
+)
+def test_odd_responses_are_read(block, tmp_path):
+    [(_, verdict)] = warcfilter.captures(write(tmp_path / "a.warc", capture(URL, block=block)))
+    assert verdict.signals == ["noai"]
+
+
+HOSTILE = {
+    "formatting": lambda n: "<p>" + "".join(f"<b a={i}>" for i in range(n // 20)) + "</p><p>x" * (n // 20),
+    "spans and items": lambda n: "<span>" * (n // 10) + "<li>" * (n // 10),
+    "nesting": lambda n: "<div>" * (n // 5),
+    "foreign nesting": lambda n: "<svg>" + "<g>" * (n // 7) + "</x>" * (n // 7) + "</svg>",
+    "noscripts": lambda n: "<noscript>" * (n // 10),
+    "metas": lambda n: "".join(f'<meta name="bot{i}" content="noindex">' for i in range(n // 45)),
+    "bare metas": lambda n: "<meta>" * (n // 6),
+    "scripts": lambda n: "<script></script>" * (n // 17),
+    "attributes": lambda n: "<meta " + " ".join(f"a{i}=none" for i in range(n // 13)) + ">",
+    "quotes": lambda n: "<meta a=\"<meta b='" * (n // 18) + "'\">'\">",
+    "directives": lambda n: '<meta name="robots" content="' + "".join(f"a{i}:none," for i in range(n // 13)) + '">',
+    "names": lambda n: '<meta name="' + "bot," * 99 + '" content="' + "noindex," * (n // 8) + '">',
+}
+
+
+@pytest.mark.parametrize("form", HOSTILE)
+def test_hostile_pages_get_their_verdict_in_linear_time(form):
+    def seconds(size):
+        page = HOSTILE[form](size) + NOAI
+        start = time.process_time()
+        assert warcfilter.judge(URL, {}, page).reason == "noai"
+        return time.process_time() - start
+
+    assert seconds(2_000_000) < 40 * seconds(200_000) + 0.2  # Quadratic would be a hundredfold.

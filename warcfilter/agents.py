@@ -1,0 +1,22 @@
+"""Crawler names: how they are compared, and the catalogue of known ones."""
+
+import re
+import tomllib
+from pathlib import Path
+
+# RFC 9309's product token (2.2.1), with digits because real names such as AI2Bot have them.
+_TOKEN = re.compile(r"\*(?=[\s/]|$)|[A-Za-z0-9_-]*")
+_CATALOGUE = tomllib.loads(Path(__file__).with_name("agents.toml").read_text("utf-8"))
+
+
+def agent_token(name: str) -> str:
+    """`GPTBot/1.2` becomes `gptbot`."""
+    match = _TOKEN.match(name.strip())
+    return match[0][:100].lower() if match else ""
+
+
+CATALOGUE_DATE = str(_CATALOGUE["date"])
+TRAINING = frozenset(map(agent_token, _CATALOGUE["training"]))
+MIXED_PURPOSE = frozenset(map(agent_token, _CATALOGUE["mixed_purpose"]))
+KNOWN = TRAINING | MIXED_PURPOSE | frozenset(map(agent_token, _CATALOGUE["other"]))
+ALWAYS_LOOKED_UP = TRAINING | MIXED_PURPOSE | {"*"}

@@ -1,0 +1,1 @@
+"""The functions that users call. Each mirrors a command; `warcfilter` exports them."""

@@ -1,0 +1,123 @@
+"""What every function that works through files does: find the inputs, run the job, and sum up."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from warcfilter.api.options import Locations, Work, as_list
+from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.jobs.output import Output
+from warcfilter.jobs.resume import unfinished
+from warcfilter.receipts import Counts, Receipt
+from warcfilter.runners.local import run_locally, usable_cores
+from warcfilter.runners.progress import Bar
+from warcfilter.runners.task import Failure, Job, Result
+from warcfilter.storage.folder import Folder
+from warcfilter.storage.inputs import distinct, find_sources
+from warcfilter.storage.source import Source
+from warcfilter.warc.reader import Loss
+
+COMPRESSED = r"(?:\.(?:gz|zstd?|lz4))?$"
+WARC_NAME = re.compile(rf"\.w?arc{COMPRESSED}", re.IGNORECASE)
+DERIVED_NAME = re.compile(rf"\.w[ae]t{COMPRESSED}", re.IGNORECASE)
+
+
+@dataclass
+class Summary:
+    """What a run did. `counts` covers the files in `done`."""
+
+    done: int = 0
+    skipped: int = 0
+    """Finished by an earlier run."""
+    counts: Counts = field(default_factory=Counts)
+    failures: list[Failure] = field(default_factory=list)
+    losses: dict[str, list[Loss]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, result: Receipt | Failure) -> None:
+        if isinstance(result, Failure):
+            self.failures.append(result)
+            return
+        self.done += 1
+        self.counts.add(result.counts)
+        if result.losses:
+            self.losses[result.location] = result.losses
+
+    def checked(self) -> "Summary":
+        if self.failures:
+            self.failures.sort()
+            raise FilesFailedError(self)
+        return self
+
+
+class FilesFailedError(WarcfilterError):
+    """Some files failed. The others are done, and `summary` tells which."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.summary.failures[:10]))
+
+
+def gather(
+    inputs: Locations, work: Work, wanted: re.Pattern[str], skip: Folder | None, summary: Summary
+) -> list[Source]:
+    """The inputs of all shards. Files that a search passes over are noted in `summary`."""
+    derived: set[str] = set()
+    others: set[str] = set()
+
+    def is_wanted(name: str) -> bool:
+        if wanted.search(name):
+            return True
+        (derived if DERIVED_NAME.search(name) else others).add(name)
+        return False
+
+    try:
+        sources = distinct(find_sources(as_list(inputs), is_wanted, skip.location if skip else None))
+    except UsageError as error:
+        hint = "; WET and WAT files are for `warcfilter apply`" if derived else ""
+        raise UsageError(f"{error}{hint}") from None
+    if not sources:
+        raise UsageError("name at least one input, or a listing with --paths")
+    if derived:
+        summary.notes.append(f"Skipped {len(derived):,} WET or WAT file(s); `warcfilter apply` filters those.")
+    if others := {name for name in others if re.search(r"\.(?:warc|json|parquet|gz$|zst$)", name.lower())}:
+        summary.notes.append(f"Skipped {len(others):,} file(s) with other endings, such as {min(others)}.")
+    return sources
+
+
+def run(job: Job[Result], sources: Sequence[Source], work: Work) -> Iterator[Result | Failure]:
+    jobs = work.get("jobs")
+    if jobs is not None and jobs < 1:
+        raise UsageError("the number of jobs must be at least 1")
+    with Bar(sources, work.get("progress", False)) as bar:
+        for source, result in run_locally(job, sources, jobs or usable_cores(), bar):
+            bar.finished(source)
+            yield result
+
+
+def run_into(
+    output: Output,
+    job: Job[Receipt],
+    everything: list[Source],
+    work: Work,
+    summary: Summary,
+    overwrite: bool,
+    writes_files: bool = True,
+) -> Summary:
+    """Do whatever is unfinished, and leave no litter."""
+    sources = everything
+    to_do = unfinished(output, sources, everything, writes_files, overwrite)
+    summary.skipped = len(sources) - len(to_do)
+    owners = {source.key for source in sources}
+    output.folder.sweep(owners)
+    results = run(job, to_do, work)
+    try:
+        for result in results:
+            summary.add(result)
+    finally:
+        results.close()  # type: ignore[attr-defined]
+        output.folder.sweep(owners)
+    return summary.checked()

@@ -1,0 +1,48 @@
+"""The command line: a thin layer over the functions that `warcfilter` exports."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from warcfilter.cli import files
+from warcfilter.cli.terminal import tell
+from warcfilter.errors import UsageError, WarcfilterError, describe
+from warcfilter.version import __version__
+
+
+class _Program(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            os._exit(0)  # The reader has all it wants. A normal exit would try to flush once more.
+        except (WarcfilterError, OSError) as error:
+            tell(f"Error: {describe(error)}")
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            tell("Interrupted. The same command goes on from here.")
+            sys.exit(130)
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="warcfilter")
+def program() -> None:
+    """Remove from web crawls what publishers have refused to machine learning, and keep the evidence.
+
+    \b
+    Example:
+      warcfilter filter segment/warc -o out
+    """
+
+
+for command in files.COMMANDS:
+    program.add_command(command)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a spinning thread for each core.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Schedulers stop jobs this way: clean up too.
+    program(prog_name="warcfilter")

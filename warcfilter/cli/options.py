@@ -1,0 +1,52 @@
+"""The options that several commands share. Each has the name of the API's keyword."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"([1-9]\d*)\s*(?:([kmg])i?)?b?", text.strip().lower())
+    if match is None:
+        raise click.BadParameter("give a size such as 512MiB, 2G or 1000000")
+    return int(match[1]) << 10 * " kmg".index(match[2] or " ")
+
+
+inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace results of other rules or a changed input.")
+max_record_size = click.option(
+    "--max-record-size",
+    type=_size,
+    default="256MiB",
+    show_default=True,
+    metavar="SIZE",
+    help="Fail a file that holds a larger record, once inflated.",
+)
+salvage = click.option("--salvage", is_flag=True, help="Keep the intact captures of a damaged file.")
+rules = together(
+    click.option("--policy", metavar="NAME|FILE", help="literal, default, strict, or a TOML file."),
+    click.option("--agent", "agents", multiple=True, metavar="NAME", help="Honour this agent's rules too; repeatable."),
+    click.option("--deny", metavar="FILE", help="Drop the domains and URL prefixes listed in this file."),
+)
+work = together(
+    click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Files at once.  [default: the usable cores]",
+    ),
+)

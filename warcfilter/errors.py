@@ -1,0 +1,46 @@
+"""The errors whose message is meant for the user. Knows nothing else of the package."""
+
+import importlib
+from types import ModuleType
+
+
+class WarcfilterError(Exception):
+    """Something failed, and the message says what and why."""
+
+
+class UsageError(WarcfilterError):
+    """The call was wrong, and no work was started."""
+
+
+class DamageError(WarcfilterError):
+    """The bytes of an input are not what its format promises."""
+
+    def __init__(self, offset: int, cause: str) -> None:
+        super().__init__(offset, cause)
+        self.offset = offset
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"at offset {self.offset}: {self.cause}"
+
+
+class PipeClosedError(BrokenPipeError):
+    """Whoever reads our output has stopped. That is no fault of an input."""
+
+
+def describe(error: BaseException) -> str:
+    """Put the cause of a failure in one line, without a traceback."""
+    if isinstance(error, WarcfilterError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f'this needs the "{extra}" extra ({error}); in a clone of warcfilter, run: pip install ".[{extra}]"'
+        ) from None

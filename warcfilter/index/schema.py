@@ -1,0 +1,115 @@
+"""The index's columns, and how statements and keys are spelt in them."""
+
+from functools import lru_cache
+
+import msgspec
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from warcfilter.model import Statement, Verdict
+from warcfilter.urls import Url
+
+FOOTER_KEY = b"warcfilter"
+MAX_EVIDENCE_PER_SIGNAL = 16
+NO_STATEMENTS = "[]"
+
+VERDICT_FIELDS = [
+    pa.field("dropped", pa.bool_()),
+    pa.field("reason", pa.string()),
+    pa.field("signals", pa.list_(pa.string())),
+    pa.field("tdm_policy", pa.string()),
+    pa.field("robots_txt", pa.string()),
+    pa.field("statements", pa.string()),
+    pa.field("evidence", pa.string()),
+]
+SCHEMA = pa.schema(
+    [
+        ("record_id", pa.string()),
+        ("url", pa.string()),
+        ("url_host_name", pa.string()),
+        ("fetch_time", pa.timestamp("ms", "UTC")),
+        ("fetch_status", pa.int16()),
+        ("content_mime_type", pa.string()),
+        ("content_digest", pa.string()),
+        ("warc_filename", pa.string()),
+        ("warc_record_offset", pa.int64()),
+        ("warc_record_length", pa.int64()),
+        *VERDICT_FIELDS,
+        ("capture_number", pa.int64()),
+        ("warc_group_offset", pa.int64()),
+        ("warc_group_length", pa.int64()),
+        ("warc_group_records", pa.int16()),
+        ("output_record_offset", pa.int64()),
+        ("output_record_length", pa.int64()),
+        ("url_host_name_reversed", pa.string()),
+        ("record_id_key", pa.int64()),
+        ("url_key", pa.int64()),
+    ]
+)
+REPETITIVE_COLUMNS = [
+    "content_mime_type",
+    "warc_filename",
+    "reason",
+    "tdm_policy",
+    "robots_txt",
+    "statements",
+]
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(tuple[Statement, ...]).decode
+
+
+def verdict_values(verdict: Verdict) -> tuple[object, ...]:
+    """The values of `VERDICT_FIELDS`."""
+    statements = verdict.statements
+    if not statements:
+        return False, None, (), None, verdict.robots_txt, NO_STATEMENTS, None
+    with_evidence = _capped([said for said in statements if said.evidence], verdict.deciding)
+    bare = sorted({_encode(without_evidence(said)) for said in statements})
+    return (
+        verdict.dropped,
+        verdict.reason,
+        verdict.signals,
+        verdict.tdm_policy,
+        verdict.robots_txt,
+        f"[{b','.join(bare).decode()}]",
+        _encode(with_evidence).decode() if with_evidence else None,
+    )
+
+
+def _capped(statements: list[Statement], deciding: Statement | None) -> list[Statement]:
+    if len(statements) <= MAX_EVIDENCE_PER_SIGNAL:
+        return statements
+    by_signal: dict[str, list[Statement]] = {}
+    for said in sorted(statements, key=lambda said: said is not deciding):
+        by_signal.setdefault(said.signal, []).append(said)
+    return [said for some in by_signal.values() for said in some[:MAX_EVIDENCE_PER_SIGNAL]]
+
+
+def without_evidence(said: Statement) -> Statement:
+    return msgspec.structs.replace(said, evidence=None)
+
+
+@lru_cache(maxsize=4096)
+def decode_statements(statements: str) -> tuple[Statement, ...]:
+    return _decode(statements)
+
+
+def full_statements(statements: str, evidence: str | None) -> list[Statement]:
+    """A row's statements, each with its evidence where that was kept."""
+    shown = _decode(evidence) if evidence else ()
+    covered = set(map(without_evidence, shown))
+    return [*shown, *(said for said in decode_statements(statements) if said not in covered)]
+
+
+def record_id_key(record_id: str) -> int:
+    """The same for `<urn:uuid:X>`, `urn:uuid:X` and `X`, in either case."""
+    return _key(record_id.strip("<> ").lower().removeprefix("urn:uuid:"))
+
+
+def url_key(url: Url) -> int:
+    return _key(str(url))
+
+
+def _key(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="replace")) - (1 << 63)

@@ -1,0 +1,63 @@
+"""Brings the conventions, a site store, a deny list and a policy together into verdicts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from warcfilter.deny import DenyList
+from warcfilter.model import DENY_LIST, Capture, Coverage, Statement, Verdict
+from warcfilter.policy import Policy
+from warcfilter.settings import Settings
+from warcfilter.signals import SIGNALS, read_capture_statements
+from warcfilter.urls import Url, parse_url
+from warcfilter.warc.captures import make_capture
+from warcfilter.warc.headers import make_headers
+
+Headers = Mapping[str, str] | Iterable[tuple[str, str]]
+
+
+class Judge:
+    def __init__(self, policy: Policy, sites: None = None, deny: DenyList | None = None) -> None:
+        self.policy = policy
+        self.sites = sites
+        self.deny = deny
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(self.policy, tuple(SIGNALS), self.deny.digest if self.deny else None)
+
+    def response(
+        self, url: str, headers: Headers = (), body: bytes | str = b"", fetch_time: datetime | None = None
+    ) -> Verdict:
+        """Judge one HTTP response. Give repeated headers as pairs."""
+        pairs = headers.items() if hasattr(headers, "items") else headers
+        content = memoryview(body.encode(errors="replace") if isinstance(body, str) else body)
+        capture = make_capture(url, make_headers(pairs), content, None)
+        capture.fetch_time = fetch_time
+        return self.capture(capture)
+
+    def capture(self, capture: Capture) -> Verdict:
+        return self.reconsider(read_capture_statements(capture), capture.address, capture.fetch_time)
+
+    def url(self, url: str) -> Verdict:
+        """Judge by the site's newest files and the deny list alone."""
+        return self.reconsider([], parse_url(url), None)
+
+    def reconsider(
+        self,
+        statements: Sequence[Statement],
+        url: Url,
+        time: datetime | None,
+        coverage: Coverage = "unchecked",
+    ) -> Verdict:
+        """Judge known statements. Our own site store and deny list replace whatever an earlier one added."""
+        if self.deny:
+            statements = [said for said in statements if said.signal != DENY_LIST]
+            if denied := self.deny.statement(url):
+                statements.append(denied)
+        return self.decide(statements, coverage)
+
+    def decide(self, statements: Sequence[Statement], coverage: Coverage = "unchecked") -> Verdict:
+        if not statements:
+            return Verdict(False, None, (), coverage)
+        deciding = self.policy.deciding(statements)
+        return Verdict(deciding is not None, deciding, tuple(statements), coverage)

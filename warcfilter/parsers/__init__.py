@@ -1,0 +1,1 @@
+"""Syntax that several conventions share. A parser reports what is written, never what it means."""

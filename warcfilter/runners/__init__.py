@@ -1,0 +1,1 @@
+"""Runs one job over many inputs. Knows no formats."""

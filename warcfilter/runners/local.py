@@ -1,0 +1,105 @@
+"""Runs a job in this process, or in several on this machine."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from warcfilter.runners.progress import Bar
+from warcfilter.runners.task import Failure, Job, Result, attempt
+from warcfilter.storage.source import Source
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_locally(
+    job: Job[Result], sources: Sequence[Source], processes: int, bar: Bar
+) -> Iterator[tuple[Source, Result | Failure]]:
+    # Only this process can read its pipes, and a daemon, as in a pipeline's pool, may have no children.
+    can_fork = not any(source.is_pipe for source in sources) and not multiprocessing.current_process().daemon
+    if min(processes, len(sources)) > 1 and can_fork:
+        yield from _run_in_workers(job, deque(sources), processes, bar)
+    else:
+        for source in sources:
+            yield source, attempt(job, source, bar.reading)
+
+
+class _Worker:
+    """One process with a pipe of its own. In the library's pools, a killed worker fails or hangs the others."""
+
+    def __init__(self, job: Job[Any]) -> None:
+        self.connection, theirs = multiprocessing.Pipe()
+        self.bytes_read = multiprocessing.RawValue("q")
+        self._process = multiprocessing.Process(target=_serve, args=(job, theirs, self.bytes_read), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def begin(self, source: Source) -> None:
+        self.source, self.bytes_read.value = source, 0
+        with suppress(OSError):  # It has died, which `result` reports.
+            self.connection.send(source)
+
+    def result(self) -> Any:
+        try:
+            return self.connection.recv()
+        except (EOFError, OSError):
+            self.stop()
+            code = self._process.exitcode or 0
+            how = f"was killed by signal {-code} (out of memory?)" if code < 0 else f"ended with status {code}"
+            return Failure(self.source.shown, f"its worker process {how}")
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
+
+
+def _run_in_workers(
+    job: Job[Result], waiting: deque[Source], processes: int, bar: Bar
+) -> Iterator[tuple[Source, Result | Failure]]:
+    busy: dict[Any, _Worker] = {}
+    try:
+        while waiting or busy:
+            while waiting and len(busy) < processes:
+                worker = _Worker(job)
+                busy[worker.connection] = worker
+                worker.begin(waiting.popleft())
+            for connection in wait(list(busy), timeout=0.2):
+                worker = busy[connection]
+                source, result = worker.source, worker.result()
+                if waiting and not worker.connection.closed:
+                    worker.begin(waiting.popleft())
+                else:
+                    busy.pop(connection).stop()
+                yield source, result
+            bar.reading(sum(worker.bytes_read.value for worker in busy.values()))
+    finally:
+        for worker in busy.values():
+            worker.stop()
+
+
+def _serve(job: Job[Any], connection: Connection, bytes_read: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and stops us.
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+    def progress(size: int) -> None:
+        bytes_read.value = size
+
+    with suppress(EOFError, OSError):
+        while True:
+            connection.send(attempt(job, connection.recv(), progress))
+
+
+def _die_with_parent() -> None:
+    """An orphan would go on writing into a folder that the next run is already using."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)

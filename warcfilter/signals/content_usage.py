@@ -1,0 +1,41 @@
+"""IETF AI Preferences (draft-ietf-aipref-vocab-08 and -attach-05)."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from warcfilter.model import Basis, Statement, quote
+from warcfilter.signals.convention import Convention, Page
+
+SIGNAL = "content-usage"
+_EARLIER_LABELS = frozenset({"tdm", "all", "bots", "ai", "genai", "train-genai"})
+_NO = ("n", "no", "false", "?0", "0")
+# Loosely a dictionary member. A string is matched whole, so that nothing inside it is taken for one.
+_MEMBER = re.compile(r"""(?<![\w-])([\w-]++)\s*+[=:]\s*+(?:"([^"]*+)"|'?([\w?]++))""")
+
+
+@lru_cache(maxsize=1024)
+def _refusal(preference: str) -> Basis | None:
+    import http_sf
+
+    try:
+        members: Any = http_sf.parse(preference.encode(), tltype="dictionary")
+    except ValueError:
+        plain = {label: quoted or bare for label, quoted, bare in _MEMBER.findall(preference.lower())}
+    else:
+        training = members.get("train-ai", (None,))[0]
+        if isinstance(training, http_sf.Token) and training == "n":
+            return "stated"
+        plain = {label: str(value).lower() for label, (value, _) in members.items()}
+    labels = ["train-ai"] if "train-ai" in plain else _EARLIER_LABELS
+    return "malformed" if any(plain.get(label) in _NO for label in labels) else None
+
+
+def read_page(page: Page) -> Iterator[Statement]:
+    preference = ", ".join(filter(None, page.headers.get("content-usage", ())))
+    if preference and (basis := _refusal(preference)):
+        yield Statement(SIGNAL, "training", basis=basis, evidence=quote("Content-Usage header", preference))
+
+
+CONVENTION = Convention(signals=(SIGNAL,), headers=("content-usage",), read_page=read_page)

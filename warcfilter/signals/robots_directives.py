@@ -1,0 +1,101 @@
+"""`noai`, `noml`, `noindex` and their kin, in `X-Robots-Tag`, `Robots-Tag` and meta tags."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from warcfilter.agents import KNOWN, agent_token
+from warcfilter.model import Basis, Evidence, Statement, Use, quote
+from warcfilter.parsers.directives import parse_directives
+from warcfilter.parsers.html import Element
+from warcfilter.signals.convention import Convention, Page
+
+_USES: dict[str, Use] = {
+    "noai": "training",
+    "noimageai": "training",
+    "noml": "training",
+    "ai-training": "training",
+    "noindex": "search",
+    "nofollow": "following",
+    "noarchive": "caching",
+    "nocache": "caching",
+    "nosnippet": "excerpts",
+}
+_SIGNALS_OF = {signal: (signal,) for signal in _USES if signal != "ai-training"} | {
+    "none": ("noindex", "nofollow"),
+    "ai-training:disallow": ("ai-training",),
+    "max-snippet:0": ("nosnippet",),
+}
+_DIRECTIVES = frozenset(_SIGNALS_OF)
+
+# Under these names a page describes itself, so `noai` there is a topic or a tag.
+_DESCRIPTIVE = re.compile(
+    r"[:.]|description|keywords?$|author|title|^$|^(?:abstract|subject|summary|topic|category|classification"
+    r"|tags?|section|generator|application-name|creator|publisher|copyright|owner|designer|name|headline)$"
+    r"|^(?:citation|twitter|og|parsely|sailthru)[_-]"
+)
+_CRAWLER_LIKE = re.compile(r"bots?\b|spider|crawler")
+
+
+def read_page(page: Page) -> Iterator[Statement]:
+    for line in page.headers.get("x-robots-tag", ()):
+        yield from _statements(page, parse_directives(line, _DIRECTIVES), quote("X-Robots-Tag header", line))
+    for line in page.headers.get("robots-tag", ()):
+        yield from _read_robots_tag(page, line)
+    for element in page.elements:
+        if element.tag == "meta" and "content" in element.attributes:
+            yield from _read_meta(page, element)
+
+
+def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
+    """draft-illyes-repext: a Structured Fields list of agents, whose parameters are the rules."""
+    import http_sf
+
+    evidence = quote("Robots-Tag header", line)
+    try:
+        members: Any = http_sf.parse(line.lower().encode(), tltype="list")
+    except ValueError:
+        members = None
+    if members is None or any(str(agent) in _DIRECTIVES for agent, _ in members):
+        # Written like X-Robots-Tag. Only the first word of a member can be an agent.
+        loose = re.sub(r"(^|,)\s*([\w*-]+)\s*;", r"\1 \2:", line)
+        yield from _statements(page, parse_directives(loose, _DIRECTIVES), evidence, "malformed")
+        return
+    for agent, rules in members:
+        directives = (rule if value is True else f"{rule}:{value}" for rule, value in rules.items())
+        yield from _statements(page, ((agent_token(str(agent)), rule) for rule in directives), evidence)
+
+
+def _read_meta(page: Page, element: Element) -> Iterator[Statement]:
+    name, content = element.keyword("name"), element.attributes["content"]
+    if (equivalent := element.keyword("http-equiv")) in ("x-robots-tag", "robots"):
+        evidence = quote("meta tag", f'<meta http-equiv="{equivalent}" content="{content}">')
+        yield from _statements(page, parse_directives(content, _DIRECTIVES), evidence, "malformed")
+    if _DESCRIPTIVE.search(name):
+        return
+    evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
+    directives = [found for found in parse_directives(content, _DIRECTIVES) if found[1] in _DIRECTIVES]
+    for addressee in name.split(",", 32) if directives else ():
+        token = "*" if addressee.strip() == "robots" else agent_token(addressee) or "unknown"
+        is_crawler = token == "*" or token in KNOWN or _CRAWLER_LIKE.search(token)
+        scoped = dict.fromkeys((agent or token, directive) for agent, directive in directives)
+        yield from (said for said in _statements(page, scoped, evidence) if is_crawler or said.use == "training")
+
+
+def _statements(
+    page: Page, directives: Iterable[tuple[str | None, str]], evidence: Evidence, basis: Basis = "stated"
+) -> Iterator[Statement]:
+    for agent, directive in directives:
+        agents = () if agent in (None, "*", "robots", "all") else (agent or "unknown",)
+        for signal in _SIGNALS_OF.get(directive, ()):
+            is_stretched = signal == "noimageai" and not page.is_image and basis == "stated"
+            yield Statement(signal, _USES[signal], agents, "inferred" if is_stretched else basis, evidence=evidence)
+
+
+CONVENTION = Convention(
+    signals=tuple(_USES),
+    headers=("x-robots-tag", "robots-tag"),
+    # `max-snippet:-1` is on a large share of all pages, and refuses nothing.
+    meta_words=(*_USES, "none", r"max-snippet[^-1-9a-z>]*[0&]"),
+    read_page=read_page,
+)

@@ -1,0 +1,1 @@
+"""Where inputs come from and outputs go. Knows bytes and paths, and no formats."""

@@ -1,0 +1,81 @@
+"""One input, and reading it from start to end."""
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest, xxh3_128
+
+from warcfilter.errors import WarcfilterError
+
+STDIN = "-"
+Progress = Callable[[int], None]
+
+
+class Source(Struct, frozen=True):
+    name: str
+    """What its output is called."""
+    location: str
+    size: int | None = None
+    version: str | None = None
+    """Changes when the content may have. None where that cannot be known without reading."""
+    is_pipe: bool = False
+
+    @property
+    def key(self) -> str:
+        return name_key(self.name)
+
+    @property
+    def shown(self) -> str:
+        return "standard input" if self.location == STDIN else os.fsencode(self.location).decode(errors="replace")
+
+
+def name_key(name: str) -> str:
+    return xxh3_64_hexdigest(name.encode())
+
+
+def local_source(name: str, path: str, status: os.stat_result) -> Source:
+    name = os.fsencode(name).decode(errors="replace")
+    if stat.S_ISFIFO(status.st_mode) or stat.S_ISCHR(status.st_mode):
+        return Source(name, path, is_pipe=True)
+    return Source(name, path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
+
+
+class Stream:
+    """Counts and hashes what is read."""
+
+    def __init__(self, read: Callable[[int], bytes], progress: Progress | None) -> None:
+        self._read = read
+        self._progress = progress
+        self._hash = xxh3_128()
+        self.size = 0
+
+    def read(self, size: int) -> bytes:
+        """Up to `size` bytes, and none only at the end."""
+        data = self._read(size)
+        self._hash.update(data)
+        self.size += len(data)
+        if self._progress:
+            self._progress(self.size)
+        return data
+
+    def checksum(self) -> str:
+        """Of the whole input, whose rest is read first."""
+        while self.read(1 << 20):
+            pass
+        return self._hash.hexdigest()
+
+
+@contextmanager
+def open_source(source: Source, progress: Progress | None = None) -> Iterator[Stream]:
+    if source.location == STDIN:
+        yield Stream(sys.stdin.buffer.read1, progress)  # type: ignore[union-attr]
+        return
+    with open(source.location, "rb", buffering=0) as file:
+        stream = Stream(file.read, progress)
+        yield stream
+        if source.size not in (None, os.fstat(file.fileno()).st_size):
+            raise WarcfilterError("its size changed during the run; is it still being written?")

@@ -1,0 +1,85 @@
+"""URLs in the one spelling that everything else compares. Knows nothing else of the package."""
+
+import re
+import string
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import unquote, urljoin
+
+# RFC 3986, appendix B, with the authority taken apart and the fragment left out.
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#]*@)?(\[[^]/]*\]|[^:/?#]*)(?::(\d{0,9}))?([^#]*)")
+_DEFAULT_PORTS = {"http": "80", "https": "443"}
+_UNRESERVED = string.ascii_letters + string.digits + "-._~"
+_ESCAPE_OR_UNSAFE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]")
+_NEEDS_ESCAPING = re.compile(r"[^A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]").search
+
+
+class Url(NamedTuple):
+    scheme: str
+    host: str
+    port: str
+    """Empty for the scheme's default."""
+    path: str
+    """With the query."""
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.host}:{self.port}" if self.port else f"{self.scheme}://{self.host}"
+
+    def __str__(self) -> str:
+        return self.origin + self.path if self.scheme else self.path
+
+
+def parse_url(text: str) -> Url:
+    """Normalise a URL (RFC 3986, 6.2). One without a host, such as `dns:a.example`, is all path."""
+    match = _URL.match(text)
+    if match is None:
+        return Url("", "", "", text)
+    scheme, host, port, path = match.groups("")
+    scheme = scheme.lower()
+    if port and (port := port.lstrip("0")) == _DEFAULT_PORTS.get(scheme):
+        port = ""
+    if _NEEDS_ESCAPING(path):
+        path = normalise_escapes(path.encode(errors="surrogateescape"))
+    return Url(scheme, normalise_host(host), port, path if path[:1] == "/" else "/" + path)
+
+
+def parse_typed_url(text: str) -> list[Url]:
+    """Read a URL as a person pastes it. Without a scheme it means both https and http."""
+    text = text.strip().strip("<>")
+    if _URL.match(text):
+        return [parse_url(text)]
+    return [parse_url(f"{scheme}://{text.removeprefix('//')}") for scheme in ("https", "http")]
+
+
+def resolve(base: str, reference: str) -> str:
+    try:
+        return urljoin(base, reference.strip())
+    except ValueError:
+        return reference
+
+
+def normalise_host(host: str) -> str:
+    if "%" in host:
+        host = unquote(host)
+    if not host.isascii():
+        import idna
+
+        with suppress(idna.IDNAError):
+            host = idna.encode(host, uts46=True).decode()
+    return host.lower().rstrip(".")
+
+
+def normalise_escapes(path: bytes) -> str:
+    """Escape what must be escaped and nothing else, as RFC 9309 (2.2.2) asks before comparing."""
+    return _ESCAPE_OR_UNSAFE.sub(_respell, path).decode()
+
+
+def _respell(match: re.Match[bytes]) -> bytes:
+    octet = int(match[0][1:], 16) if len(match[0]) == 3 else match[0][0]
+    return bytes([octet]) if chr(octet) in _UNRESERVED else b"%%%02X" % octet
+
+
+def reverse_host(host: str) -> str:
+    """`www.a.example` becomes `example.a.www`, which sorts subdomains next to their domain."""
+    return ".".join(host.split(".")[::-1])

@@ -1,0 +1,118 @@
+"""Undoes the transfer and content codings of an HTTP body, as far as they can be undone."""
+
+import re
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import brotli
+
+from warcfilter.warc.codecs import Bytes, zstd
+
+MAX_BODY_SIZE = 64 << 20
+_MAX_CODINGS = 8
+_MAX_STREAMS = 1000
+
+_CHUNK_SIZE = re.compile(rb"(?:\r?\n)?([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]{0,1000})?\r?\n")
+# The MIME Sniffing Standard's "binary data bytes", and the starts that are plain in spite of them.
+_BINARY = re.compile(rb"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
+_PLAIN_START = re.compile(
+    rb"\xff\xfe|\xfe\xff|(?:\xef\xbb\xbf)?\s*<(?i:!doctype|html|head|\?xml)"
+    rb"|%PDF-|PK\x03\x04|\xff\xd8\xff|\x89PNG|GIF8|RIFF|II\*\0|MM\0\*|....ftyp",
+    re.DOTALL,
+)
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+def decode_body(body: memoryview, codings: list[str]) -> memoryview | None:
+    """Undo `codings`, which are in the order they were applied. None if the body cannot be read.
+
+    Crawlers may keep the headers over a body that they have decoded, so a coding that does not fit is skipped
+    when the body is plain without it.
+    """
+    if len(codings) > _MAX_CODINGS:
+        return None
+    skipped = False
+    for depth, coding in reversed(list(enumerate(codings))):
+        if coding == "chunked":
+            body = _dechunk(body)
+        elif coding != "identity":
+            try:
+                decoded, is_complete = _decompress(coding, body)
+            except _TooLargeError:
+                return None
+            # Noise often passes for the start of a brotli or raw deflate stream, but it decodes to noise.
+            if is_complete or (decoded and not _is_plain(body) and (depth or _is_plain(decoded))):
+                body = memoryview(decoded)
+            else:
+                skipped = True
+    return body if len(body) <= MAX_BODY_SIZE and (not skipped or _is_plain(body)) else None
+
+
+def _is_plain(body: Bytes) -> bool:
+    return bool(_PLAIN_START.match(body)) or not _BINARY.search(body, 0, 1024)
+
+
+def _dechunk(body: memoryview) -> memoryview:
+    """FastWARC's reader loses what came before a cut, so this is ours. What is not a chunk stays as it is."""
+    content, position = bytearray(), 0
+    while (size_line := _CHUNK_SIZE.match(body, position)) and (size := int(size_line[1], 16)):
+        position = min(size_line.end() + size, len(body))
+        content += body[size_line.end() : position]
+    if size_line and len(body) - size_line.end() <= 2:
+        return memoryview(content)
+    return memoryview(content + body[position:]) if position else body
+
+
+def _decompress(coding: str, body: Bytes) -> tuple[bytes, bool]:
+    """As much as decodes, and whether that is all of it."""
+    best = b""
+    for decoder in _DECODERS.get(coding, ()):
+        try:
+            decoded, is_complete = decoder(body)
+        except (zlib.error, zstd.ZstdError, brotli.error):
+            continue
+        if len(decoded) > MAX_BODY_SIZE:
+            raise _TooLargeError
+        if is_complete:
+            return decoded, True
+        best = best or decoded
+    return best, False
+
+
+def _streams(start: Callable[[], "zlib._Decompress"], magic: bytes, body: Bytes) -> tuple[bytes, bool]:
+    """Decode one stream, and those with the same `magic` that follow it."""
+    decoded = bytearray()
+    for _ in range(_MAX_STREAMS):
+        decompressor = start()
+        decoded += decompressor.decompress(body, MAX_BODY_SIZE + 1 - len(decoded))
+        body = decompressor.unused_data
+        if len(decoded) > MAX_BODY_SIZE or not (magic and body.startswith(magic)):
+            # Without a magic number or checksum, a stream that ends before the body does was no stream.
+            return (b"", False) if not magic and body.strip() else (bytes(decoded), decompressor.eof)
+    raise _TooLargeError
+
+
+def _brotli(body: Bytes) -> tuple[bytes, bool]:
+    decompressor = brotli.Decompressor()
+    parts = [decompressor.process(body, output_buffer_limit=MAX_BODY_SIZE + 1)]
+    size = len(parts[0])
+    while parts[-1] and size <= MAX_BODY_SIZE and not decompressor.is_finished():
+        parts.append(decompressor.process(b"", output_buffer_limit=MAX_BODY_SIZE + 1 - size))
+        size += len(parts[-1])
+    return b"".join(parts), decompressor.is_finished()
+
+
+_gzip = partial(_streams, partial(zlib.decompressobj, 31), b"\x1f\x8b")
+_zlib = partial(_streams, partial(zlib.decompressobj, 15), b"\x78")
+_raw_deflate = partial(_streams, partial(zlib.decompressobj, -15), b"")
+_DECODERS: dict[str, tuple[Callable[[Bytes], tuple[bytes, bool]], ...]] = {
+    "gzip": (_gzip, _zlib),
+    "x-gzip": (_gzip, _zlib),
+    "deflate": (_zlib, _gzip, _raw_deflate),  # Servers send all three under this name.
+    "br": (_brotli,),
+    "zstd": (partial(_streams, zstd.ZstdDecompressor, b"\x28\xb5\x2f\xfd"),),  # type: ignore[arg-type]
+}

@@ -1,0 +1,99 @@
+"""Turns a response, resource or revisit record into a capture."""
+
+import base64
+import re
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from fastwarc.warc import HeaderMap, WarcHeader
+
+from warcfilter.model import Capture
+from warcfilter.urls import parse_url
+from warcfilter.warc.bodies import MAX_BODY_SIZE, decode_body
+from warcfilter.warc.codecs import GZIP
+from warcfilter.warc.headers import MAX_HEAD_SIZE, find_blank_line, make_headers, parse_head
+from warcfilter.warc.records import Record
+
+_CAPTURE_TYPES = frozenset({"response", "resource", "revisit"})
+_OTHER_TYPES = frozenset({"", "warcinfo", "request", "metadata", "conversion", "continuation"})
+_STATUS_LINE = re.compile(rb"\s{0,64}(HTTP/)[\d.]*[ \t]*(\d{3}\b)?", re.IGNORECASE)
+_HEADER_LINE = re.compile(rb"[\w-]+:")
+_MAX_INTERIM_RESPONSES = 16
+
+_DATE, _DIGEST, _TYPE = WarcHeader.WARC_DATE, WarcHeader.WARC_PAYLOAD_DIGEST, WarcHeader.CONTENT_TYPE
+_IDENTIFIED_TYPE = WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE
+
+
+def is_capture(record: Record) -> bool:
+    """A record of an unknown type counts too if it holds a response, so that none passes unjudged."""
+    kind = record.type
+    return kind in _CAPTURE_TYPES or (kind not in _OTHER_TYPES and bool(_STATUS_LINE.match(record.block)))
+
+
+def read_capture(record: Record) -> Capture:
+    warc = record.headers
+    status, headers, body = _split_response(record)
+    capture = make_capture(record.url, headers, body, status)
+    capture.identified_type = (warc.get(_IDENTIFIED_TYPE) or "").lower()
+    capture.record_id = record.id or None
+    capture.fetch_time = parse_date(warc.get(_DATE))
+    capture.digest = _bare_base32(warc.get(_DIGEST))
+    return capture
+
+
+def make_capture(url: str, headers: HeaderMap, body: memoryview | None, status: int | None) -> Capture:
+    fields: dict[str, list[str]] = {}
+    for name, value in headers.items():
+        fields.setdefault(name.lower(), []).append(value)
+    if body is not None:
+        lines = fields.get("content-encoding", []) + fields.get("transfer-encoding", [])
+        if lines or len(body) > MAX_BODY_SIZE:
+            body = decode_body(body, ",".join(lines).lower().replace(",", " ").split())
+    content_type = ", ".join(fields.get("content-type", ())).lower()
+    if body and body[0] == 0x1F and body[:3] == GZIP.magic and "html" in content_type:
+        body = decode_body(body, ["gzip"])  # Compressed once more than its headers say.
+    return Capture(url, parse_url(url), fields, body, status, content_type)
+
+
+def _split_response(record: Record) -> tuple[int | None, HeaderMap, memoryview | None]:
+    block = record.block
+    line = _STATUS_LINE.match(block)
+    if line is None or record.type == "resource":
+        declared = record.headers.get(_TYPE) or ""
+        if not declared.lower().startswith("application/http"):
+            return None, make_headers([("Content-Type", declared)]), block
+        if line is None and not _HEADER_LINE.match(block):
+            return None, make_headers([]), block
+    for _ in range(_MAX_INTERIM_RESPONSES):
+        status = int(line[2]) if line and line[2] else None
+        start = line.start(1) if line else 0
+        blank = find_blank_line(block, start, MAX_HEAD_SIZE)
+        if blank is None and len(block) > MAX_HEAD_SIZE:
+            break
+        end = blank.end() if blank else len(block)
+        head, block = bytes(block[start:end]), block[end:]
+        if status is None or status >= 200 or not (line := _STATUS_LINE.match(block)):
+            return status, parse_head(head if status else b"HTTP/1.1\n" + head), block
+    return None, make_headers([]), None
+
+
+@lru_cache(maxsize=256)
+def parse_date(text: str | None) -> datetime | None:
+    """None for a date that makes no sense, as ClueWeb09's do not."""
+    if text and len(text) == 14 and text.isdigit():
+        text = f"{text[:8]}T{text[8:]}"
+    try:
+        date = datetime.fromisoformat(text or "")
+        return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _bare_base32(digest: str | None) -> str | None:
+    algorithm, _, value = (digest or "").rpartition(":")
+    if len(value) in (40, 64) or algorithm == "md5":
+        try:
+            return base64.b32encode(bytes.fromhex(value)).decode().rstrip("=")
+        except ValueError:
+            pass
+    return value or None

@@ -1,0 +1,79 @@
+"""The kinds of compression that WARC files come in."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import lz4.frame
+from isal import igzip_lib
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
+DECODING_ERRORS = (igzip_lib.IsalError, zstd.ZstdError, RuntimeError, MemoryError)  # lz4 raises the last two.
+
+Bytes = bytes | bytearray | memoryview
+
+
+class Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def needs_input(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes | None: ...
+    def decompress(self, data: Bytes, max_length: int, /) -> bytes: ...
+
+
+class Codec(NamedTuple):
+    name: str
+    suffix: str
+    magic: bytes
+    decompressor: Callable[[], Decompressor]
+    """Reads exactly one member, and checks its checksum."""
+    compress: Callable[[Bytes], bytes]
+
+
+def zstd_codec(dictionary: bytes | None = None) -> Codec:
+    shared = zstd.ZstdDict(dictionary, is_raw=dictionary[:4] != b"\x37\xa4\x30\xec") if dictionary else None
+    options: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+    return Codec(
+        "zstd",
+        ".zst",
+        b"\x28\xb5\x2f\xfd",
+        partial(zstd.ZstdDecompressor, shared),
+        partial(zstd.compress, options=options, zstd_dict=shared),
+    )
+
+
+GZIP = Codec(
+    "gzip",
+    ".gz",
+    b"\x1f\x8b\x08",
+    partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),  # type: ignore[arg-type]
+    partial(igzip_lib.compress, flag=igzip_lib.COMP_GZIP),
+)
+ZSTD = zstd_codec()
+LZ4 = Codec(
+    "lz4",
+    ".lz4",
+    b"\x04\x22\x4d\x18",
+    lz4.frame.LZ4FrameDecompressor,
+    partial(lz4.frame.compress, content_checksum=True),
+)
+ZSTD_DICTIONARY_MAGIC = b"\x5d\x2a\x4d\x18"
+
+
+def is_skippable_frame(start: bytes) -> bool:
+    """RFC 8878, 3.1.2."""
+    return start[1:4] == b"\x2a\x4d\x18" and start[0] >> 4 == 5
+
+
+def sniff_codec(start: bytes) -> Codec | None:
+    """Tell the compression from a file's first four bytes."""
+    if is_skippable_frame(start):
+        return ZSTD
+    return next((codec for codec in (GZIP, ZSTD, LZ4) if start.startswith(codec.magic[:2])), None)

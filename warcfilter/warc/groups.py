@@ -1,0 +1,70 @@
+"""Gathers each capture with the request and metadata records that stand right next to it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import Struct
+
+from warcfilter.warc.captures import is_capture
+from warcfilter.warc.records import Record
+
+_MAX_RECORDS = 64
+_MAX_BYTES = 16 << 20
+_BELONG_TO_NO_CAPTURE = ("warcinfo", "")
+
+
+class Group(Struct, gc=False):
+    """Records that follow one another in the file. Without a `main` record, it is one record alone."""
+
+    records: list[Record]
+    main: Record | None = None
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether it may belong to a capture elsewhere in the file."""
+        return self.main is None and self.records[0].type not in _BELONG_TO_NO_CAPTURE
+
+    @property
+    def size(self) -> int:
+        return sum(record.end - record.start for record in self.records)
+
+    def takes(self, record: Record) -> bool:
+        assert self.main is not None
+        if len(self.records) >= _MAX_RECORDS or record.type in _BELONG_TO_NO_CAPTURE:
+            return False
+        for member in self.records:
+            if record.id in member.links or member.id in record.links:
+                return True
+        if record.links or record.url != self.main.url:
+            return False
+        # Only the URL is shared. A capture has one request, so a second one is the next capture's.
+        if record.type != "request":
+            return True
+        names_its_request = self.main.links and self.main.type != "revisit"
+        return not names_its_request and all(member.type != "request" for member in self.records)
+
+
+def group_records(records: Iterable[Record], is_main: Callable[[Record], bool] = is_capture) -> Iterator[Group]:
+    group: Group | None = None
+    held: list[Record] = []  # Since the last group. They may belong to the capture that comes next.
+    for record in records:
+        if is_main(record):
+            if group:
+                yield group
+            group = Group([record], record)
+            while held and group.takes(held[-1]):
+                group.records.insert(0, held.pop())
+            while held:
+                yield Group([held.pop(0)])
+        elif group and group.takes(record) and record.end - record.start < _MAX_BYTES:
+            group.records.append(record)
+        else:
+            if group:
+                yield group
+                group = None
+            held.append(record)
+            if len(held) >= _MAX_RECORDS or (len(held) > 1 and Group(held).size > _MAX_BYTES):
+                yield Group([held.pop(0)])
+    if group:
+        yield group
+    for record in held:
+        yield Group([record])

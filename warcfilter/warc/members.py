@@ -1,0 +1,167 @@
+"""Cuts a compressed stream into its members, and keeps each one's stored bytes beside the inflated ones."""
+
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from warcfilter.errors import DamageError
+from warcfilter.warc.codecs import (
+    DECODING_ERRORS,
+    GZIP,
+    LZ4,
+    ZSTD,
+    ZSTD_DICTIONARY_MAGIC,
+    Bytes,
+    Codec,
+    is_skippable_frame,
+    sniff_codec,
+    zstd,
+    zstd_codec,
+)
+
+READ_SIZE = 1 << 20
+PIECE_SIZE = 8 << 20
+"""The most that is inflated in one step. Common Crawl's largest records fit in one piece."""
+FEED_SIZE = 1 << 16
+MAX_DICTIONARY_SIZE = 16 << 20
+_GZIP_RESERVED_FLAGS = 0xE0
+
+
+class CutError(DamageError):
+    """The input ends early. What came before the cut is sound."""
+
+
+class Piece(Struct, gc=False):
+    """A member, or a part of a large one."""
+
+    offset: int
+    """Where the member starts in the file."""
+    stored: Bytes
+    data: Bytes
+    is_last: bool
+
+
+class Members:
+    def __init__(self, read: Callable[[int], bytes], salvage: bool) -> None:
+        self._read = read
+        self._salvage = salvage
+        self._buffer = b""
+        self._buffer_offset = 0
+        self._position = 0
+        self._fill(8)
+        self.codec: Codec | None = sniff_codec(self._buffer[:4]) or (
+            _sniff_past_damage(self._buffer) if salvage else None
+        )
+        self.start = self._buffer[:512]
+
+    @property
+    def offset(self) -> int:
+        return self._buffer_offset + self._position
+
+    def _fill(self, wanted: int) -> bool:
+        """Read until `wanted` bytes are at hand. False means that the input ended first."""
+        parts = [self._buffer[self._position :]]
+        size = len(parts[0])
+        while size < wanted and (chunk := self._read(READ_SIZE)):
+            parts.append(chunk)
+            size += len(chunk)
+        self._buffer_offset += self._position
+        self._buffer, self._position = b"".join(filter(None, parts)), 0
+        return size >= wanted
+
+    def _has(self, size: int) -> bool:
+        return len(self._buffer) - self._position >= size or self._fill(size)
+
+    def plain_pieces(self) -> Iterator[Piece]:
+        while self._has(1):
+            data, offset = self._buffer[self._position :], self.offset
+            self._position = len(self._buffer)
+            yield Piece(offset, data, data, False)
+
+    def pieces(self) -> Iterator[Piece]:
+        while self._has(4) or self._has(1):
+            assert self.codec is not None
+            start = self._buffer[self._position : self._position + 4]
+            if start.startswith(self.codec.magic):
+                if self.codec is GZIP and start[3:] and start[3] & _GZIP_RESERVED_FLAGS:
+                    raise DamageError(self.offset, "corrupt gzip member (reserved flags are set)")
+                yield from self._inflate(self.codec)
+            elif self.codec is not GZIP and is_skippable_frame(start):
+                yield self._skippable_frame()
+            elif self.codec.magic.startswith(start):
+                raise CutError(self.offset, f"the file is cut short inside a {self.codec.name} member")
+            else:
+                junk = self._buffer[self._position : self._position + 24]
+                raise DamageError(self.offset, f"junk where a {self.codec.name} member should start: {junk!r}")
+
+    def _inflate(self, codec: Codec) -> Iterator[Piece]:
+        offset, decompressor = self.offset, codec.decompressor()
+        fed, parts, room = 0, [], PIECE_SIZE  # The position stays put until a piece is out, for `resume`.
+        while True:
+            feed: Bytes = b""
+            if decompressor.needs_input:
+                if not self._has(fed + 1):
+                    if parts and self._salvage:
+                        yield Piece(offset, b"", b"".join(parts), False)
+                    raise CutError(offset, f"the file is cut short inside a {codec.name} member")
+                begin = self._position + fed
+                feed = memoryview(self._buffer)[begin : begin + max(FEED_SIZE, min(4 * fed, READ_SIZE))]
+                fed += len(feed)
+            try:
+                parts.append(decompressor.decompress(feed, room))
+            except DECODING_ERRORS as error:
+                raise DamageError(offset, f"corrupt {codec.name} member ({error})") from None
+            room -= len(parts[-1])
+            if decompressor.eof:
+                yield Piece(offset, self._take(fed - len(decompressor.unused_data or b"")), b"".join(parts), True)
+                return
+            if not room or fed > PIECE_SIZE:
+                # The decompressor may hold bytes of the next member, so the last feed stays in the buffer.
+                held = min(fed, READ_SIZE)
+                yield Piece(offset, self._take(fed - held), b"".join(parts), False)
+                fed, parts, room = held, [], PIECE_SIZE
+
+    def _take(self, size: int) -> memoryview:
+        self._position += size
+        return memoryview(self._buffer)[self._position - size : self._position]
+
+    def _skippable_frame(self) -> Piece:
+        offset = self.offset
+        self._has(8)
+        size = 8 + int.from_bytes(self._buffer[self._position + 4 : self._position + 8], "little")
+        if size > MAX_DICTIONARY_SIZE:
+            raise DamageError(offset, "a skippable frame is larger than 16 MiB")
+        if not self._has(size):
+            raise CutError(offset, "the file is cut short inside a skippable frame")
+        frame = self._take(size)
+        if frame[:4] == ZSTD_DICTIONARY_MAGIC:
+            try:
+                self.codec = zstd_codec(_unpack_dictionary(bytes(frame[8:])))
+            except (zstd.ZstdError, ValueError) as error:
+                raise DamageError(offset, f"corrupt zstd dictionary ({error})") from None
+        return Piece(offset, frame, b"", True)
+
+    def resume(self, after: int) -> None:
+        """Skip to the next place past offset `after` where a member may start, or to the end."""
+        magic = self.codec.magic if self.codec else b""
+        self._position += self.offset <= after < self._buffer_offset + len(self._buffer)
+        while (found := self._buffer.find(magic, self._position)) < 0:
+            self._position = max(self._position, len(self._buffer) - len(magic) + 1)
+            if not self._fill(len(magic)):
+                found = len(self._buffer)
+                break
+        self._position = found
+
+
+def _sniff_past_damage(start: bytes) -> Codec | None:
+    """Recognise a compressed file whose first bytes are lost."""
+    if start.lstrip().startswith((b"WARC/", b"filedesc:")) or b"\r\n\r\nWARC/" in start:
+        return None
+    found = [codec for codec in (GZIP, ZSTD, LZ4) if codec.magic in start]
+    return min(found, key=lambda codec: start.index(codec.magic), default=None)
+
+
+def _unpack_dictionary(frame: bytes) -> bytes:
+    if sniff_codec(frame) is None:
+        return frame
+    return zstd.ZstdDecompressor().decompress(frame, MAX_DICTIONARY_SIZE)

@@ -1,0 +1,193 @@
+"""Reads a stream as WARC records, and accounts for every byte of it."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct
+
+from warcfilter.errors import DamageError, WarcfilterError
+from warcfilter.warc.codecs import Bytes, sniff_codec
+from warcfilter.warc.members import CutError, Members, Piece
+from warcfilter.warc.records import MAX_RECORD_SIZE, VERSION_LINE, Record, digest_matches, filler, read_head
+from warcfilter.warc.splitter import WRONG_LENGTH, Splitter
+
+_CUT = "the file ends inside a record: it is cut short, or a Content-Length is too large"
+_TRAILER = b"\r\n\r\n"
+
+
+class Loss(Struct):
+    """A range of the input that salvaging had to skip."""
+
+    start: int
+    end: int
+    cause: str
+
+
+class Reader:
+    def __init__(
+        self, read: Callable[[int], bytes], max_record_size: int = MAX_RECORD_SIZE, salvage: bool = False
+    ) -> None:
+        self._members = Members(read, salvage)
+        self._max_size = max_record_size
+        self._salvage = salvage
+        self._splitter = Splitter(max_record_size)
+        self._skipping: DamageError | None = None
+        self._digest_checks: set[bool | None] = set()  # Of records handed out before their member's checksum.
+        self.losses: list[Loss] = []
+        self.copies_every_record = True
+
+    def stored_form(self, record: Record) -> Bytes:
+        """The record as it is written out: its own member where it had one, or else a new one."""
+        if record.stored is not None:
+            return record.stored
+        assert self._members.codec is not None
+        return self._members.codec.compress(record.inflated)
+
+    def __iter__(self) -> Iterator[Record]:
+        records = self._compressed_records() if self._members.codec else self._plain_records()
+        fillers = []
+        for record in records:
+            fillers.append(record)
+            if record.type:
+                break
+        else:
+            loss = self.losses[0] if self.losses else Loss(0, 0, "the file holds no records")
+            raise DamageError(loss.start, loss.cause)
+        yield from fillers
+        yield from records
+
+    def _plain_records(self) -> Iterator[Record]:
+        _refuse_other_formats(self._members.start)
+        for piece in self._members.plain_pieces():
+            self._splitter.add(piece.data)
+            yield from self._split(None, last_trailer=None)
+        yield from self._split(None, last_trailer=1, unfinished=_CUT)
+
+    def _compressed_records(self) -> Iterator[Record]:
+        while True:
+            try:
+                yield from self._records_of(self._members.pieces())
+                return
+            except DamageError as damage:
+                # A cut harms nothing before it, but other damage may have changed bytes that are already out.
+                trusted = {True, None} if isinstance(damage, CutError) else {True}
+                if not self._salvage or not self._digest_checks <= trusted:
+                    raise
+                self._members.resume(damage.offset)
+                self._lose(damage, self._members.offset)
+                self._splitter, self._skipping = Splitter(self._max_size), None
+
+    def _records_of(self, pieces: Iterator[Piece]) -> Iterator[Record]:
+        member, opened_at = -1, 0
+        stored: list[Bytes] | None = None  # Kept for as long as the member may prove to be exactly one record.
+        for piece in pieces:
+            data = piece.data
+            if piece.offset != member:
+                member = piece.offset
+                if self._splitter.size and VERSION_LINE.match(data):
+                    yield from self._split(opened_at, last_trailer=0, unfinished=WRONG_LENGTH, end=member)
+                if not self._splitter.size:
+                    # The usual member. The first one is left out, since it may be a whole file.
+                    if piece.is_last and member and (record := self._sole_record(piece)):
+                        yield record
+                        continue
+                    if not member and data:
+                        _refuse_other_formats(bytes(data[:512]))
+                    stored, self._skipping = [], None
+                    opened_at = member
+            self._splitter.add(data)
+            if stored is not None:
+                stored.append(piece.stored)
+                if piece.is_last and self._splitter.is_blank():
+                    self._splitter = Splitter(self._max_size)
+                    yield filler(member, b"".join(stored))
+                    continue
+            last_trailer = None if not piece.is_last else len(_TRAILER) if stored is None else 0
+            for record in self._split(opened_at, last_trailer):
+                if stored is not None and piece.is_last and not self._splitter.size and not self._lost(member):
+                    record.offset, record.stored = member, b"".join(stored)
+                elif self._salvage and not piece.is_last:
+                    self._digest_checks.add(digest_matches(record))
+                stored, opened_at = None, member
+                yield record
+            if piece.is_last or self._skipping:
+                stored = None
+            if piece.is_last:
+                self._digest_checks.clear()
+        yield from self._split(opened_at, last_trailer=1, unfinished=_CUT)
+
+    def _sole_record(self, piece: Piece) -> Record | None:
+        data = piece.data
+        try:
+            record = read_head(data, 0, piece.offset, self._max_size)
+        except DamageError:
+            return None
+        if record is None or record.end + 4 != len(data) or data[-4:] != _TRAILER:
+            return None
+        record.end, record.offset, record.stored = len(data), piece.offset, piece.stored
+        return record
+
+    def _split(
+        self, member: int | None, last_trailer: int | None, unfinished: str = "", end: int | None = None
+    ) -> Iterator[Record]:
+        """The records that are complete so far. With `unfinished`, nothing else may be left.
+
+        `member` is where the next record's member starts, or None in an uncompressed file.
+        """
+        splitter, resuming = self._splitter, True
+        while True:
+            if self._skipping:
+                found = splitter.skip_damage(resuming, at_end=bool(unfinished))
+                self._lose(self._skipping, splitter.consumed if member is None else end or self._members.offset)
+                if not found:
+                    return
+                self._skipping = None
+            offset = splitter.consumed if member is None else member
+            try:
+                record = splitter.next_record(offset, last_trailer)
+                if unfinished and (splitter.size if record is None else self._is_cut_in_trailer(record)):
+                    raise DamageError(offset, unfinished)
+            except DamageError as damage:
+                if not self._salvage:
+                    raise
+                self._skipping, resuming = damage, False
+                continue
+            if record is None:
+                return
+            if member is None:
+                record.offset, record.stored = offset, record.inflated
+            yield record
+            self.copies_every_record &= record.stored is not None
+
+    def _is_cut_in_trailer(self, record: Record) -> bool:
+        """A plain file has no checksum, but its last record must still end in a blank line."""
+        if self._members.codec or self._splitter.size:
+            return False
+        if not bytes(record.inflated[-6:]).endswith((_TRAILER, b"\n\n", b"\r\r\n\r\r\n")):
+            return True
+        return record.data[record.block_end : record.end] == b"\r\n" and digest_matches(record) is True
+
+    def _lost(self, offset: int) -> bool:
+        return bool(self.losses) and self.losses[-1].end > offset
+
+    def _lose(self, damage: DamageError, end: int) -> None:
+        if self._lost(damage.offset - 1):
+            self.losses[-1].end = end
+        else:
+            self.losses.append(Loss(damage.offset, end, damage.cause))
+
+
+def _refuse_other_formats(start: bytes) -> None:
+    """Name what a file is instead, where its first bytes tell."""
+    if not start:
+        raise DamageError(0, "the file is empty")
+    if start.startswith(b"WARC/"):
+        return
+    if start.startswith(b"filedesc://"):
+        raise WarcfilterError("this is an ARC file; convert it first with: warcio recompress FILE NEW.warc.gz")
+    if code := re.search(rb"<Error>\s*<Code>(\w+)", start):
+        raise DamageError(0, f"this is an S3 error reply ({code[1].decode()}), not a WARC file; download it again")
+    if re.match(rb"(?:\xef\xbb\xbf)?\s*<", start):
+        raise DamageError(0, "this is an HTML or XML page, probably an error page, not a WARC file")
+    if sniff_codec(start):
+        raise DamageError(0, "the file is compressed twice; decompress it once first")

@@ -1,0 +1,107 @@
+"""One WARC record, and how to tell where it ends (ISO 28500, section 4)."""
+
+import base64
+import hashlib
+import re
+
+from fastwarc.warc import HeaderMap, WarcHeader
+from msgspec import Struct
+
+from warcfilter.errors import DamageError
+from warcfilter.warc.codecs import Bytes
+from warcfilter.warc.headers import MAX_HEAD_SIZE, find_blank_line, make_headers, parse_head
+
+MAX_RECORD_SIZE = 256 << 20
+
+VERSION_LINE = re.compile(rb"WARC/\d\.\d{1,2}[ \r]{0,3}\n")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+# An enum look-up is several times faster than one by name, and a global is faster than an attribute.
+_TYPE, _ID, _LENGTH = WarcHeader.WARC_TYPE, WarcHeader.WARC_RECORD_ID, WarcHeader.CONTENT_LENGTH
+_URL, _CONCURRENT, _REFERS = (
+    WarcHeader.WARC_TARGET_URI,
+    WarcHeader.WARC_CONCURRENT_TO,
+    WarcHeader.WARC_REFERS_TO,
+)
+
+
+class Record(Struct, gc=False):
+    type: str
+    """In lower case. Empty for a member that holds no record, such as a zstd dictionary."""
+    id: str
+    links: tuple[str, ...]
+    """The ids of the records that it names as concurrent or as its source."""
+    headers: HeaderMap
+    data: Bytes
+    """A buffer that holds the record from `start` to `end`."""
+    start: int
+    block_start: int
+    block_end: int
+    end: int
+    offset: int | None = None
+    """Where `stored` lies in the input. None when the record has no member of its own."""
+    stored: Bytes | None = None
+
+    @property
+    def url(self) -> str:
+        return clean_url(self.headers.get_bytes(_URL) or b"")
+
+    @property
+    def block(self) -> memoryview:
+        return memoryview(self.data)[self.block_start : self.block_end]
+
+    @property
+    def inflated(self) -> memoryview:
+        return memoryview(self.data)[self.start : self.end]
+
+
+def filler(offset: int, stored: Bytes) -> Record:
+    return Record("", "", (), make_headers([]), b"", 0, 0, 0, 0, offset, stored)
+
+
+def clean_url(raw: bytes) -> str:
+    try:
+        url = raw.decode()
+    except UnicodeDecodeError:
+        url = _NOT_UTF8.sub(lambda m: f"%{ord(m[0]) & 0xFF:02X}", raw.decode(errors="surrogateescape"))
+    return url[1:-1].strip() if url[:1] == "<" and url[-1] == ">" else url
+
+
+def read_head(data: Bytes, start: int, offset: int, max_size: int) -> Record | None:
+    """Parse the record that starts at `start`, whose block may run past `data`. None if its head does."""
+    if not VERSION_LINE.match(data, start):
+        seen = bytes(data[start : start + 24])
+        if len(seen) < 13 and b"\n" not in seen and b"WARC/".startswith(seen[:5]):
+            return None
+        raise DamageError(offset, f"expected a WARC record, but found {seen!r}")
+    blank = find_blank_line(data, start, start + MAX_HEAD_SIZE)
+    if blank is None:
+        if len(data) - start < MAX_HEAD_SIZE:
+            return None
+        raise DamageError(offset, "a record's headers are longer than 1 MiB")
+    block_start = blank.end()
+    headers = parse_head(bytes(data[start:block_start]))
+    lengths, kinds = headers.get_bytes_multiple(_LENGTH), headers.get_multiple(_TYPE)
+    if not lengths or not lengths[0].isdigit() or len(lengths[0]) > 30 or lengths.count(lengths[0]) < len(lengths):
+        raise DamageError(offset, "a record has no single valid Content-Length")
+    if len(kinds) != 1 or not kinds[0]:  # Two mean that a cut head ran into the next record.
+        raise DamageError(offset, "a record has no single WARC-Type")
+    size = int(lengths[0])
+    if size > max_size:
+        raise DamageError(
+            offset, f"a record of {size:,} bytes is over the limit of {max_size:,} (see --max-record-size)"
+        )
+    links = headers.get_multiple(_CONCURRENT) + headers.get_multiple(_REFERS)
+    end = block_start + size
+    return Record(kinds[0].lower(), headers.get(_ID) or "", links, headers, data, start, block_start, end, end)
+
+
+def digest_matches(record: Record) -> bool | None:
+    """Whether the block has its stated digest. None if it states none that we can check."""
+    algorithm, _, stated = (record.headers.get(WarcHeader.WARC_BLOCK_DIGEST) or "").partition(":")
+    algorithm = algorithm.lower().replace("-", "")
+    if algorithm not in ("md5", "sha1", "sha256", "sha512"):
+        return None
+    digest = hashlib.new(algorithm, record.block).digest()
+    spellings = (base64.b32encode(digest), base64.b16encode(digest), base64.b64encode(digest))
+    return stated.rstrip("=").upper() in (text.decode().rstrip("=").upper() for text in spellings)
