@@ -87,6 +87,47 @@ REFUSING = [
 ]
 
 
+def site_file(url: str, *lines: str) -> Fetch:
+    return Fetch(url, "\n".join([*lines, ""]).encode(), type="text/plain")
+
+
+def robots(host: str, *lines: str) -> Fetch:
+    return site_file(f"https://{host}/robots.txt", *lines)
+
+
+JUDGED_BY_SITE_FILES = [
+    page("https://news.example/politics/budget", "The budget, line by line"),
+    page("https://news.example/press/contact", "Press contacts"),
+    page("http://moved.example/diary", "A beekeeper's year"),
+    page("https://club.example/members/minutes", "Minutes of the May meeting"),
+    page("https://toys.example/kites", "Box kites"),
+    page("https://letters.example/1911", "Letters from 1911"),
+    page("https://blog.example/sourdough", "A starter that survives holidays"),
+    page("https://reviews.example/kettles", "Six kettles, boiled"),
+    page("https://books.example/excerpts/salt", "Salt: the first chapter"),
+    page("https://studio.example/portfolio", "Portfolio"),
+    page("https://school.example/fractions", "Fractions with paper"),
+    page("https://busy.example/", "Back soon"),
+]
+SITE_FILES = [
+    robots("garden.example", "User-agent: *", "Disallow: /admin/"),
+    robots("wiki.example", "User-agent: Applebot", "User-agent: ChatGPT-User", "Disallow: /"),
+    robots("news.example", "User-agent: GPTBot", "User-agent: Google-Extended", "Disallow: /", "Allow: /press/"),
+    Fetch("http://moved.example/robots.txt", b"", ("Location: https://cdn.example/r.txt",), status="301 Moved"),
+    site_file("https://cdn.example/r.txt", "User-agent: ClaudeBot", "Disallow: /"),
+    robots("club.example", "User-agent: CCBot", "Disallow: /members/"),
+    robots("toys.example", "User-agent: Amazonbot", "Disallow: /"),
+    robots("letters.example", "User-agent: __usage_ai-training", "Disallow: /"),
+    robots("blog.example", "User-agent: *", "Content-Signal: search=yes, ai-train=no", "Allow: /"),
+    robots("reviews.example", "User-agent: *", "Content-Usage: train-ai=n"),
+    site_file("https://books.example/.well-known/tdmrep.json", '[{"location": "/excerpts/", "tdm-reservation": 1}]'),
+    site_file("https://studio.example/ai.txt", "User-agent: *", "Disallow: *.png", "Disallow: /"),
+    site_file("https://school.example/learners.txt", "User-agent: *", "Disallow: /"),
+    page("https://rail.example/robots.txt", "No such page", status="404 Not Found"),
+    page("https://busy.example/robots.txt", "Try later", status="503 Service Unavailable"),
+]
+
+
 def write(path: Path, fetches: list[Fetch], date: str) -> None:
     path.parent.mkdir(exist_ok=True)
     with open(path, "wb") as file:
@@ -120,6 +161,8 @@ def write(path: Path, fetches: list[Fetch], date: str) -> None:
 def main(folder: Path = HERE) -> None:
     pages = [fetch for pair in zip(CLEAN_AND_LOOK_ALIKES, REFUSING, strict=True) for fetch in pair]
     write(folder / "warc" / NAME.format(0), pages, PAGES_FETCHED)
+    write(folder / "warc" / NAME.format(1), JUDGED_BY_SITE_FILES, PAGES_FETCHED)
+    write(folder / "robotstxt" / NAME.format(0), SITE_FILES, SITE_FILES_FETCHED)
 
 
 if __name__ == "__main__":

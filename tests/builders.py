@@ -110,8 +110,9 @@ CODINGS = {
 }
 
 
-def load_cases(name):
-    lines = (ROOT / "tests/cases" / name).read_text("utf-8").splitlines()
+def load_cases(*names):
+    """Each case gets a host of its own."""
+    lines = [line for name in names for line in (ROOT / "tests/cases" / name).read_text("utf-8").splitlines()]
     cases = [json.loads(line.replace("HOST", f"case{number}.example")) for number, line in enumerate(lines, 1)]
     return [{"url": f"https://case{number}.example/page"} | case for number, case in enumerate(cases, 1)]
 

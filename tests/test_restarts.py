@@ -156,6 +156,7 @@ def test_a_pipe_streams_and_ends_quietly_when_closed(out):
 
 
 def test_workers_that_are_spawned(crawl, out):
-    code = "import multiprocessing as m, sys, warcfilter as w; m.set_start_method('spawn'); w.filter(*sys.argv[1:], jobs=2)"
+    code = "import multiprocessing, sys, warcfilter; multiprocessing.set_start_method('spawn');"
+    code += "warcfilter.filter(*sys.argv[1:], jobs=2)"
     subprocess.run([sys.executable, "-c", code, crawl / "in", out], check=True)
     assert tree(out) == tree(crawl / "undisturbed")

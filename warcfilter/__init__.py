@@ -7,6 +7,11 @@ from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.version import __version__
 
 if TYPE_CHECKING:
+    from warcfilter.api.asking import compact as compact
+    from warcfilter.api.asking import explain as explain
+    from warcfilter.api.asking import query as query
+    from warcfilter.api.asking import report as report
+    from warcfilter.api.asking import stats as stats
     from warcfilter.api.filtering import captures as captures
     from warcfilter.api.filtering import filter as filter
     from warcfilter.api.filtering import judge as judge
@@ -14,6 +19,9 @@ if TYPE_CHECKING:
     from warcfilter.api.filtering import scan as scan
     from warcfilter.api.running import FilesFailedError as FilesFailedError
     from warcfilter.api.running import Summary as Summary
+    from warcfilter.api.sites import build_sites as build_sites
+    from warcfilter.api.sites import site_urls as site_urls
+    from warcfilter.api.verifying import verify as verify
     from warcfilter.model import Capture as Capture
     from warcfilter.model import Evidence as Evidence
     from warcfilter.model import Statement as Statement
@@ -21,8 +29,11 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` and each command load only what they need.
 _EXPORTS = {
+    "api.asking": ("compact", "explain", "query", "report", "stats"),
     "api.filtering": ("captures", "filter", "judge", "load_judge", "scan"),
     "api.running": ("FilesFailedError", "Summary"),
+    "api.sites": ("build_sites", "site_urls"),
+    "api.verifying": ("verify",),
     "model": ("Capture", "Evidence", "Statement", "Verdict"),
 }
 __all__ = ["UsageError", "WarcfilterError", "__version__"]

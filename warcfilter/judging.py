@@ -1,13 +1,17 @@
 """Brings the conventions, a site store, a deny list and a policy together into verdicts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
+from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.deny import DenyList
 from warcfilter.model import DENY_LIST, Capture, Coverage, Statement, Verdict
+from warcfilter.parsers.patterns import matchable_path
 from warcfilter.policy import Policy
 from warcfilter.settings import Settings
-from warcfilter.signals import SIGNALS, read_capture_statements
+from warcfilter.signals import SIGNALS, read_capture_statements, read_site_statements
+from warcfilter.signals.convention import Visit
+from warcfilter.sites.store import SiteStore
 from warcfilter.urls import Url, parse_url
 from warcfilter.warc.captures import make_capture
 from warcfilter.warc.headers import make_headers
@@ -16,14 +20,16 @@ Headers = Mapping[str, str] | Iterable[tuple[str, str]]
 
 
 class Judge:
-    def __init__(self, policy: Policy, sites: None = None, deny: DenyList | None = None) -> None:
+    def __init__(self, policy: Policy, sites: SiteStore | None = None, deny: DenyList | None = None) -> None:
         self.policy = policy
         self.sites = sites
         self.deny = deny
+        self._agents = ALWAYS_LOOKED_UP.union(policy.agents)
 
     @property
     def settings(self) -> Settings:
-        return Settings(self.policy, tuple(SIGNALS), self.deny.digest if self.deny else None)
+        sites = (self.sites.facts, tuple(sorted(self._agents))) if self.sites else (None, ())
+        return Settings(self.policy, tuple(SIGNALS), self.deny.digest if self.deny else None, *sites)
 
     def response(
         self, url: str, headers: Headers = (), body: bytes | str = b"", fetch_time: datetime | None = None
@@ -32,7 +38,7 @@ class Judge:
         pairs = headers.items() if hasattr(headers, "items") else headers
         content = memoryview(body.encode(errors="replace") if isinstance(body, str) else body)
         capture = make_capture(url, make_headers(pairs), content, None)
-        capture.fetch_time = fetch_time
+        capture.fetch_time = fetch_time and fetch_time.replace(tzinfo=fetch_time.tzinfo or UTC)
         return self.capture(capture)
 
     def capture(self, capture: Capture) -> Verdict:
@@ -50,6 +56,11 @@ class Judge:
         coverage: Coverage = "unchecked",
     ) -> Verdict:
         """Judge known statements. Our own site store and deny list replace whatever an earlier one added."""
+        if self.sites:
+            statements = [said for said in statements if not said.from_site]
+            files, coverage = self.sites.files(url, time)
+            if files:
+                statements += read_site_statements(Visit(url, matchable_path(url), self._agents, files, statements))
         if self.deny:
             statements = [said for said in statements if said.signal != DENY_LIST]
             if denied := self.deny.statement(url):

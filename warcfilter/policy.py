@@ -21,9 +21,12 @@ class Policy(Struct, frozen=True):
 
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
         """The firmest statement that drops the capture, or None to keep it."""
+        return min(self.dropping(statements), key=lambda said: (self._mildest_preset(said), said.signal), default=None)
+
+    def dropping(self, statements: Iterable[Statement]) -> list[Statement]:
+        """Each statement that would drop the capture by itself."""
         reach = _REACH[self.extends]
-        dropping = [said for said in statements if self._mildest_preset(said) <= reach]
-        return min(dropping, key=lambda said: (self._mildest_preset(said), said.signal), default=None)
+        return [said for said in statements if self._mildest_preset(said) <= reach]
 
     def _mildest_preset(self, said: Statement) -> int:
         if said.stance != "refuses" or said.signal in self.ignore:

@@ -82,4 +82,4 @@ def _respell(match: re.Match[bytes]) -> bytes:
 
 def reverse_host(host: str) -> str:
     """`www.a.example` becomes `example.a.www`, which sorts subdomains next to their domain."""
-    return ".".join(host.split(".")[::-1])
+    return ".".join(host[-255:].split(".")[::-1])

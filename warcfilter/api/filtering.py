@@ -106,7 +106,7 @@ def captures(
 ) -> Iterator[tuple[Capture, Verdict]]:
     """Stream every capture with its verdict, dropped ones too. Damage raises when it is reached."""
     refuse_unknown(rules, Rules)
-    sources = gather(inputs, {}, WARC_NAME, None, Summary())
+    sources = gather(inputs, {}, WARC_NAME, None, Summary(), named=False)
     return _captures(sources, make_judge(rules), max_record_size)
 
 

@@ -1,13 +1,13 @@
 """What every function that works through files does: find the inputs, run the job, and sum up."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 from warcfilter.api.options import Locations, Work, as_list
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.jobs.output import Output
-from warcfilter.jobs.resume import unfinished
+from warcfilter.jobs.resume import prepare
 from warcfilter.receipts import Counts, Receipt
 from warcfilter.runners.local import run_locally, usable_cores
 from warcfilter.runners.progress import Bar
@@ -33,6 +33,8 @@ class Summary:
     failures: list[Failure] = field(default_factory=list)
     losses: dict[str, list[Loss]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    """From `verify`: the inputs that the folder does not hold."""
 
     def add(self, result: Receipt | Failure) -> None:
         if isinstance(result, Failure):
@@ -44,7 +46,7 @@ class Summary:
             self.losses[result.location] = result.losses
 
     def checked(self) -> "Summary":
-        if self.failures:
+        if self.failures or self.unfinished:
             self.failures.sort()
             raise FilesFailedError(self)
         return self
@@ -58,13 +60,16 @@ class FilesFailedError(WarcfilterError):
         self.summary = summary
 
     def __str__(self) -> str:
-        return "; ".join(map(str, self.summary.failures[:10]))
+        return "; ".join(map(str, self.summary.failures[:10])) or f"{len(self.summary.unfinished):,} unfinished"
 
 
 def gather(
-    inputs: Locations, work: Work, wanted: re.Pattern[str], skip: Folder | None, summary: Summary
+    inputs: Locations, work: Work, wanted: re.Pattern[str], skip: Folder | None, summary: Summary, named: bool = True
 ) -> list[Source]:
-    """The inputs of all shards. Files that a search passes over are noted in `summary`."""
+    """The inputs of all shards. Files that a search passes over are noted in `summary`.
+
+    Unless their outputs are `named` after them, two inputs may have one name.
+    """
     derived: set[str] = set()
     others: set[str] = set()
 
@@ -75,7 +80,8 @@ def gather(
         return False
 
     try:
-        sources = distinct(find_sources(as_list(inputs), is_wanted, skip.location if skip else None))
+        found = find_sources(as_list(inputs), is_wanted, skip.location if skip else None)
+        sources = distinct(found) if named else list({source.location: source for source in found}.values())
     except UsageError as error:
         hint = "; WET and WAT files are for `warcfilter apply`" if derived else ""
         raise UsageError(f"{error}{hint}") from None
@@ -88,7 +94,15 @@ def gather(
     return sources
 
 
-def run(job: Job[Result], sources: Sequence[Source], work: Work) -> Iterator[Result | Failure]:
+def own_share(everything: list[Source], work: Work) -> list[Source]:
+    """Dealing out the sorted names is even, and the same on every machine."""
+    number, count = work.get("shard") or (0, 1)
+    if not 0 <= number < count:
+        raise UsageError(f"there is no shard {number} of {count}; they are numbered from 0")
+    return sorted(everything, key=lambda source: source.name)[number::count] if count > 1 else everything
+
+
+def run(job: Job[Result], sources: Sequence[Source], work: Work) -> Generator[Result | Failure, None, None]:
     jobs = work.get("jobs")
     if jobs is not None and jobs < 1:
         raise UsageError("the number of jobs must be at least 1")
@@ -108,8 +122,8 @@ def run_into(
     writes_files: bool = True,
 ) -> Summary:
     """Do whatever is unfinished, and leave no litter."""
-    sources = everything
-    to_do = unfinished(output, sources, everything, writes_files, overwrite)
+    sources = own_share(everything, work)
+    to_do = prepare(output, sources, everything, writes_files, overwrite)
     summary.skipped = len(sources) - len(to_do)
     owners = {source.key for source in sources}
     output.folder.sweep(owners)
@@ -118,6 +132,6 @@ def run_into(
         for result in results:
             summary.add(result)
     finally:
-        results.close()  # type: ignore[attr-defined]
+        results.close()
         output.folder.sweep(owners)
     return summary.checked()

@@ -3,24 +3,24 @@
 import os
 import signal
 import sys
-from typing import Any
 
 import click
 
-from warcfilter.cli import files
+from warcfilter.cli import files, questions
 from warcfilter.cli.terminal import tell
 from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.version import __version__
 
 
 class _Program(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> None:
         try:
-            return super().invoke(ctx)
+            super().invoke(ctx)
+            sys.stdout.flush()
         except BrokenPipeError:
             os._exit(0)  # The reader has all it wants. A normal exit would try to flush once more.
         except (WarcfilterError, OSError) as error:
-            tell(f"Error: {describe(error)}")
+            tell(*f"Error: {describe(error)}".split("\n"))
             sys.exit(2 if isinstance(error, UsageError) else 1)
         except KeyboardInterrupt:
             tell("Interrupted. The same command goes on from here.")
@@ -38,7 +38,7 @@ def program() -> None:
     """
 
 
-for command in files.COMMANDS:
+for command in [*files.COMMANDS, *questions.COMMANDS]:
     program.add_command(command)
 
 

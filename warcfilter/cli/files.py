@@ -10,7 +10,7 @@ import click
 
 import warcfilter
 from warcfilter.cli import options
-from warcfilter.cli.terminal import tell
+from warcfilter.cli.terminal import show, tell
 
 
 @click.command("filter")
@@ -48,13 +48,68 @@ def scan_command(**arguments: Any) -> None:
     _run(warcfilter.scan, arguments)
 
 
+@click.command("verify")
+@click.argument("out")
+@click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+@options.together(options.rules, options.work)
+def verify_command(**arguments: Any) -> None:
+    """Check an output folder again, with another WARC reader.
+
+    Given the inputs or their listing, it also prints those that are unfinished.
+
+    \b
+    Example:
+      warcfilter verify out segment/warc
+    """
+    _run(warcfilter.verify, arguments)
+
+
+@click.group("sites")
+def sites_group() -> None:
+    """Build a store of robots.txt and other site-wide files, for --sites.
+
+    \b
+    Example:
+      warcfilter sites build segment/robotstxt -o sites
+    """
+
+
+@sites_group.command("build")
+@options.inputs
+@click.option("-o", "--out", "store", required=True, metavar="STORE", help="The store's folder, new or not.")
+@options.together(options.work, options.salvage, options.max_record_size)
+def build_command(**arguments: Any) -> None:
+    """Add the site files in WARC files to a store.
+
+    Run it again to go on after a failure, or to add a later crawl.
+
+    \b
+    Example:
+      warcfilter sites build segment/robotstxt fetched.warc.gz -o sites
+    """
+    _run(warcfilter.build_sites, arguments)
+
+
+@sites_group.command("urls")
+@options.indexes
+def urls_command(index: tuple[str, ...]) -> None:
+    """List the site files and licences of the indexed pages, for wget to fetch.
+
+    \b
+    Example:
+      warcfilter sites urls out > urls.txt
+    """
+    sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(index))
+
+
 def _run(function: Callable[..., warcfilter.Summary], arguments: dict[str, Any]) -> None:
     try:
         summary = function(**arguments, progress=True)
     except warcfilter.FilesFailedError as error:
         summary = error.summary
     tell(*_summary_lines(summary))
-    if summary.failures:
+    show(*summary.unfinished)
+    if summary.failures or summary.unfinished:
         sys.exit(1)
 
 
@@ -62,7 +117,8 @@ def _summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
     counts = summary.counts
     yield f"Files: {summary.done:,} done, {summary.skipped:,} already finished, {len(summary.failures):,} failed"
     if summary.done:
-        yield f"Captures: {counts.captures:,} read, {counts.kept:,} kept, {counts.dropped:,} dropped"
+        judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped" if counts.kept or counts.dropped else ""
+        yield f"Captures: {counts.captures:,} read{judged}"
     if signals := sorted(counts.signals.keys() | counts.reasons.keys()):
         yield f"  {'signal':<16}{'found on':>12}{'dropped for':>14}"
     for signal in signals:
@@ -74,8 +130,10 @@ def _summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
     for location, losses in summary.losses.items():
         for loss in losses:
             yield f"Salvaged {location}: lost bytes {loss.start} to {loss.end} ({loss.cause})"
+    if summary.unfinished:
+        yield f"Unfinished inputs: {len(summary.unfinished):,}"
     for failure in summary.failures:
         yield f"Failed: {failure}"
 
 
-COMMANDS = [filter_command, scan_command]
+COMMANDS = [filter_command, scan_command, verify_command, sites_group]

@@ -26,6 +26,7 @@ def _size(text: str) -> int:
 
 
 inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
+indexes = click.argument("index", nargs=-1, required=True, metavar="OUT...")
 overwrite = click.option("--overwrite", is_flag=True, help="Replace results of other rules or a changed input.")
 max_record_size = click.option(
     "--max-record-size",
@@ -39,6 +40,7 @@ salvage = click.option("--salvage", is_flag=True, help="Keep the intact captures
 rules = together(
     click.option("--policy", metavar="NAME|FILE", help="literal, default, strict, or a TOML file."),
     click.option("--agent", "agents", multiple=True, metavar="NAME", help="Honour this agent's rules too; repeatable."),
+    click.option("--sites", metavar="STORE", help="Honour robots.txt and other site files from this store."),
     click.option("--deny", metavar="FILE", help="Drop the domains and URL prefixes listed in this file."),
 )
 work = together(

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from warcfilter.errors import WarcfilterError, describe
+from warcfilter.index.layout import SORTED_PREFIX
 from warcfilter.index.schema import FOOTER_KEY
-from warcfilter.receipts import Footer
+from warcfilter.receipts import Footer, ReceiptName
 from warcfilter.storage.folder import Folder
 
 AnyFooter = TypeVar("AnyFooter", bound=Footer)
@@ -18,6 +19,14 @@ AnyFooter = TypeVar("AnyFooter", bound=Footer)
 class Part(NamedTuple):
     folder: Folder
     name: str
+
+    @property
+    def filename(self) -> str:
+        return self.name.rpartition("/")[2]
+
+    @property
+    def is_sorted(self) -> bool:
+        return self.filename.startswith(SORTED_PREFIX) and ReceiptName.parse(self.filename) is None
 
     @contextmanager
     def open(self, dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:

@@ -6,7 +6,9 @@ from typing import IO, Protocol
 
 from xxhash import xxh3_128
 
+from warcfilter.index.layout import INDEX, PLAN, carry_out_plan, read_layout
 from warcfilter.index.parts import Part
+from warcfilter.index.reader import read_receipt, receipt_names
 from warcfilter.receipts import Content, Receipt, ReceiptName
 from warcfilter.storage.folder import Folder, NewFile
 from warcfilter.storage.source import Source
@@ -37,15 +39,19 @@ class Sink:
         return Content(self.size, self._hash.hexdigest())
 
 
+Holder = Part | bytes
+"""Where a receipt is, or its text."""
+
+
 class Output(Protocol):
     folder: Folder
     fingerprint: str
     files: str
     """The subfolder of the filtered files, with its slash."""
 
-    def receipt_names(self) -> list[ReceiptName]: ...
-    def receipt(self, name: ReceiptName) -> Receipt: ...
-    def forget(self, names: Collection[ReceiptName]) -> None: ...
+    def receipts(self) -> list[tuple[ReceiptName, Holder]]: ...
+    def read(self, holder: Holder) -> Receipt: ...
+    def forget(self, receipts: Collection[tuple[ReceiptName, Holder]]) -> None: ...
     def receipt_path(self, name: ReceiptName) -> str: ...
 
 
@@ -58,17 +64,24 @@ class IndexOutput:
         self.folder = folder
         self.fingerprint = fingerprint
 
-    def receipt_names(self) -> list[ReceiptName]:
-        return list(filter(None, map(ReceiptName.parse, self.folder.names("index"))))
+    def receipts(self) -> list[tuple[ReceiptName, Holder]]:
+        return receipt_names(self.folder, read_layout(self.folder))
 
-    def receipt(self, name: ReceiptName) -> Receipt:
-        return Part(self.folder, self.receipt_path(name)).footer(Receipt)
+    def read(self, holder: Holder) -> Receipt:
+        return read_receipt(holder)
 
-    def forget(self, names: Collection[ReceiptName]) -> None:
-        self.folder.remove(map(self.receipt_path, names))
+    def forget(self, receipts: Collection[tuple[ReceiptName, Holder]]) -> None:
+        if self.folder.exists(PLAN):
+            with self.folder.locked():
+                carry_out_plan(self.folder)
+        self.folder.remove(self.receipt_path(name) for name, holder in receipts if isinstance(holder, Part))
+        if compacted := [name for name, holder in receipts if not isinstance(holder, Part)]:
+            from warcfilter.index.compact import compact_index
+
+            compact_index(self.folder, without=compacted)
 
     def receipt_path(self, name: ReceiptName) -> str:
-        return f"index/{name}.parquet"
+        return f"{INDEX}/{name}.parquet"
 
 
 class Draft:

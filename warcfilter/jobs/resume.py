@@ -4,52 +4,65 @@ import os
 from collections.abc import Sequence
 
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.jobs.output import Output
+from warcfilter.jobs.output import Holder, Output
 from warcfilter.receipts import Receipt, ReceiptName
 from warcfilter.storage.source import Source, open_source
 
 
-def unfinished(
-    output: Output,
-    sources: Sequence[Source],
-    everything: Sequence[Source],
-    writes_files: bool,
-    overwrite: bool,
-) -> list[Source]:
-    """The `sources` that need work, with their outdated results removed. `everything` has other shards' too."""
-    names = output.receipt_names()
-    _refuse_other_settings(output, names, everything, overwrite)
-    by_key: dict[str, list[ReceiptName]] = {}
-    for name in names:
-        by_key.setdefault(name.key, []).append(name)
-    sizes = output.folder.sizes(output.files)
-    _refuse_to_overwrite_inputs(output, [source for source in sources if source.name in sizes], everything)
+class Survey:
+    """What a listing of an output folder shows."""
 
-    def is_finished(source: Source, name: ReceiptName) -> bool:
-        size = sizes.get(source.name)
-        if name.fingerprint != output.fingerprint:
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.sizes = output.folder.sizes(output.files)
+        self.receipts: dict[str, list[tuple[ReceiptName, Holder]]] = {}
+        for name, holder in output.receipts():
+            self.receipts.setdefault(name.key, []).append((name, holder))
+
+    def is_finished(self, source: Source, needs_file: bool) -> bool:
+        """Raises `UsageError` where doing the input again would replace something else."""
+        output, size, receipts = self.output, self.sizes.get(source.name), self.receipts.get(source.key, ())
+        if len(receipts) != 1 or receipts[0][0].fingerprint != output.fingerprint:
             return False
-        has_file = size is not None or not writes_files
-        if has_file and source.version and name == ReceiptName.of(source, output.fingerprint, size):
+        [(name, holder)] = receipts
+        if (size is not None or not needs_file) and source.version and name == name.of(source, name.fingerprint, size):
             return True
         try:
-            receipt = output.receipt(name)
+            receipt = output.read(holder)
         except WarcfilterError as error:
-            if overwrite:
-                return False
             raise UsageError(f"{error}; use --overwrite to do its input again") from None
-        if is_same_input(source, receipt):
-            return not writes_files or (receipt.output is not None and receipt.output.size == size)
-        if not overwrite:
+        if not is_same_input(source, receipt):
             raise UsageError(
                 f"{source.shown} is not the {source.name} that {output.folder} already holds; "
                 "use --overwrite to replace that, or another output folder"
             )
-        return False
+        return not needs_file or (receipt.output is not None and receipt.output.size == size)
 
-    to_do = [s for s in sources if len(by_key.get(s.key, ())) != 1 or not is_finished(s, by_key[s.key][0])]
-    output.forget([name for source in to_do for name in by_key.get(source.key, ())])
-    output.folder.remove(output.files + source.name for source in to_do if source.key in by_key)
+    def unfinished(self, sources: Sequence[Source], needs_file: bool, overwrite: bool) -> list[Source]:
+        to_do = []
+        for source in sources:
+            try:
+                if self.is_finished(source, needs_file):
+                    continue
+            except UsageError:
+                if not overwrite:
+                    raise
+            to_do.append(source)
+        return to_do
+
+
+def prepare(
+    output: Output, sources: Sequence[Source], everything: Sequence[Source], needs_file: bool, overwrite: bool
+) -> list[Source]:
+    """The `sources` that need work, with their outdated results removed. `everything` has other shards' too."""
+    survey = Survey(output)
+    _refuse_other_settings(
+        output, [name for some in survey.receipts.values() for name, _ in some], everything, overwrite
+    )
+    to_do = survey.unfinished(sources, needs_file, overwrite)
+    _refuse_to_overwrite_inputs(output, [source for source in to_do if source.name in survey.sizes], everything)
+    output.forget([receipt for source in to_do for receipt in survey.receipts.get(source.key, ())])
+    output.folder.remove(output.files + s.name for s in to_do if s.key in survey.receipts and s.name in survey.sizes)
     return to_do
 
 

@@ -2,10 +2,29 @@
 
 from warcfilter.model import UNREAD_TERMS, UNREADABLE, Capture, Statement, quote
 from warcfilter.parsers.html import Element, ElementFinder
-from warcfilter.signals import content_signal, content_usage, learners, robots_directives, tdmrep
-from warcfilter.signals.convention import Page
+from warcfilter.signals import (
+    ai_txt,
+    content_signal,
+    content_usage,
+    learners,
+    robots_directives,
+    robots_txt,
+    tdmrep,
+    usage_token,
+)
+from warcfilter.signals.convention import Page, Visit
 
-CONVENTIONS = [module.CONVENTION for module in (robots_directives, tdmrep, content_usage, content_signal, learners)]
+CONVENTIONS = [
+    robots_directives.CONVENTION,
+    tdmrep.CONVENTION,
+    content_usage.CONVENTION,
+    content_signal.CONVENTION,
+    robots_txt.CONVENTION,
+    usage_token.CONVENTION,
+    ai_txt.CONVENTION,
+    learners.CONVENTION,
+]
+SITE_PATHS = tuple(dict.fromkeys(convention.site_path for convention in CONVENTIONS if convention.site_path))
 SIGNALS = sorted({UNREADABLE, UNREAD_TERMS}.union(*(convention.signals for convention in CONVENTIONS)))
 
 _HEADERS = frozenset(name for convention in CONVENTIONS for name in convention.headers)
@@ -34,3 +53,12 @@ def read_capture_statements(capture: Capture) -> list[Statement]:
         for read_page in _PAGE_READERS:
             statements += read_page(page)
     return list(dict.fromkeys(statements))
+
+
+def read_site_statements(visit: Visit) -> list[Statement]:
+    """What a site's files say about one of its pages."""
+    statements: list[Statement] = []
+    for convention in CONVENTIONS:
+        if convention.read_site and convention.site_path in visit.files:
+            statements += convention.read_site(visit)
+    return statements

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from warcfilter.model import Basis, Statement, quote
-from warcfilter.signals.convention import Convention, Page
+from warcfilter.signals.convention import Convention, Page, Visit
+from warcfilter.signals.site_rules import ROBOTS_TXT, read_preferences
 
 SIGNAL = "content-signal"
 _TRAINING = re.compile(r"""(?<![\w-])ai-train\s*+([=:]\s*+["']?\w++)""", re.IGNORECASE)
@@ -23,4 +24,15 @@ def read_page(page: Page) -> Iterator[Statement]:
             yield Statement(SIGNAL, "training", basis=basis, evidence=quote("Content-Signal header", line))
 
 
-CONVENTION = Convention(signals=(SIGNAL,), headers=("content-signal",), read_page=read_page)
+def read_site(visit: Visit) -> Iterator[Statement]:
+    return read_preferences(visit, SIGNAL, _refusal, lambda rule: bool(_TRAINING.search(rule.value)))
+
+
+CONVENTION = Convention(
+    title="Content Signals",
+    signals=(SIGNAL,),
+    headers=("content-signal",),
+    read_page=read_page,
+    site_path=ROBOTS_TXT,
+    read_site=read_site,
+)

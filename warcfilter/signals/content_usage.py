@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from warcfilter.model import Basis, Statement, quote
-from warcfilter.signals.convention import Convention, Page
+from warcfilter.signals.convention import Convention, Page, Visit
+from warcfilter.signals.site_rules import ROBOTS_TXT, read_preferences
 
 SIGNAL = "content-usage"
 _EARLIER_LABELS = frozenset({"tdm", "all", "bots", "ai", "genai", "train-genai"})
@@ -38,4 +39,15 @@ def read_page(page: Page) -> Iterator[Statement]:
         yield Statement(SIGNAL, "training", basis=basis, evidence=quote("Content-Usage header", preference))
 
 
-CONVENTION = Convention(signals=(SIGNAL,), headers=("content-usage",), read_page=read_page)
+def read_site(visit: Visit) -> Iterator[Statement]:
+    return read_preferences(visit, SIGNAL, _refusal, lambda rule: True)
+
+
+CONVENTION = Convention(
+    title="IETF AI Preferences (Content-Usage)",
+    signals=(SIGNAL,),
+    headers=("content-usage",),
+    read_page=read_page,
+    site_path=ROBOTS_TXT,
+    read_site=read_site,
+)

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from warcfilter.model import Statement
 from warcfilter.parsers.html import Element
+from warcfilter.parsers.site_file import SiteFile
+from warcfilter.urls import Url
 
 
 class Page(Struct, gc=False):
@@ -26,7 +28,22 @@ class Page(Struct, gc=False):
         ]
 
 
+class Visit(Struct, gc=False):
+    """A page's URL, with the site files that speak for it."""
+
+    url: Url
+    path: str
+    """As patterns match it."""
+    agents: frozenset[str]
+    """Those to look up."""
+    files: dict[str, list[SiteFile]]
+    """By path, such as `/robots.txt`."""
+    said: Sequence[Statement]
+    """By the page itself."""
+
+
 class Convention(NamedTuple):
+    title: str
     signals: tuple[str, ...]
     headers: tuple[str, ...] = ()
     """In lower case. A capture without any declared header or word is not shown to the conventions."""
@@ -35,3 +52,5 @@ class Convention(NamedTuple):
     other_words: tuple[str, ...] = ()
     """The same for `<link>` and `<script>`. Each costs one more pass over every page."""
     read_page: Callable[[Page], Iterable[Statement]] | None = None
+    site_path: str | None = None
+    read_site: Callable[[Visit], Iterable[Statement]] | None = None

@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 from warcfilter.model import Statement, quote
 from warcfilter.parsers.directives import parse_directives
-from warcfilter.signals.convention import Convention, Page
+from warcfilter.parsers.robots import ACCESS, disallowing
+from warcfilter.signals.convention import Convention, Page, Visit
+from warcfilter.signals.site_rules import all_audiences, refusal, robots_files
 
 SIGNAL = "learners"
+PATH = "/learners.txt"
 _REFUSALS = frozenset({"noindex", "none"})
 
 
@@ -18,4 +21,18 @@ def read_page(page: Page) -> Iterator[Statement]:
                 yield Statement(SIGNAL, "training", agents, evidence=quote("X-Learners-Tag header", line))
 
 
-CONVENTION = Convention(signals=(SIGNAL,), headers=("x-learners-tag",), read_page=read_page)
+def read_site(visit: Visit) -> Iterator[Statement]:
+    for file, robots in robots_files(visit, PATH):
+        for groups, agents in all_audiences(robots, visit).items():
+            if rule := disallowing(robots.matching(ACCESS, groups, visit.path)):
+                yield refusal(SIGNAL, "training", agents, file, PATH, rule)
+
+
+CONVENTION = Convention(
+    title="DONOTTRAIN (learners.txt)",
+    signals=(SIGNAL,),
+    headers=("x-learners-tag",),
+    read_page=read_page,
+    site_path=PATH,
+    read_site=read_site,
+)

@@ -93,6 +93,7 @@ def _statements(
 
 
 CONVENTION = Convention(
+    title="Robots directives (noai, noml and others)",
     signals=tuple(_USES),
     headers=("x-robots-tag", "robots-tag"),
     # `max-snippet:-1` is on a large share of all pages, and refuses nothing.

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from warcfilter.model import Basis, Stance, Statement, quote
-from warcfilter.signals.convention import Convention, Page
+from warcfilter.parsers.patterns import matches
+from warcfilter.signals.convention import Convention, Page, Visit
 
 SIGNAL = "tdmrep"
+PATH = "/.well-known/tdmrep.json"
 _MAX_URL_LENGTH = 2048
 _MALFORMED_RESERVATIONS = frozenset({"true", "yes", '"1"', "'1'"})
 
@@ -45,9 +47,31 @@ def read_page(page: Page) -> Iterator[Statement]:
         yield Statement(SIGNAL, "training", stance="points", link=policy)
 
 
+def read_site(visit: Visit) -> Iterator[Statement]:
+    """The site's file is the weakest carrier: any valid value in the page replaces it."""
+    said = [said for said in visit.said if said.signal == SIGNAL]
+    if any(statement.stance != "points" and statement.basis == "stated" for statement in said):
+        return
+    page_policy = next((statement.link for statement in said if statement.link), None)
+    for file in visit.files.get(PATH, ()):
+        for pattern, reservation, policy, is_well_formed in file.content.tdmrep:
+            if not matches(pattern, visit.path):
+                continue
+            if reservation == "1" or reservation in _MALFORMED_RESERVATIONS:
+                text = f"location: {pattern}, tdm-reservation: {reservation}"
+                evidence = file.evidence("tdmrep.json", text, None, page_policy or policy[:_MAX_URL_LENGTH] or None)
+                basis = file.basis if is_well_formed and reservation == "1" else "malformed"
+                yield Statement(SIGNAL, "training", basis=basis, from_site=True, evidence=evidence)
+            if is_well_formed:
+                break  # The first match counts.
+
+
 CONVENTION = Convention(
+    title="TDM Reservation Protocol",
     signals=(SIGNAL,),
     headers=("tdm-reservation", "tdm-policy"),
     meta_words=("tdm-",),
     read_page=read_page,
+    site_path=PATH,
+    read_site=read_site,
 )

@@ -5,10 +5,11 @@ import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import IO, Self
 
 from warcfilter.errors import WarcfilterError
+from warcfilter.storage.locks import locked
 
 _PARTIAL = re.compile(r"\.partial-(\w+)-\w+")
 
@@ -47,6 +48,12 @@ class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = os.path.abspath(location)
 
+    is_local = True
+
+    @property
+    def identity(self) -> str:
+        return os.path.realpath(self.location)
+
     def __str__(self) -> str:
         return self.location
 
@@ -69,6 +76,18 @@ class Folder:
     def move_in(self, path: str, name: str) -> None:
         os.makedirs(os.path.dirname(self.path(name)), exist_ok=True)
         os.replace(path, self.path(name))
+
+    def move(self, old: str, new: str) -> None:
+        self.move_in(self.path(old), new)
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(self.path(name))
+
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.location)
+
+    def remove_tree(self, subfolder: str) -> None:
+        shutil.rmtree(self.path(subfolder), ignore_errors=True)
 
     def open(self, name: str) -> IO[bytes]:
         return open(self.path(name), "rb")
@@ -93,7 +112,7 @@ class Folder:
         """Remove what killed runs left. Other owners' files may belong to a shard that is still running."""
         for name in self.names(""):
             if (partial := _PARTIAL.fullmatch(name)) and partial[1] in owners:
-                shutil.rmtree(self.path(name), ignore_errors=True)
+                self.remove_tree(name)
                 self.remove([name])
 
 

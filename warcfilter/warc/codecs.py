@@ -15,6 +15,8 @@ else:
 
 DECODING_ERRORS = (igzip_lib.IsalError, zstd.ZstdError, RuntimeError, MemoryError)  # lz4 raises the last two.
 
+MAX_DICTIONARY_SIZE = 16 << 20
+
 Bytes = bytes | bytearray | memoryview
 
 
@@ -37,8 +39,13 @@ class Codec(NamedTuple):
     compress: Callable[[Bytes], bytes]
 
 
-def zstd_codec(dictionary: bytes | None = None) -> Codec:
-    shared = zstd.ZstdDict(dictionary, is_raw=dictionary[:4] != b"\x37\xa4\x30\xec") if dictionary else None
+def zstd_dictionary(frame: bytes) -> zstd.ZstdDict:
+    """From the content of a file's first frame, where it may itself be compressed."""
+    content = zstd.ZstdDecompressor().decompress(frame, MAX_DICTIONARY_SIZE) if sniff_codec(frame) else frame
+    return zstd.ZstdDict(content, is_raw=content[:4] != b"\x37\xa4\x30\xec")
+
+
+def zstd_codec(shared: zstd.ZstdDict | None = None) -> Codec:
     options: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
     return Codec(
         "zstd",

@@ -9,6 +9,7 @@ from warcfilter.warc.codecs import (
     DECODING_ERRORS,
     GZIP,
     LZ4,
+    MAX_DICTIONARY_SIZE,
     ZSTD,
     ZSTD_DICTIONARY_MAGIC,
     Bytes,
@@ -17,13 +18,13 @@ from warcfilter.warc.codecs import (
     sniff_codec,
     zstd,
     zstd_codec,
+    zstd_dictionary,
 )
 
 READ_SIZE = 1 << 20
 PIECE_SIZE = 8 << 20
 """The most that is inflated in one step. Common Crawl's largest records fit in one piece."""
 FEED_SIZE = 1 << 16
-MAX_DICTIONARY_SIZE = 16 << 20
 _GZIP_RESERVED_FLAGS = 0xE0
 
 
@@ -136,7 +137,7 @@ class Members:
         frame = self._take(size)
         if frame[:4] == ZSTD_DICTIONARY_MAGIC:
             try:
-                self.codec = zstd_codec(_unpack_dictionary(bytes(frame[8:])))
+                self.codec = zstd_codec(zstd_dictionary(bytes(frame[8:])))
             except (zstd.ZstdError, ValueError) as error:
                 raise DamageError(offset, f"corrupt zstd dictionary ({error})") from None
         return Piece(offset, frame, b"", True)
@@ -159,9 +160,3 @@ def _sniff_past_damage(start: bytes) -> Codec | None:
         return None
     found = [codec for codec in (GZIP, ZSTD, LZ4) if codec.magic in start]
     return min(found, key=lambda codec: start.index(codec.magic), default=None)
-
-
-def _unpack_dictionary(frame: bytes) -> bytes:
-    if sniff_codec(frame) is None:
-        return frame
-    return zstd.ZstdDecompressor().decompress(frame, MAX_DICTIONARY_SIZE)

@@ -33,6 +33,7 @@ class Reader:
         self._splitter = Splitter(max_record_size)
         self._skipping: DamageError | None = None
         self._digest_checks: set[bool | None] = set()  # Of records handed out before their member's checksum.
+        self._last_trailer: Bytes = _TRAILER
         self.losses: list[Loss] = []
         self.copies_every_record = True
 
@@ -156,16 +157,18 @@ class Reader:
                 return
             if member is None:
                 record.offset, record.stored = offset, record.inflated
+                self._last_trailer = record.data[record.block_end : record.end]
             yield record
             self.copies_every_record &= record.stored is not None
 
     def _is_cut_in_trailer(self, record: Record) -> bool:
-        """A plain file has no checksum, but its last record must still end in a blank line."""
-        if self._members.codec or self._splitter.size:
+        """A plain file has no checksum, but its last record must end in a blank line, or as the one before did."""
+        trailer = record.data[record.block_end : record.end]
+        if self._members.codec or self._splitter.size or trailer == self._last_trailer:
             return False
         if not bytes(record.inflated[-6:]).endswith((_TRAILER, b"\n\n", b"\r\r\n\r\r\n")):
             return True
-        return record.data[record.block_end : record.end] == b"\r\n" and digest_matches(record) is True
+        return trailer == b"\r\n" and digest_matches(record) is True
 
     def _lost(self, offset: int) -> bool:
         return bool(self.losses) and self.losses[-1].end > offset

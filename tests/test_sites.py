@@ -1,0 +1,212 @@
+import gzip
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import threading
+import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+import warcfilter
+from tests.builders import (
+    COMMAND,
+    FETCHED,
+    PRESETS,
+    capture,
+    case_block,
+    http,
+    is_dropped,
+    load_cases,
+    record,
+    rows,
+    run,
+    site_file,
+    write,
+)
+
+CASES = load_cases("sites.jsonl", "more-sites.jsonl")
+REFUSAL = "# Keep out\nUser-agent: GPTBot\nDisallow: /private # ours\n"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "sites"
+
+
+def build(store, *records):
+    return warcfilter.build_sites(write(store.parent / f"{time.time_ns()}.warc.gz", records), store)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_cases(preset, tmp_path, out, store):
+    files = [site_file(**file) for case in CASES for file in case["files"]]
+    random.Random(preset).shuffle(files)  # Redirects are resolved across files, in any order.
+    for number in range(3):
+        write(tmp_path / f"robotstxt/{number}.warc.gz", files[number::3])
+    warcfilter.build_sites(tmp_path / "robotstxt", store, jobs=2)
+    pages = write(tmp_path / "a.warc.gz", [r for case in CASES for r in capture(case["url"], block=case_block(case))])
+    warcfilter.scan(pages, out, policy=preset, sites=store)
+    found = {c["name"]: (r["dropped"], r["signals"], r["tdm_policy"]) for c, r in zip(CASES, rows(out), strict=True)}
+    assert found == {c["name"]: (is_dropped(c, preset), c["signals"], c.get("tdm_policy")) for c in CASES}
+
+
+def test_evidence_and_added_agents(store):
+    build(store, site_file("https://a.example/robots.txt", REFUSAL + "User-agent: AcmeBot\nDisallow: /"))
+    said = warcfilter.judge("https://a.example/private", sites=store).deciding
+    evidence = said.evidence
+    assert (said.agents, evidence.url, evidence.line) == (("gptbot",), "https://a.example/robots.txt", 3)
+    assert (evidence.text, (FETCHED - evidence.captured).days) == ("Disallow: /private", 1)
+    assert not warcfilter.judge("https://a.example/", sites=store).dropped
+    assert warcfilter.judge("https://a.example/", sites=store, agents=["acmebot"]).dropped
+
+
+def test_coverage(tmp_path, out, store):
+    statuses = {"found": 200, "absent": 403, "failing": 500, "www.borrowed": 200}
+    build(store, *(site_file(f"https://{host}.example/robots.txt", status=code) for host, code in statuses.items()))
+    states = ["absent", "borrowed", "failing", "found", "uncaptured"]
+    pages = write(tmp_path / "a.warc.gz", [r for state in states for r in capture(f"https://{state}.example/")])
+    done = run("filter", pages, "-o", out, "--sites", store)
+    assert [row["robots_txt"] for row in rows(out)] == states
+    assert "robots.txt: 1 absent, 1 borrowed, 1 failing, 1 found, 1 uncaptured" in done.stderr
+    assert "not checked" not in done.stderr
+
+
+def test_a_later_crawl_is_added_and_changes_the_settings(tmp_path, out, store):
+    for crawl, text, days in (("old", "", -1), ("new", REFUSAL, 300)):
+        write(tmp_path / crawl / "same-name.warc.gz", [site_file("https://a.example/robots.txt", text, days=days)])
+    pages = write(tmp_path / "a.warc.gz", capture("https://a.example/private"))
+    warcfilter.build_sites(tmp_path / "old", store)
+    assert warcfilter.scan(pages, out, sites=store).counts.dropped == 0
+    summary = warcfilter.build_sites([tmp_path / "old", tmp_path / "new"], store)
+    assert (summary.done, summary.skipped) == (1, 1)
+    with pytest.raises(warcfilter.UsageError, match="site store"):
+        warcfilter.scan(pages, out, sites=store)
+    assert warcfilter.scan(pages, out, sites=store, overwrite=True).counts.dropped == 1
+
+
+def test_each_distinct_body_is_stored_once(store):
+    for _ in range(2):
+        build(store, *(site_file(f"https://{n}.example/robots.txt", REFUSAL) for n in range(50)))
+    counts = "SELECT (SELECT count(*) FROM captures), (SELECT count(*) FROM bodies)"
+    assert sqlite3.connect(store / "sites.sqlite").execute(counts).fetchone() == (50, 1)
+
+
+def test_a_killed_build_is_refused_until_it_is_finished(tmp_path, store):
+    for number in range(6):
+        records = [site_file(f"https://{number}-{n}.example/robots.txt", f"{REFUSAL}#{n}") for n in range(8000)]
+        write(tmp_path / f"in/{number}.warc", records)
+    process = subprocess.Popen([*COMMAND, "sites", "build", tmp_path / "in", "-o", store, "-j", "1"])
+    while sum(path.stat().st_size for path in store.glob("staging*.sqlite")) < 1_000_000:
+        time.sleep(0.005)
+    time.sleep(0.1)
+    process.kill()
+    process.wait()
+    with pytest.raises(warcfilter.UsageError, match="unfinished"):
+        warcfilter.load_judge(sites=store)
+    assert warcfilter.build_sites(tmp_path / "in", store).skipped > 0
+    assert warcfilter.load_judge(sites=store).sites.facts.captures == {"/robots.txt": 48000}
+    assert os.listdir(store) == ["sites.sqlite"]
+
+
+def test_odd_site_files_never_stop_a_build(store):
+    rules = "User-agent: *\nDisallow: /\n"
+    refusing = {
+        "huge": http(rules + "Allow: /x\n" * 7_000_000),
+        "late": http("# padding\n" * 60_000 + rules),
+        "wide": http(rules.encode("utf-16")),
+        "compressed": http(gzip.compress(rules.encode()), ["Content-Encoding: gzip"]),
+    }
+    silent = [
+        http(random.Random(1).randbytes(100_000)),
+        http("[" * 100_000),
+        http('[{"location": "\\ud800", "tdm-reservation": [1], "tdm-policy": "\\ud800"}, ' + "9" * 5000 + "]"),
+        http('[{"location": "/\\ud800", "tdm-reservation": 1, "tdm-policy": "\\ud800"}]'),
+        http(b"\x1f\x8b\x08\0junk", ["Content-Encoding: gzip"]),
+        http(headers=["Location: http://[bad"], status=301),
+        b"",
+    ]
+    build(
+        store,
+        *(record("response", f"https://{host}.example/robots.txt", block) for host, block in refusing.items()),
+        *(
+            record("response", f"https://{n}.example{path}", block)
+            for n, block in enumerate(silent)
+            for path in ("/robots.txt", "/.well-known/tdmrep.json")
+        ),
+        record(
+            "revisit",
+            "https://again.example/robots.txt",
+            http(),
+            Refers_To_Target_URI="https://late.example/robots.txt",
+        ),
+    )
+    judge = warcfilter.load_judge(sites=store)
+    assert all(judge.url(f"https://{host}.example/a").dropped for host in [*refusing, "again"])
+    assert not any(judge.url(f"https://{n}.example/a").dropped for n in range(len(silent)))
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (shutil.rmtree, "does not exist"),
+        (lambda store: (store / "sites.sqlite").rename(store / "notes.txt"), "not a site store"),
+        (lambda store: (store / "sites.sqlite").write_text("junk" * 100), "not a site store"),
+        (lambda store: sqlite3.connect(store / "sites.sqlite").execute("PRAGMA application_id = 7"), "another program"),
+        (lambda store: sqlite3.connect(store / "sites.sqlite").execute("PRAGMA user_version = 2"), "newer warcfilter"),
+    ],
+)
+def test_a_wrong_store(harm, message, store):
+    build(store, site_file("https://a.example/robots.txt"))
+    harm(store)
+    with pytest.raises(warcfilter.UsageError, match=message):
+        warcfilter.load_judge(sites=store)
+    if store.exists():
+        with pytest.raises(warcfilter.UsageError, match=message):
+            build(store, site_file("https://a.example/robots.txt"))
+
+
+def test_site_urls_are_listed_once(tmp_path, out):
+    urls = [
+        "https://a.example/1",
+        "https://u:p@A.example:443/2",
+        "http://a.example:81/",
+        "dns:a.example",
+        "http://a b/",
+    ]
+    warcfilter.scan(write(tmp_path / "a.warc.gz", [r for url in urls for r in capture(url)]), out)
+    paths = ["/.well-known/tdmrep.json", "/ai.txt", "/learners.txt", "/robots.txt"]
+    expected = [origin + path for origin in ("http://a.example:81", "https://a.example") for path in paths]
+    assert sorted(warcfilter.site_urls(out)) == expected
+
+
+@pytest.mark.skipif(not shutil.which("wget"), reason="needs wget")
+def test_wget_fetches_what_sites_urls_lists(tmp_path, out, store):
+    (tmp_path / "www/ai.txt").mkdir(parents=True)  # The server redirects to /ai.txt/.
+    (tmp_path / "www/ai.txt/index.html").write_text("User-agent: *\nDisallow: *.png\n")
+    (tmp_path / "www/robots.txt").write_text(REFUSAL)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "www")) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        origin = f"http://127.0.0.1:{server.server_port}"
+        pages = write(
+            tmp_path / "a.warc.gz", [r for path in ("/", "/private", "/a.png") for r in capture(origin + path)]
+        )
+        run("scan", pages, "-o", out)
+        (tmp_path / "urls.txt").write_bytes(run("sites", "urls", out).stdout)
+        wget = "wget -q -i urls.txt --warc-file=fetched -O /dev/null --tries=2 --timeout=20 --no-proxy"
+        subprocess.run(wget.split(), cwd=tmp_path, check=False)  # It exits with 8 after any 404.
+        server.shutdown()
+    run("sites", "build", tmp_path / "fetched.warc.gz", "-o", store)
+    assert [verdict.reason for _, verdict in warcfilter.captures(pages, sites=store)] == [None, "robots-txt", "ai-txt"]
+
+
+def test_real_tdmrep_and_ai_txt_files(data, store):
+    paths = sorted((data / "site-files").iterdir())
+    urls = [f"https://{path.name[0]}.example/{'.well-known/' * ('tdm' in path.name)}{path.name[2:]}" for path in paths]
+    build(store, *(site_file(url, path.read_bytes()) for url, path in zip(urls, paths, strict=True)))
+    said = [warcfilter.judge(f"https://{n}.example/page", sites=store).deciding for n in range(1, 7)]
+    assert [s.signal for s in said] == ["tdmrep", "tdmrep", "ai-txt", "tdmrep", "ai-txt", "ai-txt"]
+    assert [s.basis for s in said].index("malformed") == 3

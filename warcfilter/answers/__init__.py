@@ -1,0 +1,1 @@
+"""Answers questions from an index, without opening a WARC file."""

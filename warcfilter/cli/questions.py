@@ -1,0 +1,118 @@
+"""The commands that read an index. They import what prints late, so that `--help` stays quick."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+import warcfilter
+from warcfilter.cli import options
+from warcfilter.cli.terminal import show, tell
+
+_TABLE_COLUMNS = "url,dropped,reason,signals,warc_filename,warc_record_offset,warc_record_length"
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_top = click.option("--top", type=click.IntRange(1), default=20, show_default=True, help="How many hosts to list.")
+
+
+@click.command("explain")
+@click.argument("url")
+@click.option("--index", multiple=True, metavar="OUT", help="An output folder of filter or scan; repeatable.")
+@options.together(options.rules, _as_json)
+def explain_command(url: str, as_json: bool, **arguments: Any) -> None:
+    """Show each capture of a page, with its verdict and the evidence.
+
+    \b
+    Example:
+      warcfilter explain news.example/politics/budget --index out
+    """
+    from warcfilter.cli import formats, prose
+
+    table = warcfilter.explain(url, **arguments)
+    if as_json:
+        click.echo(formats.pretty_json(prose.explanation_json(url, table)))
+    else:
+        show(*prose.explanation_lines(url, table))
+
+
+@click.command("query")
+@options.indexes
+@click.option("--domain", "domains", multiple=True, metavar="D", help="This domain and its subdomains; repeatable.")
+@click.option("--signal", "signals", multiple=True, metavar="S", help="Captures with this signal; repeatable.")
+@click.option("--dropped/--kept", default=None, help="Only captures with this verdict.")
+@click.option("--columns", default="", metavar="A,B", help="The columns to give.")
+@click.option("--sql", metavar="SQL", help="Run DuckDB SQL over those rows, as the view `captures`.")
+@click.option("--format", "form", type=click.Choice(["table", "csv", "jsonl", "parquet"]), default="table")
+@click.option("-o", "--out", default="-", metavar="FILE", help="Write to a file, not to standard output.")
+@options.rules
+def query_command(form: str, out: str, columns: str, **arguments: Any) -> None:
+    """List captures, or run SQL over them.
+
+    \b
+    Examples:
+      warcfilter query out --domain news.example --dropped --format csv
+      warcfilter query out --sql 'SELECT reason, count(*) FROM captures GROUP BY ALL'
+    """
+    from warcfilter.cli.formats import WRITERS
+    from warcfilter.storage.folder import Folder
+
+    if form == "parquet" and out == "-" and sys.stdout.isatty():
+        raise click.UsageError("Parquet is binary; name a file with -o")
+    names = (columns or (_TABLE_COLUMNS if form == "table" else "")).replace(",", " ").split()
+    reader = warcfilter.query(columns=names, **arguments)
+    if out == "-":
+        WRITERS[form](reader, sys.stdout.buffer)
+        return
+    with Folder(os.path.dirname(out)).create("query") as new:
+        WRITERS[form](reader, new.file)
+        new.publish(os.path.basename(out))
+
+
+@click.command("stats")
+@options.together(options.indexes, options.rules, _top, _as_json)
+def stats_command(as_json: bool, **arguments: Any) -> None:
+    """Show totals, and the loss by signal, agent, host and preset.
+
+    \b
+    Example:
+      warcfilter stats out --policy strict
+    """
+    from warcfilter.cli import formats, prose
+
+    stats = warcfilter.stats(**arguments).to_dict()
+    if as_json:
+        click.echo(formats.pretty_json(stats))
+    else:
+        show(*prose.stats_lines(stats))
+
+
+@click.command("report")
+@options.indexes
+@click.option("-o", "--out", required=True, metavar="FILE", help="The HTML file to write.")
+@options.together(options.rules, _top)
+def report_command(**arguments: Any) -> None:
+    """Write the figures, the policy and example evidence as one HTML page.
+
+    \b
+    Example:
+      warcfilter report out -o report.html
+    """
+    warcfilter.report(**arguments)
+    tell(f"Wrote {arguments['out']}")
+
+
+@click.command("compact")
+@options.indexes
+def compact_command(index: tuple[str, ...]) -> None:
+    """Sort an index into a few large parts, for fast look-ups.
+
+    \b
+    Example:
+      warcfilter compact out
+    """
+    for out in index:
+        before, after = warcfilter.compact(out)
+        tell(f"{out}: {before:,} part(s) before, {after:,} now")
+
+
+COMMANDS = [explain_command, query_command, stats_command, report_command, compact_command]

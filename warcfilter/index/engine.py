@@ -1,0 +1,61 @@
+"""DuckDB, set up to stay within a fixed memory and off the network."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from warcfilter.errors import WarcfilterError
+
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "memory_limit": "500MB",
+    "threads": 2,  # Each thread needs its share of that memory.
+}
+
+
+class Rows:
+    """Batches that DuckDB can scan any number of times. It keeps only the text of errors, so this keeps them."""
+
+    def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+        self._schema, self._batches = schema, batches
+        self.error: BaseException | None = None
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return pa.RecordBatchReader.from_batches(self._schema, self._guarded()).__arrow_c_stream__()
+
+    def _guarded(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from self._batches()
+        except (Exception, KeyboardInterrupt) as error:
+            self.error = error
+            raise
+
+
+@contextmanager
+def connect(rows: Rows | None = None, scratch: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """`rows` become the view `captures`. What does not fit in memory spills into `scratch`."""
+    with (
+        tempfile.TemporaryDirectory(prefix="warcfilter-", dir=scratch) as spill,
+        duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as database,  # type: ignore[dict-item]
+    ):
+        database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        if rows:
+            database.register("captures", rows)
+        try:
+            yield database
+        except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
+            if rows and rows.error:
+                raise rows.error from None
+            if isinstance(error, OSError) and error.errno:
+                raise
+            if "interrupted" in str(error).lower()[:40]:
+                raise KeyboardInterrupt from None
+            raise WarcfilterError(str(error)) from None

@@ -1,0 +1,83 @@
+"""Parses the site files in one WARC file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from fastwarc.warc import WarcHeader
+
+from warcfilter.model import Capture
+from warcfilter.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent, parse_site_file
+from warcfilter.signals import SITE_PATHS
+from warcfilter.sites.builder import Batch
+from warcfilter.sites.format import NO_RULES, UNDECODABLE, Key, pack
+from warcfilter.storage.source import Progress, Source, open_source
+from warcfilter.urls import parse_url, resolve
+from warcfilter.warc.captures import is_capture, read_capture
+from warcfilter.warc.derived import DerivedFileError, is_wat_record
+from warcfilter.warc.reader import Loss, Reader
+from warcfilter.warc.records import clean_url
+
+_MAX_URL_LENGTH = 4096
+_FOUND = 302
+
+
+def input_stamp(source: Source) -> str:
+    return f"{source.shown} {source.size} {source.version}"
+
+
+@dataclass
+class SitesJob:
+    max_record_size: int
+    salvage: bool
+
+    def __call__(self, source: Source, progress: Progress) -> tuple[Batch, dict[str, list[Loss]]]:
+        batch = Batch(input_stamp(source), "", [], {})
+        without_rules: set[int] = set()
+        with open_source(source, progress) as stream:
+            reader = Reader(stream.read, self.max_record_size, self.salvage)
+            for capture, status, target in _fetches(reader):
+                body = NO_RULES
+                if 200 <= status < 300 and capture.content:
+                    digest = blake2b(capture.content[: MAX_SITE_FILE_SIZE + 1], digest_size=8).digest()
+                    body = int.from_bytes(digest, signed=True)
+                    if body not in batch.bodies and body not in without_rules:
+                        if (content := parse_site_file(capture.content)) == SiteContent():
+                            without_rules.add(body)
+                        else:
+                            batch.bodies[body] = pack(content)
+                    body = body if body in batch.bodies else NO_RULES
+                time = int(capture.fetch_time.timestamp()) if capture.fetch_time else 0
+                batch.captures.append((*Key.of(capture.address, SITE_PATHS), time, status, target, body))
+            batch.xxh128 = stream.checksum()
+        if not source.version:
+            batch.stamp += f" {batch.xxh128}"  # Without a version, it must be read again to be recognised.
+        return batch, {source.shown: reader.losses} if reader.losses else {}
+
+
+def _fetches(reader: Reader) -> Iterator[tuple[Capture, int, str]]:
+    """Each capture with its status and where it redirects. Any may be the end of a site file's redirects."""
+    has_captures = False
+    for record in reader:
+        if not is_capture(record):
+            if not has_captures and (record.type == "conversion" or is_wat_record(record)):
+                raise DerivedFileError(record)
+            continue
+        has_captures = True
+        record.block_end = min(record.block_end, record.block_start + 4 * MAX_SITE_FILE_SIZE)
+        capture = read_capture(record)
+        if capture.address.scheme not in ("http", "https") or len(capture.url) > _MAX_URL_LENGTH:
+            continue
+        status, location = capture.status or 200, capture.headers.get("location", [""])[0]
+        if 300 <= status < 400 and location:
+            yield capture, status, _target(capture, location.encode("latin-1", "replace"))
+        elif record.type == "revisit" and status < 400:
+            # It repeats an earlier capture. That needs a row only when the other one is of another URL.
+            if original := record.headers.get_bytes(WarcHeader.WARC_REFERS_TO_TARGET_URI):
+                yield capture, _FOUND, _target(capture, original)
+        else:
+            yield capture, UNDECODABLE if capture.content is None and status < 300 else status, ""
+
+
+def _target(capture: Capture, location: bytes) -> str:
+    return str(parse_url(resolve(capture.url, clean_url(location[:_MAX_URL_LENGTH]))))

@@ -1,0 +1,103 @@
+"""Checks one input's output again, with readers that had no part in writing it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import lz4.frame
+from warcio.archiveiterator import ArchiveIterator
+from warcio.recordloader import ArcWarcRecord
+
+from warcfilter.errors import WarcfilterError
+from warcfilter.index.by_input import RowsByInput
+from warcfilter.index.parts import Part
+from warcfilter.index.reader import read_receipt
+from warcfilter.index.schema import decode_statements
+from warcfilter.judging import Judge
+from warcfilter.receipts import Receipt
+from warcfilter.signals import read_capture_statements
+from warcfilter.storage.folder import Folder
+from warcfilter.storage.source import Progress, Source, Stream
+from warcfilter.urls import parse_url
+from warcfilter.warc.captures import make_capture
+from warcfilter.warc.codecs import LZ4, ZSTD, ZSTD_DICTIONARY_MAGIC, sniff_codec, zstd, zstd_dictionary
+from warcfilter.warc.headers import make_headers
+
+COLUMNS = ["record_id", "url", "fetch_time", "dropped", "statements"]
+
+
+@dataclass
+class VerifyJob:
+    folder: Folder
+    judge: Judge
+    holders: dict[str, Part | bytes]
+    """Of each receipt, by the name of its source."""
+    by_input: RowsByInput
+
+    def __call__(self, source: Source, progress: Progress) -> Receipt:
+        holder = self.holders[source.name]
+        receipt = read_receipt(holder)
+        counts, home = receipt.counts, holder if isinstance(holder, Part) else self.folder.location
+        verdicts = [0, 0]
+        for row in self.by_input.rows(receipt.name, home):
+            verdicts[row["dropped"]] += 1
+        _require(verdicts == [counts.kept, counts.dropped], "the index's rows do not match the receipt's counts")
+        _require(
+            counts.captures == counts.kept + counts.dropped
+            and counts.dropped == sum(counts.reasons.values())
+            and counts.records == counts.records_kept + counts.records_dropped,
+            "the receipt's counts do not add up",
+        )
+        if receipt.output:
+            name = f"warc/{receipt.name}"
+            _require(self.folder.exists(name), "the filtered file is missing")
+            with self.folder.open(name) as file:
+                stream = Stream(file.read, progress)
+                _require(stream.checksum() == receipt.output.xxh128, "its size or checksum is not the receipt's")
+                file.seek(0)
+                kept = (row for row in self.by_input.rows(receipt.name, home) if not row["dropped"])
+                records = self._check_records(_inflated(file), kept) if stream.size else 0
+            _require(next(kept, None) is None, "a kept capture is missing from it")
+            _require(records == counts.records_kept, f"it holds {records} records, not {counts.records_kept}")
+        return receipt
+
+    def _check_records(self, file: IO[bytes], kept: Iterator[dict[str, Any]]) -> int:
+        count, row = 0, next(kept, None)
+        for record in ArchiveIterator(file):
+            count += 1
+            record_id, kind = record.rec_headers.get("WARC-Record-ID"), record.rec_type.lower()
+            is_known = kind in ("warcinfo", "request", "metadata", "conversion")
+            if kind in ("response", "resource", "revisit") or (not is_known and row and row["record_id"] == record_id):
+                _require(
+                    row is not None and row["record_id"] == (record_id or None), f"{record_id} is not a kept capture"
+                )
+                assert row is not None
+                self._judge_again(record, row)
+                row = next(kept, None)
+        _require(row is None, "a kept capture is missing from it")
+        return count
+
+    def _judge_again(self, record: ArcWarcRecord, row: dict[str, Any]) -> None:
+        is_http = record.http_headers or (record.content_type or "").startswith("application/http")
+        pairs = record.http_headers.headers if record.http_headers else []
+        headers = make_headers(pairs if is_http else [("Content-Type", record.content_type or "")])
+        capture = make_capture(row["url"], headers, memoryview(record.raw_stream.read()), None)
+        capture.identified_type = (record.rec_headers.get("WARC-Identified-Payload-Type") or "").lower()
+        statements = [*read_capture_statements(capture), *decode_statements(row["statements"])]
+        verdict = self.judge.reconsider(statements, parse_url(row["url"]), row["fetch_time"])
+        _require(not verdict.dropped, f"judging it again drops {row['url']} ({verdict.reason})")
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise WarcfilterError(problem)
+
+
+def _inflated(file: IO[bytes]) -> Any:
+    """warcio reads neither zstd nor lz4."""
+    start = file.read(8)
+    if start.startswith(ZSTD_DICTIONARY_MAGIC):
+        return zstd.open(file, zstd_dict=zstd_dictionary(file.read(int.from_bytes(start[4:], "little"))))
+    file.seek(0)
+    openers: dict[object, Any] = {ZSTD: zstd.open, LZ4: lz4.frame.open}
+    return openers.get(sniff_codec(start), lambda plain: plain)(file)

@@ -1,0 +1,158 @@
+"""Files in robots.txt syntax (RFC 9309), parsed into a form that is quick to load and to match."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import compress
+
+from msgspec import Raw, Struct, msgpack
+
+from warcfilter.agents import agent_token
+from warcfilter.model import MAX_EVIDENCE_LENGTH
+from warcfilter.parsers.patterns import longest_literal, matches, normalise_pattern
+
+ACCESS = "access"
+"""The kind of `Allow` and `Disallow` rules. The other kinds are named as they are written."""
+NO_GROUP = ""
+"""The agent of lines that come before any `User-agent`."""
+
+# Google's parser accepts these misspellings, and any ending.
+_KEYS = {
+    "user-agent": "user-agent|useragent|user agent",
+    "disallow-ai": "disallow-ai$",
+    "disallow": "disallow|dissallow|dissalow|disalow|diasllow|disallaw",
+    "allow": "allow",
+    "content-usage": "content-usage$",
+    "content-signal": "content-signals?$",
+    "license": "licen[sc]e$",
+}
+_KEY = re.compile("|".join(f"({spellings})" for spellings in _KEYS.values()))
+_SPACE = " \t\x0b\x0c"
+_INDEX_PAGE = re.compile(r"/index\.htm[^/]*$")
+
+
+class Rule(Struct, array_like=True, frozen=True, gc=False):
+    pattern: str
+    value: str
+    """`allow` or `disallow` for an access rule, and otherwise what follows the path."""
+    number: int
+    line: str
+
+
+class _Rules(Struct, array_like=True, gc=False):
+    """One group's rules of one kind. A rule is only decoded when its literal is in the path."""
+
+    literals: list[str]
+    rules: list[Raw]
+
+
+_encode = msgpack.Encoder().encode
+_decode_rule = msgpack.Decoder(Rule).decode
+_decode_rules = msgpack.Decoder(_Rules).decode
+
+
+class RobotsFile(Struct, array_like=True, gc=False):
+    groups_of: dict[str, tuple[int, ...]]
+    """By agent."""
+    kinds: dict[str, dict[int, Raw]]
+    """The rules, by kind and group. Each group is decoded in place when it is first needed."""
+
+    def audiences(self, agents: frozenset[str]) -> dict[tuple[int, ...], tuple[str, ...]]:
+        """The agents, gathered by the groups that they obey."""
+        named = self.groups_of.keys() & agents
+        named.discard("*")
+        audiences = {self.groups_of.get("*", ()): _without(agents, frozenset(named))}
+        for agent in sorted(named):
+            groups = self.groups_of[agent]
+            audiences[groups] = (*audiences.get(groups, ()), agent)
+        return audiences
+
+    def matching(self, kind: str, groups: Iterable[int], path: str) -> list[Rule]:
+        found = []
+        for group in groups:
+            if rules := self._rules(kind, group):
+                for raw in compress(rules.rules, map(path.__contains__, rules.literals)):
+                    if matches((rule := _decode_rule(raw)).pattern, path):
+                        found.append(rule)
+        return found
+
+    def all_rules(self, kind: str, groups: Iterable[int]) -> Iterator[Rule]:
+        for group in groups:
+            if rules := self._rules(kind, group):
+                yield from map(_decode_rule, rules.rules)
+
+    def _rules(self, kind: str, group: int) -> _Rules | None:
+        rules = self.kinds[kind].get(group) if kind in self.kinds else None
+        if isinstance(rules, Raw):
+            rules = self.kinds[kind][group] = _decode_rules(rules)  # type: ignore[assignment]
+        return rules  # type: ignore[return-value]
+
+
+@lru_cache(maxsize=1024)
+def _without(agents: frozenset[str], named: frozenset[str]) -> tuple[str, ...]:
+    return tuple(sorted(agents - named))
+
+
+def longest(rules: list[Rule]) -> list[Rule]:
+    if len(rules) < 2:
+        return rules
+    length = max(len(rule.pattern) for rule in rules)
+    return [rule for rule in rules if len(rule.pattern) == length]
+
+
+def disallowing(rules: list[Rule]) -> Rule | None:
+    """Of the access rules that match a path, the one that refuses it. `Allow` wins a tie."""
+    rules = longest(rules)
+    return rules[0] if rules and all(rule.value == "disallow" for rule in rules) else None
+
+
+def parse_robots(data: bytes) -> RobotsFile | None:
+    """None if nothing in it is a rule."""
+    groups_of: dict[str, list[int]] = {NO_GROUP: [0]}
+    rules: dict[tuple[str, int], _Rules] = {}
+    group, is_naming_agents = 0, False
+    # As Latin-1, each byte stays what it was until it is escaped. Google's parser skips even a part of a BOM.
+    for number, raw in enumerate(re.sub(rb"^\xef(?:\xbb\xbf?)?", b"", data).splitlines(), 1):
+        line = raw.decode("latin-1").partition("#")[0].strip(_SPACE)
+        written, colon, value = line.partition(":")
+        if not colon:
+            if len(words := line.split(None, 2)) != 2:
+                continue
+            written, value = words
+        key, value = _known_key(written[:40]), value.strip(_SPACE)
+        if key == "user-agent":
+            group, is_naming_agents = group + (not is_naming_agents), True
+            if agent := agent_token(value):
+                groups_of.setdefault(agent, []).append(group)
+        elif key:
+            is_naming_agents = is_naming_agents and key == "license"  # Which, like Sitemap, is no rule.
+            shown = (line if line.isascii() else line.encode("latin-1").decode(errors="replace"))[:MAX_EVIDENCE_LENGTH]
+            for kind, pattern, meaning in _read_rule(key, value):
+                some = rules.get((kind, group)) or rules.setdefault((kind, group), _Rules([], []))
+                some.literals.append(longest_literal(pattern))
+                some.rules.append(Raw(_encode((pattern, meaning, number, shown))))
+    kinds: dict[str, dict[int, Raw]] = {}
+    for (kind, group), some in rules.items():
+        kinds.setdefault(kind, {})[group] = Raw(_encode(some))
+    return RobotsFile({agent: tuple(dict.fromkeys(ids)) for agent, ids in groups_of.items()}, kinds) if kinds else None
+
+
+@lru_cache(maxsize=1024)
+def _known_key(written: str) -> str | None:
+    match = _KEY.match(written.strip(_SPACE).lower())
+    return list(_KEYS)[match.lastindex - 1] if match and match.lastindex else None
+
+
+def _read_rule(key: str, value: str) -> list[tuple[str, str, str]]:
+    """The kind, pattern and value of each rule that a line makes."""
+    if not value:
+        return []
+    if key == "license":
+        return [(key, "", value.encode("latin-1").decode(errors="replace"))]
+    if key.startswith("content-"):
+        path, *preference = value.split(None, 1) if value[0] in "/*" else ("/", value)
+        return [(key, normalise_pattern(path, "latin-1"), "".join(preference))]
+    pattern = normalise_pattern(value, "latin-1")
+    if key == "allow" and (index_page := _INDEX_PAGE.search(pattern)):  # As Google reads it: its folder too.
+        return [(ACCESS, pattern, key), (ACCESS, pattern[: index_page.start()] + "/$", key)]
+    return [(key if key == "disallow-ai" else ACCESS, pattern, key)]

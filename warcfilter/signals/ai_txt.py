@@ -1,0 +1,30 @@
+"""Spawning's ai.txt: robots.txt syntax, in which `*.png` means a file extension."""
+
+import re
+from collections.abc import Iterator
+
+from warcfilter.model import Statement
+from warcfilter.parsers.patterns import matches
+from warcfilter.parsers.robots import ACCESS, Rule, disallowing
+from warcfilter.signals.convention import Convention, Visit
+from warcfilter.signals.site_rules import all_audiences, refusal, robots_files
+
+SIGNAL = "ai-txt"
+PATH = "/ai.txt"
+_EXTENSION = re.compile(r"\*(\.[\w.]+)")
+
+
+def _covers(rule: Rule, path: str) -> bool:
+    if extension := _EXTENSION.fullmatch(rule.pattern):  # Being longer, it outranks a closing `/`.
+        return path.partition("?")[0].lower().endswith(extension[1].lower())
+    return matches(rule.pattern, path)
+
+
+def read_site(visit: Visit) -> Iterator[Statement]:
+    for file, robots in robots_files(visit, PATH):
+        for groups, agents in all_audiences(robots, visit).items():
+            if rule := disallowing([rule for rule in robots.all_rules(ACCESS, groups) if _covers(rule, visit.path)]):
+                yield refusal(SIGNAL, "training", agents, file, PATH, rule)
+
+
+CONVENTION = Convention(title="ai.txt", signals=(SIGNAL,), site_path=PATH, read_site=read_site)

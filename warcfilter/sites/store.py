@@ -1,0 +1,125 @@
+"""Finds the captures of site files that speak for a page."""
+
+import math
+import sqlite3
+from collections.abc import Collection
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.model import Basis, Coverage
+from warcfilter.parsers.site_file import SiteContent, SiteFile
+from warcfilter.settings import StoreFacts
+from warcfilter.sites.format import NO_RULES, STAGING, Key, open_finished, site_and_twin, store_errors, unpack
+from warcfilter.urls import Url, parse_url
+from warcfilter.warc.codecs import zstd
+
+MAX_REDIRECTS = 10
+_EMPTY = SiteContent()
+_History = list[tuple[int, int, str, int]]
+"""The time, status, redirect target and body of each capture of one URL, oldest first."""
+
+
+class _Answer(NamedTuple):
+    key: Key
+    time: int
+    body: int
+    exists: bool
+
+
+class SiteStore:
+    def __init__(self, folder: Path, site_paths: Collection[str], expected: str | None = None) -> None:
+        self.folder = folder.absolute()
+        self._site_paths = site_paths
+        if staging := next(self.folder.glob(STAGING.format("*")), None):
+            raise UsageError(
+                f"the site store {folder} is unfinished; run the same `warcfilter sites build` again, "
+                f"or delete {staging.name} there to give up what it was adding"
+            )
+        self._database = open_finished(self.folder)
+        with store_errors(folder):
+            self._database.execute("PRAGMA mmap_size = 1099511627776")
+            self._database.execute("BEGIN")  # Once, not for each look-up.
+            self.facts = msgspec.json.decode(
+                self._database.execute("SELECT * FROM facts").fetchone()[0], type=StoreFacts
+            )
+        if expected not in (None, self.facts.digest):
+            raise WarcfilterError(f"the site store {folder} is not the one that this run began with")
+        self._histories = lru_cache(maxsize=256)(self._load_histories)
+        self._content = lru_cache(maxsize=32)(self._load_content)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SiteStore, (self.folder, self._site_paths, self.facts.digest)
+
+    def files(self, url: Url, fetched: datetime | None) -> tuple[dict[str, list[SiteFile]], Coverage]:
+        """The files by path, and what is known of the robots.txt. Without a time, the newest are in force."""
+        files: dict[str, list[SiteFile]] = {}
+        coverage: Coverage = "uncaptured"
+        if url.scheme not in ("https", "http"):
+            return files, coverage
+        site, own = site_and_twin(url)
+        time = fetched.timestamp() if fetched else math.inf
+        for path, twins in self._histories(site).items():
+            answers = self._answers(Key(site, path, own), time) if own in twins else []
+            if answers:
+                state: Coverage = "found" if answers[0].exists else "absent"
+                files[path] = [self._file(answer, "inferred" if n else "stated") for n, answer in enumerate(answers)]
+            else:
+                answers = [answer for twin in twins for answer in self._answers(Key(site, path, twin), time)]
+                state = "borrowed" if answers else "failing" if own in twins else "uncaptured"
+                files[path] = [self._file(answer, "inferred") for answer in dict.fromkeys(answers)]
+            if path == "/robots.txt":
+                coverage = state
+        return files, coverage
+
+    def fetch(self, url: str, fetched: datetime | None) -> list[SiteFile]:
+        """The capture of any URL that was in force, and the newest if that differs."""
+        answers = self._answers(Key.of(parse_url(url), self._site_paths), fetched.timestamp() if fetched else math.inf)
+        return [self._file(answer, "inferred" if n else "stated") for n, answer in enumerate(answers)]
+
+    def _answers(self, key: Key, time: float) -> list[_Answer]:
+        history = self._history(key)
+        if len(history) == 1 and history[0][1] == 200:  # By far the most common.
+            return [_Answer(key, history[0][0], history[0][3], True)]
+        in_force, newest = self._follow(key, time, {key}, 0), self._follow(key, math.inf, {key}, 0)
+        return [] if not in_force else [in_force, newest] if newest and newest.body != in_force.body else [in_force]
+
+    def _follow(self, key: Key, time: float, seen: set[Key], hops: int) -> _Answer | None:
+        """The last capture before `time` that says anything or, failing that, the first after it."""
+        history = self._history(key)
+        earlier = [capture for capture in history if capture[0] <= time]
+        for captured, status, target, body in earlier[::-1] + history[len(earlier) :]:
+            if 200 <= status < 300 or (400 <= status < 500 and status != 429):
+                return _Answer(key, captured, body, status < 300)
+            if target and hops < MAX_REDIRECTS and (hop := Key.of(parse_url(target), self._site_paths)) not in seen:
+                seen.add(hop)
+                if answer := self._follow(hop, time, seen, hops + 1):
+                    return answer
+        return None
+
+    def _history(self, key: Key) -> _History:
+        return self._histories(key.site).get(key.path, {}).get(key.twin, [])
+
+    def _file(self, answer: _Answer, basis: Basis) -> SiteFile:
+        content = _EMPTY if answer.body == NO_RULES else self._content(answer.body)
+        return SiteFile(answer.key.url, answer.time, content, basis)
+
+    def _load_histories(self, site: str) -> dict[str, dict[int, _History]]:
+        histories: dict[str, dict[int, _History]] = {}
+        query = "SELECT path, twin, time, status, target, body FROM captures WHERE site = ? ORDER BY 1, 2, 3, 4, 5, 6"
+        try:
+            for row in self._database.execute(query, (site,)):
+                histories.setdefault(row[0], {}).setdefault(row[1], []).append(row[2:])
+        except sqlite3.Error as error:
+            raise WarcfilterError(f"the site store {self.folder} is damaged: {error}") from None
+        return histories
+
+    def _load_content(self, body: int) -> SiteContent:
+        try:
+            return unpack(self._database.execute("SELECT content FROM bodies WHERE id = ?", (body,)).fetchone()[0])
+        except (sqlite3.Error, zstd.ZstdError, msgspec.DecodeError, TypeError) as error:
+            raise WarcfilterError(f"the site store {self.folder} is damaged: {error}") from None
