@@ -75,7 +75,7 @@ def test_a_kill_at_every_step(then, tmp_path):
         code = subprocess.run([sys.executable, "-c", KILLED_COMPACTION, out, str(step)], check=False).returncode
         assert warcfilter.stats(out).to_dict()["totals"]["captures"] == 40
         if os.listdir(out / "index"):
-            assert duckdb.sql(f"SELECT count(*) = count(DISTINCT url) FROM '{out}/index/*.parquet'").fetchone()[0]
+            assert duckdb.sql(f"SELECT count(*) = count(DISTINCT url) FROM '{out}/index/*.parquet'").fetchall()[0][0]
         assert warcfilter.compact(out) if then == "compact" else warcfilter.filter(inputs, out).skipped == 2
         assert len(rows(out)) == warcfilter.verify(out, inputs).counts.captures == 40
         assert then == "filter" or sorted(os.listdir(out)) == ["index", "receipts.jsonl.gz", "warc"]

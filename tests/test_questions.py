@@ -154,14 +154,15 @@ def test_an_index_without_rows(tmp_path, out):
         warcfilter.compact(out)
 
 
-@pytest.mark.parametrize("command", [["stats"], ["query"], ["query", "--sql", "FROM captures"], ["compact"]])
+@pytest.mark.parametrize(
+    "command", [["stats"], ["query", "--format", "csv"], ["query", "--sql", "FROM captures"], ["compact"]]
+)
 def test_wrong_indexes(command, tmp_path, out):
     assert "holds no index" in run(*command, tmp_path, status=2).stderr
     warcfilter.scan(SAMPLES / "warc", out)
     part = max((out / "index").iterdir())
-    part.write_bytes(part.read_bytes()[:100] + bytes(50) + part.read_bytes()[150:])
-    whole = part.read_bytes()
-    part.write_bytes(whole if command != ["stats"] else whole[:-9])
+    data, end = part.read_bytes(), pq.read_metadata(part).row_group(0).column(3).data_page_offset
+    part.write_bytes(data[: end - 4] + b"junk" + data[end:])  # In the host names.
     assert part.name in run(*command, out, status=1).stderr
 
 
@@ -175,7 +176,7 @@ def test_a_newer_format_is_refused(out):
 
 @pytest.mark.parametrize("sql", ["SELEC 1", "SELECT nothing FROM captures", "FROM 's3://127.0.0.1/x.parquet'"])
 def test_bad_sql(world, sql):
-    with pytest.raises(warcfilter.WarcfilterError, match="Error"):
+    with pytest.raises(warcfilter.WarcfilterError, match=r"bad SQL|requires the extension"):
         warcfilter.query(world / "out", sql=sql)
 
 

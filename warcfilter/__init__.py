@@ -7,6 +7,7 @@ from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.version import __version__
 
 if TYPE_CHECKING:
+    from warcfilter.api.applying import apply as apply
     from warcfilter.api.asking import compact as compact
     from warcfilter.api.asking import explain as explain
     from warcfilter.api.asking import query as query
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` and each command load only what they need.
 _EXPORTS = {
+    "api.applying": ("apply",),
     "api.asking": ("compact", "explain", "query", "report", "stats"),
     "api.filtering": ("captures", "filter", "judge", "load_judge", "scan"),
     "api.running": ("FilesFailedError", "Summary"),

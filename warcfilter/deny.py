@@ -27,7 +27,9 @@ class DenyList:
         urls = parse_typed_url(entry.removeprefix("*.").removeprefix("."))
         host = urls[0].host
         if not _HOST.fullmatch(host) or urls[0].path.startswith("/:") or re.search(r"\s|\*", entry[1:]):
-            raise UsageError(f"{place}: {entry!r} is not one domain or URL prefix (no spaces or wildcards)")
+            raise UsageError(
+                f"{place}: {entry!r} is not one domain or URL prefix (no spaces or wildcards; a literal * is %2A)"
+            )
         if "://" in entry or urls[0].path != "/" or urls[0].port:
             self._prefixes.setdefault(host, set()).update(map(str, urls))
         else:
@@ -49,5 +51,5 @@ class DenyList:
     def _prefix_of(self, url: Url) -> str | None:
         if url.host not in self._prefixes:
             return None
-        text, prefixes = str(url), self._prefixes[url.host]
+        text, prefixes = str(url).replace("*", "%2A"), self._prefixes[url.host]
         return next((text[:n] for n in self._lengths[url.host] if text[:n] in prefixes), None)

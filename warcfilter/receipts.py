@@ -10,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from warcfilter.errors import WarcfilterError
 from warcfilter.model import Verdict
 from warcfilter.settings import Settings
-from warcfilter.storage.source import Source
+from warcfilter.storage.source import Content, Source
 from warcfilter.version import __version__
 from warcfilter.warc.reader import Loss
 
@@ -60,11 +60,6 @@ class Counts(Struct):
 
 def _increase(counter: dict[str, int], key: str, number: int) -> None:
     counter[key] = counter.get(key, 0) + number
-
-
-class Content(Struct, frozen=True):
-    size: int
-    xxh128: str
 
 
 class Footer(Struct, kw_only=True):

@@ -46,7 +46,7 @@ def parse_url(text: str) -> Url:
 
 def parse_typed_url(text: str) -> list[Url]:
     """Read a URL as a person pastes it. Without a scheme it means both https and http."""
-    text = text.strip().strip("<>")
+    text = re.sub(r"^<(.*)>$", r"\1", text.strip())
     if _URL.match(text):
         return [parse_url(text)]
     return [parse_url(f"{scheme}://{text.removeprefix('//')}") for scheme in ("https", "http")]

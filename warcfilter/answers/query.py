@@ -1,5 +1,6 @@
 """Chooses rows of an index, by filters or by SQL."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import chain
@@ -68,8 +69,12 @@ def _results(view: View, selection: Selection, sql: str) -> Iterator[pa.RecordBa
             database.register("captures", dataset)  # This way, DuckDB reads only the columns that it needs.
         try:
             relation = database.sql(sql)
-        except duckdb.ProgrammingError as error:
-            raise UsageError(f"bad SQL (the index is the view `captures`): {error}") from None
-        reader = relation.to_arrow_reader(BATCH_ROWS) if relation is not None else pa.table({}).to_reader()
-        yield pa.RecordBatch.from_pylist([], reader.schema)
-        yield from reader
+            reader = relation.to_arrow_reader(BATCH_ROWS) if relation is not None else pa.table({}).to_reader()
+            yield pa.RecordBatch.from_pylist([], reader.schema)
+            yield from reader
+        except (duckdb.Error, OSError) as error:
+            if "reading the stream" in str(error):
+                deque(view.batches(SCHEMA.names), 0)  # Our own reader names the part at fault.
+            if isinstance(error, duckdb.ProgrammingError):
+                raise UsageError(f"bad SQL (the index is the view `captures`): {error}") from None
+            raise

@@ -31,7 +31,7 @@ def render_report(view: View, top: int) -> str:
     }
     settings = list(dict.fromkeys(map(msgspec.json.encode, (_effective(found, view) for found in view.index.settings))))
     runs = [msgspec.json.decode(text, type=Settings) for text in settings]
-    receipts = (read_receipt(holder) for _, holder in view.index.receipt_names)
+    were_salvaged = [bool(read_receipt(holder).losses) for _, holder in view.index.receipts()]
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
         **stats,
         share=wording.share,
@@ -39,8 +39,8 @@ def render_report(view: View, top: int) -> str:
         runs=runs,
         protocols=list(_protocols(runs)),
         examples=_examples(view, {row["signal"]: row["dropped"] for row in stats["by_signal"]}),
-        inputs=len(view.index.receipt_names),
-        salvaged=sum(bool(receipt.losses) for receipt in receipts),
+        inputs=len(were_salvaged),
+        salvaged=sum(were_salvaged),
         is_rejudged=view.judge is not None,
         version=__version__,
     )

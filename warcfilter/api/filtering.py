@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial
-from typing import Unpack
+from typing import Literal, Unpack
 
 import msgspec
 
 from warcfilter.api.options import Location, Locations, Options, Rules, refuse_unknown
 from warcfilter.api.rules import make_judge
-from warcfilter.api.running import WARC_NAME, Summary, gather, run_into
+from warcfilter.api.running import NO_SITES_NOTE, WARC_NAME, Summary, gather, run_into
 from warcfilter.errors import UsageError, WarcfilterError, describe
-from warcfilter.jobs.filter import FilterJob, WarcFilter
+from warcfilter.jobs.filter import FilterJob
 from warcfilter.jobs.ledger import Ledger
 from warcfilter.jobs.linking import Linker
 from warcfilter.jobs.output import IndexOutput
@@ -26,8 +26,6 @@ from warcfilter.storage.source import STDIN, Source, open_source
 from warcfilter.warc.codecs import sniff_codec
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import MAX_RECORD_SIZE
-
-NO_SITES_NOTE = "Site files (robots.txt and others) were not checked; use --sites STORE for those."
 
 
 def filter(
@@ -46,14 +44,13 @@ def filter(
     Raises `FilesFailedError` if any input fails, once the others are done.
     """
     refuse_unknown(options, Options)
-    warcs = WarcFilter(make_judge(options), max_record_size, salvage)
+    run = partial(_run, inputs, options=options, overwrite=overwrite, salvage=salvage, max_record_size=max_record_size)
     if os.fspath(out) != "-":
         if index is not None:
             raise UsageError("--index is for `-o -`; otherwise the index goes into OUT/index")
-        return _run(inputs, Folder(out), warcs, overwrite, options, writes_warcs=True)
+        return run(Folder(out), "files")
     with ExitStack() as stack:
-        folder = Folder(stack.enter_context(tempfile.TemporaryDirectory()) if index is None else index)
-        return _run(inputs, folder, warcs, overwrite, options, writes_warcs=False, to_pipe=True)
+        return run(Folder(stack.enter_context(tempfile.TemporaryDirectory()) if index is None else index), "pipe")
 
 
 def scan(
@@ -69,27 +66,29 @@ def scan(
     refuse_unknown(options, Options)
     if os.fspath(out) == "-":
         raise UsageError("an index is a folder, and cannot go to standard output")
-    warcs = WarcFilter(make_judge(options), max_record_size, salvage)
-    return _run(inputs, Folder(out), warcs, overwrite, options, writes_warcs=False)
+    return _run(inputs, Folder(out), "nowhere", options, overwrite, salvage, max_record_size)
 
 
 def _run(
     inputs: Locations,
     folder: Folder,
-    warcs: WarcFilter,
-    overwrite: bool,
+    records_go_to: Literal["files", "pipe", "nowhere"],
     options: Options,
-    writes_warcs: bool,
-    to_pipe: bool = False,
+    overwrite: bool,
+    salvage: bool,
+    max_record_size: int,
 ) -> Summary:
-    summary = Summary(notes=[] if warcs.judge.sites else [NO_SITES_NOTE])
+    judge = make_judge(options)
+    summary = Summary(notes=[] if judge.sites else [NO_SITES_NOTE])
     sources = [_name_stdin(source) for source in gather(inputs, options, WARC_NAME, folder, summary)]
-    output = IndexOutput(folder, warcs.judge.settings.fingerprint())
-    job = FilterJob(warcs, output, writes_warcs)
-    if not to_pipe:
-        return run_into(output, job, sources, options, summary, overwrite, writes_warcs)
+    output = IndexOutput(folder, judge.settings.fingerprint())
+    job = FilterJob(judge, output, records_go_to == "files", max_record_size, salvage)
+    if records_go_to != "pipe":
+        return run_into(output, job, sources, options, summary, overwrite, job.writes_warcs)
     if len(sources) > 1 or options.get("ray"):
         raise UsageError("`-o -` takes one input, on this machine")
+    if folder.exists(output.files):
+        raise UsageError(f"{folder} holds filtered files; give --index a folder of its own")
     # Asking for a file that is never there makes a finished input run again: the pipe needs its records.
     return run_into(output, partial(job.into_pipe, sys.stdout.buffer), sources, options, summary, overwrite)
 

@@ -17,6 +17,7 @@ from warcfilter.storage.inputs import distinct, find_sources
 from warcfilter.storage.source import Source
 from warcfilter.warc.reader import Loss
 
+NO_SITES_NOTE = "Site files (robots.txt and others) were not checked; use --sites STORE for those."
 COMPRESSED = r"(?:\.(?:gz|zstd?|lz4))?$"
 WARC_NAME = re.compile(rf"\.w?arc{COMPRESSED}", re.IGNORECASE)
 DERIVED_NAME = re.compile(rf"\.w[ae]t{COMPRESSED}", re.IGNORECASE)

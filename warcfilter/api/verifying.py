@@ -1,5 +1,6 @@
 """Checking an output folder again."""
 
+from functools import partial
 from typing import Unpack
 
 from warcfilter.api.options import Location, Locations, Options, as_list, refuse_unknown
@@ -38,7 +39,8 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[Options]) ->
 
 def _check_outputs(folder: Folder, survey: Survey, options: Options, summary: Summary) -> None:
     index, sources, holders = Index([folder.location]), [], {}
-    for name, holder in index.receipt_names:
+    receipts = index.receipts()
+    for name, holder in receipts:
         try:
             receipt = read_receipt(holder)
         except WarcfilterError as error:
@@ -48,16 +50,19 @@ def _check_outputs(folder: Folder, survey: Survey, options: Options, summary: Su
             summary.add(Failure(receipt.name, "the index holds two parts for it"))
         holders[receipt.name], policy = holder, receipt.settings.policy
         sources.append(Source(receipt.name, receipt.name, receipt.output.size if receipt.output else 0))
-    named = {holder for _, holder in index.receipt_names}
+    named = {holder for _, holder in receipts}
     problems = {f"warc/{name}": "it has no receipt" for name in survey.sizes if name_key(name) not in survey.receipts}
     problems |= {part.name: "it is no input's part" for part in index.parts if not part.is_sorted and part not in named}
-    if len({name.fingerprint for name, _ in index.receipt_names}) > 1:
+    if len({name.fingerprint for name, _ in receipts}) > 1:
         problems[str(folder)] = "it holds results of several policies; finish the run with --overwrite"
     summary.failures += [Failure(*problem) for problem in problems.items()]
     if sources:
         with scratch() as shared:
             job = VerifyJob(
-                folder, make_judge(options, policy), holders, RowsByInput(index, list(holders), COLUMNS, shared)
+                folder,
+                make_judge(options, policy),
+                holders,
+                RowsByInput(index, partial(list, holders), COLUMNS, shared),
             )
             for result in run(job, own_share(sources, options), options):
                 summary.add(result)

@@ -48,6 +48,34 @@ def scan_command(**arguments: Any) -> None:
     _run(warcfilter.scan, arguments)
 
 
+@click.command("apply")
+@options.inputs
+@click.option("-o", "--out", required=True, metavar="DIR", help="The output folder.")
+@options.index
+@click.option("--id-column", metavar="NAME", help="The column with the WARC record id, such as metadata.warc_id.")
+@click.option("--url-column", metavar="NAME", help="The column with the URL.")
+@click.option(
+    "--unmatched",
+    type=click.Choice(["fail", "keep", "drop"]),
+    default="fail",
+    show_default=True,
+    help="What to do about rows that the index does not know.",
+)
+@click.option("--annotate", is_flag=True, help="Keep every row, and add its verdict and signals to it.")
+@options.together(options.rules, options.work, options.overwrite, options.max_record_size)
+def apply_command(**arguments: Any) -> None:
+    """Filter WARC, WET, WAT, JSONL or Parquet files by an index.
+
+    Without --index, rows are judged by their URL alone, with --sites or --deny.
+
+    \b
+    Examples:
+      warcfilter apply fineweb/*.parquet --index out -o clean
+      warcfilter apply segment/warc --index out -o stricter --policy strict
+    """
+    _run(warcfilter.apply, arguments)
+
+
 @click.command("verify")
 @click.argument("out")
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
@@ -119,6 +147,8 @@ def _summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
     if summary.done:
         judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped" if counts.kept or counts.dropped else ""
         yield f"Captures: {counts.captures:,} read{judged}"
+    if counts.unmatched:
+        yield f"Unmatched: {counts.unmatched:,} of them are not in the index"
     if signals := sorted(counts.signals.keys() | counts.reasons.keys()):
         yield f"  {'signal':<16}{'found on':>12}{'dropped for':>14}"
     for signal in signals:
@@ -136,4 +166,4 @@ def _summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"Failed: {failure}"
 
 
-COMMANDS = [filter_command, scan_command, verify_command, sites_group]
+COMMANDS = [filter_command, scan_command, apply_command, verify_command, sites_group]

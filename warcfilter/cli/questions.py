@@ -17,7 +17,7 @@ _top = click.option("--top", type=click.IntRange(1), default=20, show_default=Tr
 
 @click.command("explain")
 @click.argument("url")
-@click.option("--index", multiple=True, metavar="OUT", help="An output folder of filter or scan; repeatable.")
+@options.index
 @options.together(options.rules, _as_json)
 def explain_command(url: str, as_json: bool, **arguments: Any) -> None:
     """Show each capture of a page, with its verdict and the evidence.

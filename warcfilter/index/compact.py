@@ -59,7 +59,7 @@ def _write_receipts(file: IO[bytes], index: Index, without: set[ReceiptName]) ->
     """Returns the names of the inputs that were left out."""
     gone = []
     with gzip.GzipFile("", "wb", 1, file, mtime=0) as lines:
-        for name, holder in index.receipt_names:
+        for name, holder in index.receipts():
             receipt = read_receipt(holder)
             if name in without:
                 gone.append(receipt.name)

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, takewhile
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,6 +23,16 @@ BATCH_ROWS = 65536
 SORT_COLUMN = "url_host_name_reversed"
 HostRange = tuple[str, str]
 """The lowest and highest reversed host name."""
+
+
+class Compacted(NamedTuple):
+    """The receipt of an input whose rows are now in the sorted parts."""
+
+    folder: Folder
+    receipt: bytes
+
+
+Holder = Part | Compacted
 
 
 class Index:
@@ -54,18 +65,14 @@ class Index:
         subset._layouts, subset.parts = self._layouts, parts
         return subset
 
-    @cached_property
     def digest(self) -> str:
         """Of the inputs that it covers and their settings. Compacting does not change it."""
-        names = sorted(f"{name.key} {name.fingerprint} {name.stamp}" for name, _ in self.receipt_names)
-        return xxh3_64_hexdigest(" ".join(names).encode())
+        return xxh3_64_hexdigest(" ".join(sorted(str(name) for name, _ in self.receipts())).encode())
 
-    @cached_property
-    def receipt_names(self) -> list[tuple[ReceiptName, Part | bytes]]:
-        """Each receipt's name, with the part that holds it or else its text."""
+    def receipts(self) -> list[tuple[ReceiptName, Holder]]:
         wanted = set(self.parts)
-        found = (named for folder, layout in self._layouts for named in receipt_names(folder, layout))
-        return [(name, holder) for name, holder in found if not isinstance(holder, Part) or holder in wanted]
+        found = (named for folder, layout in self._layouts for named in list_receipts(folder, layout))
+        return [(name, holder) for name, holder in found if isinstance(holder, Compacted) or holder in wanted]
 
     def batches(self, columns: Sequence[str], dictionaries: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         for part in self.parts:
@@ -106,14 +113,14 @@ class Index:
             yield from dict.fromkeys(chain.from_iterable(_sorted_parts_with(in_order, *some) for some in hosts))
 
 
-def receipt_names(folder: Folder, layout: Layout) -> list[tuple[ReceiptName, Part | bytes]]:
-    named: list[tuple[str, Part | bytes]] = [(name.rpartition("/")[2], Part(folder, name)) for name in layout.parts]
-    named += [(kept.part, bytes(kept.receipt)) for kept in kept_receipts(folder, layout)]
+def list_receipts(folder: Folder, layout: Layout) -> list[tuple[ReceiptName, Holder]]:
+    named: list[tuple[str, Holder]] = [(name.rpartition("/")[2], Part(folder, name)) for name in layout.parts]
+    named += [(kept.part, Compacted(folder, bytes(kept.receipt))) for kept in kept_receipts(folder, layout)]
     return [(name, holder) for filename, holder in named if (name := ReceiptName.parse(filename))]
 
 
-def read_receipt(holder: Part | bytes) -> Receipt:
-    return holder.footer(Receipt) if isinstance(holder, Part) else Receipt.decode(holder)
+def read_receipt(holder: Holder) -> Receipt:
+    return holder.footer(Receipt) if isinstance(holder, Part) else Receipt.decode(holder.receipt)
 
 
 def output_folder(location: str | os.PathLike[str]) -> Folder:

@@ -37,7 +37,7 @@ class Linker:
     def __init__(self, judge: Judge, ledger: Ledger, reader: Reader) -> None:
         self._judge = judge
         self._ledger = ledger
-        self._reader = reader
+        self.reader = reader
         self.has_plain_layout = True
 
     def captures(self) -> Iterator[tuple[Capture, Verdict]]:
@@ -51,7 +51,7 @@ class Linker:
         """Every group, in the order of the file."""
         window: deque[tuple[Judged, int]] = deque()
         window_bytes, has_captures = 0, False
-        for group in group_records(self._reader):
+        for group in group_records(self.reader):
             if main := group.main:
                 capture = read_capture(main)
                 item = Judged(group, capture, assess(capture), main.type == "revisit")
@@ -80,7 +80,7 @@ class Linker:
     def needs_second_reading(self, can_repeat: bool) -> bool:
         late = self._ledger.take_late_answers()
         if can_repeat:
-            return any(late) or bool(late and self._reader.losses)
+            return any(late) or bool(late and self.reader.losses)
         if any(map(self._judge.policy.deciding, late)):
             raise WarcfilterError(
                 "a record came too long before the dropped capture that it belongs to, and was passed on; "
@@ -114,7 +114,7 @@ class Linker:
         said = self._ledger.ask([[record.id, *record.links], [] if record.links else [f"url {record.url}"]])
         if said is not None:
             item.verdict = self._judge.decide(said)
-        elif self._reader.losses:
+        elif self.reader.losses:
             item.verdict = Verdict(dropped=True)  # Its capture may be lost, and so was never judged.
         elif record.type == "conversion":
             raise DerivedFileError(record)

@@ -8,10 +8,11 @@ from xxhash import xxh3_128
 
 from warcfilter.index.layout import INDEX, PLAN, carry_out_plan, read_layout
 from warcfilter.index.parts import Part
-from warcfilter.index.reader import read_receipt, receipt_names
-from warcfilter.receipts import Content, Receipt, ReceiptName
+from warcfilter.index.reader import Holder, list_receipts, read_receipt
+from warcfilter.receipts import Counts, Receipt, ReceiptName
+from warcfilter.settings import Settings
 from warcfilter.storage.folder import Folder, NewFile
-from warcfilter.storage.source import Source
+from warcfilter.storage.source import Content, Source
 from warcfilter.warc.codecs import Bytes
 
 
@@ -20,13 +21,16 @@ class Sink:
 
     closed = False  # pyarrow asks.
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], flushes: bool = False) -> None:
         self._file = file
+        self._flushes = flushes
         self._hash = xxh3_128()
         self.size = 0
 
     def write(self, data: Bytes) -> int:
         self._file.write(data)
+        if self._flushes:
+            self._file.flush()
         self._hash.update(data)
         self.size += len(data)
         return len(data)
@@ -37,10 +41,6 @@ class Sink:
     @property
     def content(self) -> Content:
         return Content(self.size, self._hash.hexdigest())
-
-
-Holder = Part | bytes
-"""Where a receipt is, or its text."""
 
 
 class Output(Protocol):
@@ -65,7 +65,7 @@ class IndexOutput:
         self.fingerprint = fingerprint
 
     def receipts(self) -> list[tuple[ReceiptName, Holder]]:
-        return receipt_names(self.folder, read_layout(self.folder))
+        return list_receipts(self.folder, read_layout(self.folder))
 
     def read(self, holder: Holder) -> Receipt:
         return read_receipt(holder)
@@ -84,6 +84,32 @@ class IndexOutput:
         return f"{INDEX}/{name}.parquet"
 
 
+class PlainOutput:
+    """The output of `apply`: the filtered files, and their receipts in a hidden folder."""
+
+    files = ""
+    _RECEIPTS = ".warcfilter"
+
+    def __init__(self, folder: Folder, fingerprint: str) -> None:
+        self.folder = folder
+        self.fingerprint = fingerprint
+
+    def receipts(self) -> list[tuple[ReceiptName, Holder]]:
+        names = filter(None, map(ReceiptName.parse, self.folder.names(self._RECEIPTS)))
+        return [(name, Part(self.folder, self.receipt_path(name))) for name in names]
+
+    def read(self, holder: Holder) -> Receipt:
+        assert isinstance(holder, Part)
+        with self.folder.open(holder.name) as file:
+            return Receipt.decode(file.read())
+
+    def forget(self, receipts: Collection[tuple[ReceiptName, Holder]]) -> None:
+        self.folder.remove(self.receipt_path(name) for name, _ in receipts)
+
+    def receipt_path(self, name: ReceiptName) -> str:
+        return f"{self._RECEIPTS}/{name}.receipt"
+
+
 class Draft:
     """One input's filtered file and receipt, before they are published."""
 
@@ -91,6 +117,23 @@ class Draft:
         self._output, self._source, self._file, self._receipt = output, source, file, receipt
         self.sink = Sink(file.file) if file else None
         self.receipt_file = receipt.file
+
+    def receipt(self, settings: Settings, read: Content, counts: Counts) -> Receipt:
+        source = self._source
+        return Receipt(
+            settings=settings,
+            name=source.name,
+            location=source.shown,
+            input=read,
+            input_version=source.version,
+            output=self.sink.content if self.sink else None,
+            counts=counts,
+        )
+
+    def publish_json(self, receipt: Receipt) -> Receipt:
+        self.receipt_file.write(receipt.encode())
+        self.publish()
+        return receipt
 
     def publish(self) -> None:
         """The receipt goes last, so that it never stands for a file that is not there."""

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.jobs.output import Holder, Output
+from warcfilter.index.reader import Holder
+from warcfilter.jobs.output import Output
 from warcfilter.receipts import Receipt, ReceiptName
 from warcfilter.storage.source import Source, open_source
 
@@ -73,7 +74,7 @@ def is_same_input(source: Source, receipt: Receipt) -> bool:
     if source.version and source.version == receipt.input_version:
         return True
     with open_source(source) as stream:
-        return stream.checksum() == receipt.input.xxh128
+        return stream.content() == receipt.input
 
 
 def _refuse_other_settings(

@@ -49,7 +49,7 @@ class SitesJob:
                     body = body if body in batch.bodies else NO_RULES
                 time = int(capture.fetch_time.timestamp()) if capture.fetch_time else 0
                 batch.captures.append((*Key.of(capture.address, SITE_PATHS), time, status, target, body))
-            batch.xxh128 = stream.checksum()
+            batch.xxh128 = stream.content().xxh128
         if not source.version:
             batch.stamp += f" {batch.xxh128}"  # Without a version, it must be read again to be recognised.
         return batch, {source.shown: reader.losses} if reader.losses else {}

@@ -10,8 +10,7 @@ from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.by_input import RowsByInput
-from warcfilter.index.parts import Part
-from warcfilter.index.reader import read_receipt
+from warcfilter.index.reader import Holder, read_receipt
 from warcfilter.index.schema import decode_statements
 from warcfilter.judging import Judge
 from warcfilter.receipts import Receipt
@@ -30,16 +29,16 @@ COLUMNS = ["record_id", "url", "fetch_time", "dropped", "statements"]
 class VerifyJob:
     folder: Folder
     judge: Judge
-    holders: dict[str, Part | bytes]
+    holders: dict[str, Holder]
     """Of each receipt, by the name of its source."""
     by_input: RowsByInput
 
     def __call__(self, source: Source, progress: Progress) -> Receipt:
         holder = self.holders[source.name]
         receipt = read_receipt(holder)
-        counts, home = receipt.counts, holder if isinstance(holder, Part) else self.folder.location
+        counts = receipt.counts
         verdicts = [0, 0]
-        for row in self.by_input.rows(receipt.name, home):
+        for row in self.by_input.rows(receipt.name, holder):
             verdicts[row["dropped"]] += 1
         _require(verdicts == [counts.kept, counts.dropped], "the index's rows do not match the receipt's counts")
         _require(
@@ -53,9 +52,9 @@ class VerifyJob:
             _require(self.folder.exists(name), "the filtered file is missing")
             with self.folder.open(name) as file:
                 stream = Stream(file.read, progress)
-                _require(stream.checksum() == receipt.output.xxh128, "its size or checksum is not the receipt's")
+                _require(stream.content() == receipt.output, "its size or checksum is not the receipt's")
                 file.seek(0)
-                kept = (row for row in self.by_input.rows(receipt.name, home) if not row["dropped"])
+                kept = (row for row in self.by_input.rows(receipt.name, holder) if not row["dropped"])
                 records = self._check_records(_inflated(file), kept) if stream.size else 0
             _require(next(kept, None) is None, "a kept capture is missing from it")
             _require(records == counts.records_kept, f"it holds {records} records, not {counts.records_kept}")

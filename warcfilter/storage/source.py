@@ -5,6 +5,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest, xxh3_128
@@ -44,29 +45,44 @@ def local_source(name: str, path: str, status: os.stat_result) -> Source:
     return Source(name, path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
 
 
+class Content(Struct, frozen=True):
+    size: int
+    xxh128: str
+
+
 class Stream:
     """Counts and hashes what is read."""
 
-    def __init__(self, read: Callable[[int], bytes], progress: Progress | None) -> None:
+    def __init__(self, read: Callable[[int], bytes], progress: Progress | None = None) -> None:
         self._read = read
         self._progress = progress
+        self._peeked = b""
         self._hash = xxh3_128()
         self.size = 0
 
+    def peek(self, size: int) -> bytes:
+        """The first `size` bytes, if there are so many, which `read` then gives again."""
+        while len(self._peeked) < size and (more := self._read(size - len(self._peeked))):
+            self._peeked += more
+        return self._peeked[:size]
+
     def read(self, size: int) -> bytes:
         """Up to `size` bytes, and none only at the end."""
-        data = self._read(size)
+        if self._peeked:
+            data, self._peeked = self._peeked[:size], self._peeked[size:]
+        else:
+            data = self._read(size)
         self._hash.update(data)
         self.size += len(data)
         if self._progress:
             self._progress(self.size)
         return data
 
-    def checksum(self) -> str:
+    def content(self) -> Content:
         """Of the whole input, whose rest is read first."""
         while self.read(1 << 20):
             pass
-        return self._hash.hexdigest()
+        return Content(self.size, self._hash.hexdigest())
 
 
 @contextmanager
@@ -79,3 +95,8 @@ def open_source(source: Source, progress: Progress | None = None) -> Iterator[St
         yield stream
         if source.size not in (None, os.fstat(file.fileno()).st_size):
             raise WarcfilterError("its size changed during the run; is it still being written?")
+
+
+def open_file(source: Source) -> IO[bytes]:
+    """For a format that must seek."""
+    return open(source.location, "rb")

@@ -1,5 +1,8 @@
 """WET and WAT files: text and metadata that were derived from a WARC file, without its signals."""
 
+import msgspec
+from fastwarc.warc import WarcHeader
+
 from warcfilter.errors import WarcfilterError
 from warcfilter.warc.records import Record
 
@@ -18,3 +21,34 @@ def is_wat_record(record: Record) -> bool:
         return False
     block = bytes(record.block)
     return b'"Envelope"' in block and (b'"Container"' in block or b'"WARC-Header-Metadata"' in block)
+
+
+class _Original(msgspec.Struct):
+    type: str = msgspec.field(name="WARC-Type", default="")
+    concurrent: str = msgspec.field(name="WARC-Concurrent-To", default="")
+
+
+class _Envelope(msgspec.Struct):
+    original: _Original = msgspec.field(name="WARC-Header-Metadata", default_factory=_Original)
+
+
+class _Wat(msgspec.Struct):
+    envelope: _Envelope = msgspec.field(name="Envelope", default_factory=_Envelope)
+
+
+def as_original(record: Record) -> Record:
+    """Give a derived record the type, id and links of the record that it was made from."""
+    if record.type in ("", "warcinfo"):
+        return record
+    if record.type not in ("conversion", "metadata"):
+        raise WarcfilterError(f"it mixes WET or WAT records with a {record.type} record")
+    original = _Original("response")
+    if record.type == "metadata":
+        try:
+            original = msgspec.json.decode(record.block, type=_Wat).envelope.original
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            original = _Original()
+    record.type = original.type.lower() or ("metadata" if ":" in record.url else "warcinfo")
+    record.id = record.headers.get(WarcHeader.WARC_REFERS_TO) or ""
+    record.links = (original.concurrent,) if original.concurrent else ()
+    return record

@@ -58,7 +58,7 @@ class Reader:
         yield from records
 
     def _plain_records(self) -> Iterator[Record]:
-        _refuse_other_formats(self._members.start)
+        refuse_other_formats(self._members.start)
         for piece in self._members.plain_pieces():
             self._splitter.add(piece.data)
             yield from self._split(None, last_trailer=None)
@@ -93,7 +93,7 @@ class Reader:
                         yield record
                         continue
                     if not member and data:
-                        _refuse_other_formats(bytes(data[:512]))
+                        refuse_other_formats(bytes(data[:512]))
                     stored, self._skipping = [], None
                     opened_at = member
             self._splitter.add(data)
@@ -180,7 +180,7 @@ class Reader:
             self.losses.append(Loss(damage.offset, end, damage.cause))
 
 
-def _refuse_other_formats(start: bytes) -> None:
+def refuse_other_formats(start: bytes) -> None:
     """Name what a file is instead, where its first bytes tell."""
     if not start:
         raise DamageError(0, "the file is empty")

@@ -1,0 +1,71 @@
+"""Filtering files by an index."""
+
+import re
+from typing import Unpack, get_args
+
+from warcfilter.api.options import Location, Locations, Options, Rules, as_list, refuse_unknown
+from warcfilter.api.rules import judge_for, make_judge
+from warcfilter.api.running import COMPRESSED, NO_SITES_NOTE, Summary, gather, run_into
+from warcfilter.errors import UsageError
+from warcfilter.index.reader import Index
+from warcfilter.jobs.apply import ApplyJob
+from warcfilter.jobs.apply.documents import Columns
+from warcfilter.jobs.apply.warc import Refilter
+from warcfilter.jobs.matching import Matcher, Unmatched
+from warcfilter.jobs.output import PlainOutput
+from warcfilter.judging import Judge
+from warcfilter.settings import Settings
+from warcfilter.storage.folder import Folder
+from warcfilter.storage.scratch import scratch
+from warcfilter.storage.source import name_key
+from warcfilter.warc.records import MAX_RECORD_SIZE
+
+_NAME = re.compile(rf"\.(?:warc|wet|wat|jsonl?|ndjson|parquet){COMPRESSED}", re.IGNORECASE)
+
+
+def apply(
+    inputs: Locations,
+    out: Location,
+    *,
+    index: Locations = (),
+    id_column: str | None = None,
+    url_column: str | None = None,
+    unmatched: Unmatched = "fail",
+    annotate: bool = False,
+    overwrite: bool = False,
+    max_record_size: int = MAX_RECORD_SIZE,
+    **options: Unpack[Options],
+) -> Summary:
+    """Write WARC, WET, WAT, JSONL or Parquet files into `out`, without what the index says was refused.
+
+    Without an index, rows are judged by their URL alone, with `sites` or `deny`.
+    """
+    refuse_unknown(options, Options)
+    if str(out) == "-":
+        raise UsageError("apply writes into a folder, and not to standard output")
+    known, judge, settings = load_basis(index, unmatched, options)
+    folder, columns, summary = Folder(out), Columns(id_column, url_column), Summary()
+    if not (judge and judge.sites) and not (known and all(found.sites for found in known.settings)):
+        summary.notes.append(NO_SITES_NOTE)
+    if known is None:
+        summary.notes.append("Rows were judged by URL alone; headers and tags need --index.")
+    sources = gather(inputs, options, _NAME, folder, summary)
+    output = PlainOutput(folder, settings.fingerprint(known and known.digest(), unmatched, annotate, columns))
+    with scratch(folder, name_key(f"scratch {options.get('shard')} {sources[0].name}")) as shared:
+        refilter = Refilter(known, judge, output, sources, shared, max_record_size)
+        job = ApplyJob(output, settings, Matcher(known, judge, unmatched, shared), refilter, columns, annotate)
+        return run_into(output, job, sources, options, summary, overwrite)
+
+
+def load_basis(index: Locations, unmatched: Unmatched, rules: Rules) -> tuple[Index | None, Judge | None, Settings]:
+    """What rows will be judged by."""
+    if unmatched not in get_args(Unmatched):
+        raise UsageError(f"unmatched must be one of {', '.join(get_args(Unmatched))}")
+    if as_list(index):
+        known = Index(as_list(index))
+        judge = judge_for(known, rules)
+        return known, judge, judge.settings if judge else known.settings[0]
+    if rules.get("sites") is None and rules.get("deny") is None:
+        raise UsageError("name an index with --index, or judge by URL alone with --sites or --deny")
+    judge = make_judge(rules)
+    return None, judge, judge.settings

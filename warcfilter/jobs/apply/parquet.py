@@ -1,0 +1,84 @@
+"""Parquet: the same schema, order and compression, a row group at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from warcfilter.errors import WarcfilterError
+from warcfilter.jobs.apply.documents import ANNOTATIONS, MISSING, Documents, annotation, first_text, value_at
+from warcfilter.jobs.output import Sink
+from warcfilter.storage.source import Content, Source, Stream, open_file
+
+_BATCH_BYTES = 64 << 20
+_MAX_BATCH_ROWS = 131072
+_ANNOTATIONS = list(map(pa.field, ANNOTATIONS, (pa.bool_(), pa.string(), pa.list_(pa.string()))))
+_CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
+
+
+def apply_to_parquet(source: Source, stream: Stream, sink: Sink, documents: Documents) -> Content:
+    if source.is_pipe:
+        raise WarcfilterError("Parquet cannot be read from a pipe")
+    try:
+        with open_file(source) as file:
+            _filter_rows(pq.ParquetFile(file, buffer_size=4 << 20, pre_buffer=False), sink, documents)
+    except pa.ArrowException as error:
+        raise WarcfilterError(f"it cannot be read as Parquet: {error}") from None
+    # A checksum would download a remote file twice. Its version tells whether it has changed.
+    return Content(source.size or 0, "") if "://" in source.location else stream.content()
+
+
+def _filter_rows(file: pq.ParquetFile, sink: Sink, documents: Documents) -> None:
+    schema, done = file.schema_arrow, 0
+    if documents.annotate:
+        schema = pa.schema([*(f for f in schema if f.name not in ANNOTATIONS), *_ANNOTATIONS], schema.metadata)
+    codec = file.metadata.row_group(0).column(0).compression if file.num_row_groups else "ZSTD"
+    with pq.ParquetWriter(sink, schema, compression=_CODEC_NAMES.get(codec, codec)) as writer:
+        for batch in _batches(file):
+            ids, urls = _texts(batch, documents.columns.ids), _texts(batch, documents.columns.urls)
+            if problem := documents.missing_column(ids is not None, urls is not None):
+                raise WarcfilterError(f"it has {problem}; its columns are {', '.join(c.path for c in file.schema)}")
+            nothing = [None] * len(batch)
+            verdicts = documents.judge(ids or nothing, urls or nothing, lambda n: f"row {done + n + 1}")  # noqa: B023
+            done += len(batch)
+            if documents.annotate:
+                kept = [
+                    column for column, f in zip(batch.columns, batch.schema, strict=True) if f.name not in ANNOTATIONS
+                ]
+                added = zip(zip(*map(annotation, verdicts), strict=True), _ANNOTATIONS, strict=True)
+                batch = pa.record_batch([*kept, *(pa.array(values, f.type) for values, f in added)], schema=schema)
+            else:
+                batch = batch.filter(pa.array([not verdict.dropped for verdict in verdicts]))
+            if len(batch):
+                writer.write_batch(batch)
+
+
+def _batches(file: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        rows = min(_MAX_BATCH_ROWS, 1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
+        yield from filter(len, file.iter_batches(rows, [number], use_threads=False))
+
+
+def _texts(batch: pa.RecordBatch, paths: Sequence[str]) -> list[str | None] | None:
+    """Each row's first text in the columns at these paths. None if there is no such column."""
+    columns = [values for path in paths if (values := _values(batch, path)) is not None]
+    if not columns:
+        return None
+    return [None if (text := first_text(values)) is MISSING else text for values in zip(*columns, strict=True)]
+
+
+def _values(batch: pa.RecordBatch, path: str) -> list[Any] | None:
+    if path in batch.schema.names:
+        return batch[path].to_pylist()
+    outer, _, inner = path.partition(".")
+    if outer not in batch.schema.names:
+        return None
+    column = batch[outer]
+    if pa.types.is_struct(column.type):
+        fields = [field.name for field in column.type]
+        return _values(pa.record_batch([pc.struct_field(column, n) for n in range(len(fields))], fields), inner)
+    values = [value_at(value, inner) for value in column.to_pylist(maps_as_pydicts="lossy")]
+    return values if any(value is not MISSING for value in values) else None
