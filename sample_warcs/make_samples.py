@@ -1,6 +1,6 @@
 """Writes the sample segment: invented pages on `.example` hosts, laid out as Common Crawl does.
 
-Run it from anywhere, with the `test` extra installed.
+With the `test` extra installed, run: python -m sample_warcs.make_samples
 """
 
 import io
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
+
+from sample_warcs import media
 
 HERE = Path(__file__).parent
 NAME = "SAMPLE-20260518120000-{:05}.warc.gz"
@@ -128,6 +130,34 @@ SITE_FILES = [
 ]
 
 
+RSL = """<rsl xmlns="https://rslstandard.org/rsl"><content url="/"><license>
+<permits type="usage">ai-train</permits><payment type="subscription"/>
+</license></content></rsl>"""
+SITE_FILES += [
+    robots("magazine.example", "License: https://magazine.example/licence.xml", "User-agent: *", "Allow: /"),
+    site_file("https://magazine.example/licence.xml", RSL),
+]
+
+
+def files_and_licences() -> list[Fetch]:
+    def mining(value: str) -> bytes:
+        return media.xmp(media.PLUS, "DataMining", media.VOCABULARY + value)
+
+    paper = media.pdf(media.xmp(media.TDM, "reservation", "1"), compressed=True)
+    return [
+        Fetch("https://journal.example/articles/17.pdf", paper, type="application/pdf"),
+        Fetch("https://rail.example/1954.pdf", media.pdf(), type="application/pdf"),
+        Fetch("https://rail.example/1955.pdf", media.pdf()[:300], type="application/pdf"),
+        Fetch("https://books.example/salt.epub", media.book("1"), type="application/epub+zip"),
+        Fetch("https://photos.example/dunes.jpg", media.image("jpeg", mining("DMI-PROHIBITED")), type="image/jpeg"),
+        Fetch("https://photos.example/cliffs.png", media.image("png", mining("DMI-ALLOWED")), type="image/png"),
+        Fetch("https://photos.example/fog.jpg", media.signed("jpeg", {"ai_training": "notAllowed"}), type="image/jpeg"),
+        page("https://quarterly.example/spring", "Spring", head=f'<script type="application/rsl+xml">{RSL}</script>'),
+        page("https://magazine.example/ferries", "The last ferries"),
+        page("https://gazette.example/", "Gazette", 'Link: </terms.xml>; rel="license"; type="application/rsl+xml"'),
+    ]
+
+
 def write(path: Path, fetches: list[Fetch], date: str) -> None:
     path.parent.mkdir(exist_ok=True)
     with open(path, "wb") as file:
@@ -162,6 +192,7 @@ def main(folder: Path = HERE) -> None:
     pages = [fetch for pair in zip(CLEAN_AND_LOOK_ALIKES, REFUSING, strict=True) for fetch in pair]
     write(folder / "warc" / NAME.format(0), pages, PAGES_FETCHED)
     write(folder / "warc" / NAME.format(1), JUDGED_BY_SITE_FILES, PAGES_FETCHED)
+    write(folder / "warc" / NAME.format(2), files_and_licences(), PAGES_FETCHED)
     write(folder / "robotstxt" / NAME.format(0), SITE_FILES, SITE_FILES_FETCHED)
 
 

@@ -24,7 +24,7 @@ from tests.builders import (
 from warcfilter.warc.codecs import zstd
 
 URL = "https://a.example/"
-CASES = load_cases("pages.jsonl", "more-pages.jsonl")
+CASES = load_cases("pages.jsonl", "more-pages.jsonl", "rsl-pages.jsonl")
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -43,6 +43,10 @@ def random_tag(rng):
         f"content{rng.choice(['=', ' = '])}{quote}{padding}{disguise(rng, rng.choice(CONTENTS))}{padding}{quote}",
         *rng.sample(OTHER_ATTRIBUTES, rng.randrange(3)),
     ]
+    if rng.random() < 0.15:
+        kind = rng.choice(["", " ", "&#9;"]) + disguise(rng, "application/rsl+xml")
+        attributes[:2] = [f'TYPE{rng.choice(["=", " = "])}"{kind}"', 'rel="license"', 'href="/l"']
+        return "<link " + " ".join(rng.sample(attributes, len(attributes))) + ">"
     rng.shuffle(attributes)
     return rng.choice(["<meta ", "<META\n", "<mEtA/"]) + rng.choice([" ", "\t", ""]).join(attributes) + ">"
 
@@ -53,8 +57,8 @@ def statements_of(elements):
 
 
 def lexbor_elements(markup):
-    metas = HTMLTree.parse(markup).document.query_selector_all("meta").values()
-    return [Element("meta", {name: meta.getattr(name) or "" for name in meta.attrs}) for meta in metas]
+    metas = HTMLTree.parse(markup).document.query_selector_all("meta, link").values()
+    return [Element(meta.tag, {name: meta.getattr(name) or "" for name in meta.attrs}) for meta in metas]
 
 
 def test_random_pages():

@@ -9,7 +9,7 @@ import warcfilter
 from tests.builders import PRESETS, capture, case_block, gz, http, load_cases, record, rows, site_file, tree, write
 from warcfilter.signals import SIGNALS
 
-CASES = load_cases("pages.jsonl", "more-pages.jsonl", "sites.jsonl", "more-sites.jsonl")
+CASES = load_cases(*(f"{kind}{part}.jsonl" for kind in ("", "more-", "rsl-") for part in ("pages", "sites")))
 SITE_CASES = [case for case in CASES if "files" in case]
 VERDICT = ["record_id", "dropped", "reason", "signals", "tdm_policy", "robots_txt"]
 

@@ -28,7 +28,7 @@ from tests.builders import (
     write,
 )
 
-CASES = load_cases("sites.jsonl", "more-sites.jsonl")
+CASES = load_cases("sites.jsonl", "more-sites.jsonl", "rsl-sites.jsonl")
 REFUSAL = "# Keep out\nUser-agent: GPTBot\nDisallow: /private # ours\n"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.deny import DenyList
@@ -59,8 +60,10 @@ class Judge:
         if self.sites:
             statements = [said for said in statements if not said.from_site]
             files, coverage = self.sites.files(url, time)
-            if files:
-                statements += read_site_statements(Visit(url, matchable_path(url), self._agents, files, statements))
+            if files or statements:
+                fetch = partial(self.sites.fetch, fetched=time)
+                visit = Visit(url, matchable_path(url), self._agents, files, statements, fetch)
+                statements += read_site_statements(visit)
         if self.deny:
             statements = [said for said in statements if said.signal != DENY_LIST]
             if denied := self.deny.statement(url):

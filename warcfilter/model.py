@@ -36,6 +36,7 @@ class Capture(Struct, gc=False):
     record_id: str | None = None
     fetch_time: datetime | None = None
     digest: str | None = None
+    is_truncated: bool = False
 
     @property
     def body(self) -> bytes | None:

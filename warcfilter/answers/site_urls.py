@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from warcfilter.index.engine import Rows, connect
 from warcfilter.index.reader import BATCH_ROWS, Index
 from warcfilter.index.schema import decode_statements
-from warcfilter.signals import SITE_PATHS
+from warcfilter.signals import SITE_PATHS, rsl
 from warcfilter.urls import parse_url
 
 _SCHEMA = pa.schema([("url", pa.string()), ("is_origin", pa.bool_())])
@@ -23,7 +23,7 @@ def list_site_urls(index: Index) -> Iterator[str]:
             starts = pc.struct_field(pc.extract_regex(batch["url"], "^(?P<start>[^/]*//[^/?#]*)"), 0)
             urls = [(parse_url(start), True) for start in pc.unique(starts).drop_null().to_pylist()]
             for statements in batch["statements"].dictionary.to_pylist():
-                links = (said.link for said in decode_statements(statements) if said.signal == "rsl")
+                links = (said.link for said in decode_statements(statements) if said.signal == rsl.SIGNAL)
                 urls += [(parse_url(link), False) for link in links if link]
             found = [
                 {"url": url.origin if is_origin else str(url), "is_origin": is_origin}

@@ -2,17 +2,21 @@
 
 from warcfilter.model import UNREAD_TERMS, UNREADABLE, Capture, Statement, quote
 from warcfilter.parsers.html import Element, ElementFinder
+from warcfilter.parsers.media import read_media
 from warcfilter.signals import (
     ai_txt,
+    c2pa,
     content_signal,
     content_usage,
+    iptc,
     learners,
     robots_directives,
     robots_txt,
+    rsl,
     tdmrep,
     usage_token,
 )
-from warcfilter.signals.convention import Page, Visit
+from warcfilter.signals.convention import Page, Visit, unread_terms
 
 CONVENTIONS = [
     robots_directives.CONVENTION,
@@ -23,11 +27,15 @@ CONVENTIONS = [
     usage_token.CONVENTION,
     ai_txt.CONVENTION,
     learners.CONVENTION,
+    rsl.CONVENTION,
+    iptc.CONVENTION,
+    c2pa.CONVENTION,
 ]
 SITE_PATHS = tuple(dict.fromkeys(convention.site_path for convention in CONVENTIONS if convention.site_path))
 SIGNALS = sorted({UNREADABLE, UNREAD_TERMS}.union(*(convention.signals for convention in CONVENTIONS)))
 
 _HEADERS = frozenset(name for convention in CONVENTIONS for name in convention.headers)
+_NAMESPACES = tuple(name for convention in CONVENTIONS for name in convention.xmp_namespaces)
 _PAGE_READERS = [convention.read_page for convention in CONVENTIONS if convention.read_page]
 _ELEMENTS = ElementFinder(
     [word for convention in CONVENTIONS for word in convention.meta_words],
@@ -42,14 +50,20 @@ def read_capture_statements(capture: Capture) -> list[Statement]:
     """What a capture's own headers and body say."""
     statements: list[Statement] = []
     elements: list[Element] = []
-    types = capture.content_type + capture.identified_type
-    if "html" in types or not types:
-        if capture.content is None:
-            statements.append(_UNREADABLE_PAGE)
-        else:
+    media, types = None, capture.content_type + capture.identified_type
+    is_page = "html" in types or not types
+    if capture.content is not None:
+        media = read_media(capture.content, types, capture.is_truncated, _NAMESPACES)
+        if is_page:
             elements = _ELEMENTS.find(capture.content, is_xml="xhtml" in capture.content_type)
-    if elements or not _HEADERS.isdisjoint(capture.headers):
-        page = Page(capture.url, capture.headers, elements, is_image="image/" in types)
+    elif is_page:
+        statements.append(_UNREADABLE_PAGE)
+    elif "image/" in types or "pdf" in types or "epub" in types:
+        statements.append(unread_terms("body", "the file cannot be decoded, or is over 64 MiB"))
+    if media and media.unread:
+        statements.append(unread_terms("metadata", media.unread))
+    if elements or media or not _HEADERS.isdisjoint(capture.headers):
+        page = Page(capture.url, capture.headers, elements, media.is_image if media else "image/" in types, media)
         for read_page in _PAGE_READERS:
             statements += read_page(page)
     return list(dict.fromkeys(statements))
@@ -59,6 +73,6 @@ def read_site_statements(visit: Visit) -> list[Statement]:
     """What a site's files say about one of its pages."""
     statements: list[Statement] = []
     for convention in CONVENTIONS:
-        if convention.read_site and convention.site_path in visit.files:
+        if convention.read_site and (visit.said or convention.site_path in visit.files):
             statements += convention.read_site(visit)
     return statements

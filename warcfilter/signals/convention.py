@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from warcfilter.model import Statement
+from warcfilter.model import UNREAD_TERMS, Statement, quote
 from warcfilter.parsers.html import Element
+from warcfilter.parsers.media import Media
 from warcfilter.parsers.site_file import SiteFile
 from warcfilter.urls import Url
 
@@ -18,6 +19,11 @@ class Page(Struct, gc=False):
     headers: dict[str, list[str]]
     elements: Sequence[Element]
     is_image: bool
+    media: Media | None = None
+
+    def xmp_values(self, namespace: str, name: str) -> list[str]:
+        properties = self.media.xmp if self.media else ()
+        return [found.value for found in properties if found.name == name and found.namespace.startswith(namespace)]
 
     def metas(self, name: str) -> list[str]:
         """The content of each `<meta>` with this name."""
@@ -40,6 +46,8 @@ class Visit(Struct, gc=False):
     """By path, such as `/robots.txt`."""
     said: Sequence[Statement]
     """By the page itself."""
+    fetch: Callable[[str], list[SiteFile]]
+    """The store's captures of any other URL."""
 
 
 class Convention(NamedTuple):
@@ -51,6 +59,11 @@ class Convention(NamedTuple):
     """Patterns, one of which is in every `<meta>` that can matter."""
     other_words: tuple[str, ...] = ()
     """The same for `<link>` and `<script>`. Each costs one more pass over every page."""
+    xmp_namespaces: tuple[str, ...] = ()
     read_page: Callable[[Page], Iterable[Statement]] | None = None
     site_path: str | None = None
     read_site: Callable[[Visit], Iterable[Statement]] | None = None
+
+
+def unread_terms(carrier: str, text: str, from_site: bool = False) -> Statement:
+    return Statement(UNREAD_TERMS, "unknown", from_site=from_site, evidence=quote(carrier, text))

@@ -9,6 +9,7 @@ from warcfilter.signals.convention import Convention, Page, Visit
 
 SIGNAL = "tdmrep"
 PATH = "/.well-known/tdmrep.json"
+_NAMESPACE = "http://www.w3.org/ns/tdmrep"
 _MAX_URL_LENGTH = 2048
 _MALFORMED_RESERVATIONS = frozenset({"true", "yes", '"1"', "'1'"})
 
@@ -23,6 +24,7 @@ def read_page(page: Page) -> Iterator[Statement]:
     # A proxy may join repeated header lines with commas.
     from_header = [value for line in page.headers.get("tdm-reservation", ()) for value in line.split(",")]
     strongest_first = [
+        *_in_document(page),
         _Carrier("meta tag", page.metas("tdm-reservation"), page.metas("tdm-policy")),
         _Carrier("tdm-reservation header", from_header, page.headers.get("tdm-policy", [])),
     ]
@@ -45,6 +47,16 @@ def read_page(page: Page) -> Iterator[Statement]:
             return
     if policy:
         yield Statement(SIGNAL, "training", stance="points", link=policy)
+
+
+def _in_document(page: Page) -> Iterator[_Carrier]:
+    if page.media and page.media.kind == "pdf":
+        yield _Carrier(
+            "PDF metadata", page.xmp_values(_NAMESPACE, "reservation"), page.xmp_values(_NAMESPACE, "policy")
+        )
+    elif page.media and (metas := page.media.epub_metas):
+        values = ([value for name, value in metas if name == wanted] for wanted in ("tdm:reservation", "tdm:policy"))
+        yield _Carrier("EPUB metadata", *values)
 
 
 def read_site(visit: Visit) -> Iterator[Statement]:
@@ -71,6 +83,7 @@ CONVENTION = Convention(
     signals=(SIGNAL,),
     headers=("tdm-reservation", "tdm-policy"),
     meta_words=("tdm-",),
+    xmp_namespaces=(_NAMESPACE,),
     read_page=read_page,
     site_path=PATH,
     read_site=read_site,

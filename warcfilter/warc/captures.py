@@ -21,7 +21,7 @@ _HEADER_LINE = re.compile(rb"[\w-]+:")
 _MAX_INTERIM_RESPONSES = 16
 
 _DATE, _DIGEST, _TYPE = WarcHeader.WARC_DATE, WarcHeader.WARC_PAYLOAD_DIGEST, WarcHeader.CONTENT_TYPE
-_IDENTIFIED_TYPE = WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE
+_IDENTIFIED_TYPE, _TRUNCATED = WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE, WarcHeader.WARC_TRUNCATED
 
 
 def is_capture(record: Record) -> bool:
@@ -38,6 +38,7 @@ def read_capture(record: Record) -> Capture:
     capture.record_id = record.id or None
     capture.fetch_time = parse_date(warc.get(_DATE))
     capture.digest = _bare_base32(warc.get(_DIGEST))
+    capture.is_truncated = _TRUNCATED in warc
     return capture
 
 

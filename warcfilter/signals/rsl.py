@@ -1,0 +1,117 @@
+"""Really Simple Licensing 1.0: licences in the page, and linked from it or from robots.txt."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from warcfilter.model import Basis, Statement, quote
+from warcfilter.parsers.patterns import matchable_path, matches, normalise_pattern
+from warcfilter.parsers.robots import NO_GROUP
+from warcfilter.parsers.rsl import Offer, Terms, parse_rsl
+from warcfilter.signals.convention import Convention, Page, Visit, unread_terms
+from warcfilter.signals.site_rules import ROBOTS_TXT, robots_files
+from warcfilter.urls import Url, parse_url, resolve
+
+SIGNAL = "rsl"
+_TYPE = "application/rsl+xml"
+_TRAINING = frozenset({"all", "ai-all", "ai-train", "train-ai"})
+_NO_FEE = ("free", "attribution")
+_MAX_LICENCES = 32
+_MAX_URL_LENGTH = 2048
+# RFC 8288, section 3.
+_LINK = re.compile(r'<([^<>]*+)>((?:"[^"]*+"|[^,<"])*+)')
+_PARAMETER = re.compile(r';\s*+([\w-]++)\s*+=\s*+(?:"([^"]*+)"|([^;\s]*+))')
+
+
+def read_page(page: Page) -> Iterator[Statement]:
+    scripts = [e.text for e in page.elements if e.tag == "script" and _is_rsl(e.keyword("type"))]
+    for text in scripts[:_MAX_LICENCES]:
+        if (licence := parse_rsl(text)) is None:
+            yield unread_terms("inline RSL licence", "it is not a well-formed RSL document")
+        elif refusal := _refusal(licence, parse_url(page.url)):
+            yield Statement(SIGNAL, "training", basis=refusal[0], evidence=quote("inline RSL licence", refusal[1]))
+    for link in dict.fromkeys(islice(_links(page), _MAX_LICENCES)):
+        url = resolve(page.url, link[:_MAX_URL_LENGTH])
+        yield Statement(SIGNAL, "training", stance="points", link=url)
+        yield unread_terms("linked RSL licence", url, from_site=True)  # Until a site store is asked.
+
+
+def _is_rsl(media_type: str) -> bool:
+    return media_type.partition(";")[0].strip().lower() == _TYPE
+
+
+def _links(page: Page) -> Iterator[str]:
+    candidates = [element.attributes for element in page.elements if element.tag == "link"]
+    for line in page.headers.get("link", ()):
+        for url, rest in _LINK.findall(line) if _TYPE in line.lower() else ():
+            candidates.append({name.lower(): a or b for name, a, b in _PARAMETER.findall(rest)} | {"href": url})
+    for link in candidates:
+        if _is_rsl(link.get("type", "")) and "license" in link.get("rel", "").lower().split() and link.get("href"):
+            yield link["href"]
+
+
+def read_site(visit: Visit) -> Iterator[Statement]:
+    for said in visit.said:
+        if said.signal == SIGNAL and said.link:
+            yield from _read_linked(visit, said.link, (), "stated")
+    for file, robots in robots_files(visit, ROBOTS_TXT):
+        for group in list(robots.kinds.get("license", ()))[:_MAX_LICENCES]:
+            named = sorted(agent for agent, groups in robots.groups_of.items() if group in groups)
+            agents = () if "*" in named or NO_GROUP in named else tuple(named)
+            for rule in islice(robots.all_rules("license", [group]), _MAX_LICENCES):
+                if re.match(r"(?i)(?:https?:)?/\S*$", rule.value):  # Some files name their own licence in words.
+                    url = resolve(file.url, rule.value[:_MAX_URL_LENGTH])
+                    yield Statement(SIGNAL, "training", stance="points", link=url, from_site=True)
+                    yield from _read_linked(visit, url, agents, file.basis)
+
+
+def _read_linked(visit: Visit, url: str, agents: tuple[str, ...], basis: Basis) -> Iterator[Statement]:
+    files = [file for file in visit.fetch(url) if file.content.licence is not None]
+    if not files:
+        yield unread_terms("linked RSL licence", url, from_site=True)
+    for file in files:
+        if refusal := _refusal(file.content.licence or [], visit.url):
+            weakest = next((each for each in (refusal[0], basis) if each != "stated"), file.basis)
+            evidence = file.evidence("linked RSL licence", refusal[1])
+            yield Statement(SIGNAL, "training", agents, weakest, from_site=True, evidence=evidence)
+
+
+def _refusal(licence: list[Terms], page: Url) -> tuple[Basis, str] | None:
+    ranked = [(_narrowness(terms.url, page), terms) for terms in licence]
+    narrowest = max((rank for rank, _ in ranked), default=0)
+    for terms in (terms for rank, terms in ranked if rank == narrowest and rank):
+        if why := _why_refused(terms.offers):
+            return "stated" if terms.has_namespace else "malformed", f'content url="{terms.url}" {why}'
+    return None
+
+
+def _narrowness(url: str, page: Url) -> float:
+    """0 if the terms are for something else. An empty URL means the page itself."""
+    if not url:
+        return float("inf")
+    named = parse_url(url)
+    if named.host and named.host.removeprefix("www.") != page.host.removeprefix("www."):
+        return 0
+    pattern = normalise_pattern(named.path if named.path[0] in "/*" else f"/{named.path}")
+    return len(pattern) if matches(pattern, matchable_path(page)) else 0
+
+
+def _why_refused(offers: list[Offer]) -> str | None:
+    if prohibited := _TRAINING.intersection(usage for offer in offers for usage in offer.prohibits):
+        return f"prohibits {min(prohibited)}"
+    permitting = [offer for offer in offers if offer.permits is None or _TRAINING.intersection(offer.permits)]
+    if offers and not permitting:
+        return "permits only other uses"
+    fees = [next((payment for payment in offer.payments if payment not in _NO_FEE), None) for offer in permitting]
+    return f"permits training for a fee ({fees[0]})" if fees and all(fees) else None
+
+
+CONVENTION = Convention(
+    title="Really Simple Licensing",
+    signals=(SIGNAL,),
+    headers=("link",),
+    other_words=(r"""type[\s=][\s="']*(?:a[a-z/]{0,14})?(?:&|rsl)""",),
+    read_page=read_page,
+    site_path=ROBOTS_TXT,
+    read_site=read_site,
+)
