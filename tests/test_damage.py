@@ -105,7 +105,9 @@ def test_every_flipped_bit_that_zlib_notices():
                 read(bytes(flipped))
 
 
-@pytest.mark.parametrize("junk", [b"\0", b"\0" * 512, b"\r\n", b"junk", gz(RECORDS[:2])[-8:], gz(RECORDS[1:2])[1:]])
+@pytest.mark.parametrize(
+    "junk", [b"\0", b"\0" * 512, b"\r\n", b"junk", gz(RECORDS[:2])[-8:], gz(RECORDS[1:2])[1:], gz(RECORDS[3:])[1:]]
+)
 def test_junk_between_members(junk, tmp_path):
     before = gz(RECORDS[:2])
     assert f"offset {len(before)}: junk" in failure(tmp_path, before + junk + gz(RECORDS[2:]))

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from typing import Any, Unpack
 
 from warcfilter.api.applying import load_basis
+from warcfilter.api.filtering import load_judge
 from warcfilter.api.options import Location, Locations, Rules, as_list, refuse_unknown
-from warcfilter.api.rules import make_judge
 from warcfilter.errors import WarcfilterError, describe, import_extra
 from warcfilter.jobs.apply.documents import MISSING, Columns, first_text, value_at
 from warcfilter.jobs.ledger import Ledger
@@ -39,12 +39,12 @@ class OptOutWarcReader(WarcReader):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.rules: Any = {name: options.pop(name) for name in Rules.__optional_keys__ if name in options}
-        make_judge(self.rules)  # Wrong rules fail now, and not in each task.
+        load_judge(**self.rules)  # Wrong rules fail now, and not in each task.
         super().__init__(*arguments, **options)
 
     @cached_property
     def _judge(self) -> Judge:
-        return make_judge(self.rules)
+        return load_judge(**self.rules)
 
     def read_file(self, filepath: str) -> Iterator[Document]:
         try:

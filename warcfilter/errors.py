@@ -1,6 +1,7 @@
 """The errors whose message is meant for the user. Knows nothing else of the package."""
 
 import importlib
+import re
 from types import ModuleType
 
 
@@ -28,13 +29,19 @@ class PipeClosedError(BrokenPipeError):
     """Whoever reads our output has stopped. That is no fault of an input."""
 
 
+def redact(text: str) -> str:
+    """Take the credentials out of any URL: its user and password, and the query that may sign it."""
+    text = re.sub(r"(?<=://)(?:[^/\s:@]*:(?!\d+/)\S*|[^/\s]*)@", "", text)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+
+
 def describe(error: BaseException) -> str:
     """Put the cause of a failure in one line, without a traceback."""
     if isinstance(error, WarcfilterError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+        return redact(f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror))
+    return redact(f"{type(error).__name__}: {' '.join(str(error).split())}")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

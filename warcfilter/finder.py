@@ -18,7 +18,7 @@ class Finder(threading.local):
             self._database = hyperscan.Database()
             self._database.compile(expressions=[self._pattern])
         ends: list[int] = []
-        self._database.scan(data, _collect, 0, ends)  # type: ignore[arg-type]
+        self._database.scan(data, _collect, 0, ends)  # type: ignore[type-var]
         return ends
 
 

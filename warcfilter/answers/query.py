@@ -38,7 +38,7 @@ def select(view: View, selection: Selection, columns: Sequence[str]) -> Iterator
             )
 
         stored = view.index.matching(view.needs(needed), SORT_COLUMN, is_within, [(name, f"{name}/") for name in names])
-        batches = (view.judged(batch, needed) for batch in stored)
+        batches: Iterator[pa.RecordBatch] = (view.judged(batch, needed) for batch in stored)
     else:
         batches = view.batches(needed)
     for batch in batches:

@@ -15,7 +15,7 @@ from warcfilter.jobs.matching import Matcher, Unmatched
 from warcfilter.jobs.output import PlainOutput
 from warcfilter.judging import Judge
 from warcfilter.settings import Settings
-from warcfilter.storage.folder import Folder
+from warcfilter.storage.opening import open_folder
 from warcfilter.storage.scratch import scratch
 from warcfilter.storage.source import name_key
 from warcfilter.warc.records import MAX_RECORD_SIZE
@@ -44,7 +44,7 @@ def apply(
     if str(out) == "-":
         raise UsageError("apply writes into a folder, and not to standard output")
     known, judge, settings = load_basis(index, unmatched, options)
-    folder, columns, summary = Folder(out), Columns(id_column, url_column), Summary()
+    folder, columns, summary = open_folder(out), Columns(id_column, url_column), Summary()
     if not (judge and judge.sites) and not (known and all(found.sites for found in known.settings)):
         summary.notes.append(NO_SITES_NOTE)
     if known is None:

@@ -1,6 +1,5 @@
 """Questions to an index. Given any rule, they answer as if the index had been written under it."""
 
-import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack
 
@@ -16,7 +15,7 @@ from warcfilter.index.schema import SCHEMA
 from warcfilter.jobs.view import View, schema_of
 from warcfilter.model import DENY_LIST
 from warcfilter.signals import SIGNALS
-from warcfilter.storage.folder import Folder
+from warcfilter.storage.opening import split_file
 from warcfilter.urls import parse_typed_url
 
 if TYPE_CHECKING:  # These load DuckDB, which `explain` has no time for.
@@ -69,8 +68,8 @@ def report(index: Locations, out: Location, *, top: int = 20, **rules: Unpack[Ru
     from warcfilter.answers.report import render_report
 
     page = render_report(_view(index, rules), top)
-    folder, name = os.path.split(out)
-    Folder(folder).write(name, page.encode(), "report")
+    folder, name = split_file(out)
+    folder.write(name, page.encode(), "report")
 
 
 def compact(out: Location) -> "Compaction":

@@ -22,6 +22,7 @@ from warcfilter.jobs.output import IndexOutput
 from warcfilter.judging import Headers, Judge
 from warcfilter.model import Capture, Verdict
 from warcfilter.storage.folder import Folder
+from warcfilter.storage.opening import open_folder
 from warcfilter.storage.source import STDIN, Source, open_source
 from warcfilter.warc.codecs import sniff_codec
 from warcfilter.warc.reader import Reader
@@ -48,9 +49,9 @@ def filter(
     if os.fspath(out) != "-":
         if index is not None:
             raise UsageError("--index is for `-o -`; otherwise the index goes into OUT/index")
-        return run(Folder(out), "files")
+        return run(open_folder(out), "files")
     with ExitStack() as stack:
-        return run(Folder(stack.enter_context(tempfile.TemporaryDirectory()) if index is None else index), "pipe")
+        return run(open_folder(stack.enter_context(tempfile.TemporaryDirectory()) if index is None else index), "pipe")
 
 
 def scan(
@@ -66,7 +67,7 @@ def scan(
     refuse_unknown(options, Options)
     if os.fspath(out) == "-":
         raise UsageError("an index is a folder, and cannot go to standard output")
-    return _run(inputs, Folder(out), "nowhere", options, overwrite, salvage, max_record_size)
+    return _run(inputs, open_folder(out), "nowhere", options, overwrite, salvage, max_record_size)
 
 
 def _run(

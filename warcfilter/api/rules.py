@@ -11,12 +11,13 @@ import msgspec
 from warcfilter.agents import agent_token
 from warcfilter.api.options import Location, Rules
 from warcfilter.deny import DenyList
-from warcfilter.errors import UsageError
+from warcfilter.errors import UsageError, redact
 from warcfilter.index.reader import Index
 from warcfilter.judging import Judge
 from warcfilter.policy import PRESETS, Policy
 from warcfilter.signals import SIGNALS, SITE_PATHS
 from warcfilter.sites.store import SiteStore
+from warcfilter.storage.locations import normalise, scheme
 from warcfilter.storage.text import read_text
 
 
@@ -34,7 +35,7 @@ def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge
     return Judge(
         msgspec.structs.replace(policy, agents=agents),
         None if (sites := rules.get("sites")) is None else SiteStore(local_store(sites), SITE_PATHS),
-        None if deny is None else DenyList(read_text(os.fspath(deny)).splitlines(), os.fspath(deny)),
+        None if deny is None else DenyList(read_text(os.fspath(deny)).splitlines(), redact(os.fspath(deny))),
     )
 
 
@@ -55,9 +56,9 @@ def judge_for(index: Index, rules: Rules) -> Judge | None:
 
 
 def local_store(location: Location) -> Path:
-    if "://" in os.fspath(location):
+    if scheme(path := normalise(location)):
         raise UsageError("a site store must be a folder on a local or mounted disk; copy it there first")
-    return Path(location)
+    return Path(path)
 
 
 def _load_policy(name: str) -> Policy:
@@ -65,8 +66,9 @@ def _load_policy(name: str) -> Policy:
         return preset
     if "://" not in name and not os.path.exists(name):
         raise UsageError(f"the policy {name!r} is neither a file nor one of {', '.join(PRESETS)}")
+    text, name = read_text(name), redact(name)
     try:
-        table = tomllib.loads(read_text(name))
+        table = tomllib.loads(text)
         if len(keys := {key.lower(): value for key, value in table.items()}) < len(table):
             raise UsageError(f"{name}: a key is given twice, in different letter case")
         file = msgspec.convert(keys, _PolicyFile)

@@ -1,7 +1,9 @@
 """What every function that works through files does: find the inputs, run the job, and sum up."""
 
+import os
 import re
 from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
 from warcfilter.api.options import Locations, Work, as_list
@@ -13,7 +15,9 @@ from warcfilter.runners.local import run_locally, usable_cores
 from warcfilter.runners.progress import Bar
 from warcfilter.runners.task import Failure, Job, Result
 from warcfilter.storage.folder import Folder
-from warcfilter.storage.inputs import distinct, find_sources
+from warcfilter.storage.inputs import distinct, find_sources, listed_sources
+from warcfilter.storage.locations import is_http, scheme
+from warcfilter.storage.scratch import scratch
 from warcfilter.storage.source import Source
 from warcfilter.warc.reader import Loss
 
@@ -80,8 +84,12 @@ def gather(
         (derived if DERIVED_NAME.search(name) else others).add(name)
         return False
 
+    paths, base = work.get("paths"), work.get("base")
+    if (paths is None) != (base is None):
+        raise UsageError("--paths and --base go together: the listing, and the folder or URL that its paths are below")
     try:
-        found = find_sources(as_list(inputs), is_wanted, skip.location if skip else None)
+        found = list(find_sources(as_list(inputs), is_wanted, skip.location if skip else None))
+        found += listed_sources(os.fspath(paths), os.fspath(base)) if paths and base else ()
         sources = distinct(found) if named else list({source.location: source for source in found}.values())
     except UsageError as error:
         hint = "; WET and WAT files are for `warcfilter apply`" if derived else ""
@@ -103,12 +111,25 @@ def own_share(everything: list[Source], work: Work) -> list[Source]:
     return sorted(everything, key=lambda source: source.name)[number::count] if count > 1 else everything
 
 
-def run(job: Job[Result], sources: Sequence[Source], work: Work) -> Generator[Result | Failure, None, None]:
+def run(
+    job: Job[Result], sources: Sequence[Source], work: Work, folder: Folder | None = None
+) -> Generator[Result | Failure, None, None]:
     jobs = work.get("jobs")
     if jobs is not None and jobs < 1:
         raise UsageError("the number of jobs must be at least 1")
-    with Bar(sources, work.get("progress", False)) as bar:
-        for source, result in run_locally(job, sources, jobs or usable_cores(), bar):
+    with Bar(sources, work.get("progress", False)) as bar, ExitStack() as stack:
+        if (ray := work.get("ray")) and sources:
+            from warcfilter.runners.ray import run_on_ray
+
+            shared = [source.location for source in sources[:1] if source.size and not scheme(source.location)]
+            if (
+                folder and folder.is_local
+            ):  # A folder of the same name on each node's own disk would scatter the results.
+                shared.append(stack.enter_context(scratch(folder, sources[0].key)).path)
+            results = run_on_ray(job, sources, ray if isinstance(ray, str) else None, jobs, shared)
+        else:
+            results = run_locally(job, sources, jobs or usable_cores(), bar)
+        for source, result in stack.enter_context(closing(results)):
             bar.finished(source)
             yield result
 
@@ -124,11 +145,13 @@ def run_into(
 ) -> Summary:
     """Do whatever is unfinished, and leave no litter."""
     sources = own_share(everything, work)
+    if is_http(output.folder.location):
+        raise UsageError(f"cannot write to {output.folder}: HTTP is only for reading")
     to_do = prepare(output, sources, everything, writes_files, overwrite)
     summary.skipped = len(sources) - len(to_do)
     owners = {source.key for source in sources}
     output.folder.sweep(owners)
-    results = run(job, to_do, work)
+    results = run(job, to_do, work, output.folder)
     try:
         for result in results:
             summary.add(result)

@@ -25,6 +25,16 @@ def _size(text: str) -> int:
     return int(match[1]) << 10 * " kmg".index(match[2] or " ")
 
 
+def _shard(text: str) -> tuple[int, int]:
+    if match := re.fullmatch(r"(\d+)/(\d+)", text.strip()):
+        return int(match[1]), int(match[2])
+    raise click.BadParameter("give I/N, such as 0/8")
+
+
+def _ray(_context: click.Context, _option: click.Parameter, address: str | None) -> str | bool:
+    return address or address is not None
+
+
 inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")
 indexes = click.argument("index", nargs=-1, required=True, metavar="OUT...")
 index = click.option("--index", multiple=True, metavar="OUT", help="An output folder of filter or scan; repeatable.")
@@ -46,10 +56,12 @@ rules = together(
 )
 work = together(
     click.option(
-        "-j",
-        "--jobs",
-        type=click.IntRange(1),
-        metavar="N",
-        help="Files at once.  [default: the usable cores]",
+        "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Files at once.  [default: the usable cores]"
+    ),
+    click.option("--paths", metavar="FILE", help="A listing of inputs, such as warc.paths.gz."),
+    click.option("--base", metavar="URL", help="The folder or URL that the listed paths are below."),
+    click.option("--shard", type=_shard, metavar="I/N", help="Do only this share of the inputs; I counts from 0."),
+    click.option(
+        "--ray", is_flag=False, flag_value="", callback=_ray, metavar="[ADDRESS]", help="Run on a Ray cluster."
     ),
 )

@@ -1,6 +1,5 @@
 """The commands that read an index. They import what prints late, so that `--help` stays quick."""
 
-import os
 import sys
 from typing import Any
 
@@ -54,7 +53,7 @@ def query_command(form: str, out: str, columns: str, **arguments: Any) -> None:
       warcfilter query out --sql 'SELECT reason, count(*) FROM captures GROUP BY ALL'
     """
     from warcfilter.cli.formats import WRITERS
-    from warcfilter.storage.folder import Folder
+    from warcfilter.storage.opening import split_file
 
     if form == "parquet" and out == "-" and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
@@ -63,9 +62,10 @@ def query_command(form: str, out: str, columns: str, **arguments: Any) -> None:
     if out == "-":
         WRITERS[form](reader, sys.stdout.buffer)
         return
-    with Folder(os.path.dirname(out)).create("query") as new:
+    folder, name = split_file(out)
+    with folder.create("query", name) as new:
         WRITERS[form](reader, new.file)
-        new.publish(os.path.basename(out))
+        new.publish(name)
 
 
 @click.command("stats")

@@ -36,7 +36,7 @@ class Part(NamedTuple):
                     file,
                     read_dictionary=dictionaries or None,
                     page_checksum_verification=True,
-                    pre_buffer=False,
+                    pre_buffer=not self.folder.is_local,
                 )
                 Footer.decode(_footer(part))
                 yield part

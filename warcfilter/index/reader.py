@@ -18,6 +18,7 @@ from warcfilter.index.schema import SCHEMA
 from warcfilter.receipts import Footer, Receipt, ReceiptName
 from warcfilter.settings import Settings
 from warcfilter.storage.folder import Folder
+from warcfilter.storage.opening import open_folder
 
 BATCH_ROWS = 65536
 SORT_COLUMN = "url_host_name_reversed"
@@ -125,9 +126,9 @@ def read_receipt(holder: Holder) -> Receipt:
 
 def output_folder(location: str | os.PathLike[str]) -> Folder:
     """Users name OUT or OUT/index."""
-    folder = Folder(location)
+    folder = open_folder(location)
     parent, _, name = folder.location.rpartition("/")
-    return Folder(parent) if name == INDEX and not folder.exists(INDEX) else folder
+    return open_folder(parent) if name == INDEX and not folder.exists(INDEX) else folder
 
 
 def _sorted_parts_with(parts: list[Part], low: str, high: str) -> Iterable[Part]:

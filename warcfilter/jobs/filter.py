@@ -75,7 +75,7 @@ class FilterJob:
                 counts = write_kept(linker, self.judge.capture, Sink(pipe, flushes=True) if pipe else new.sink, index)
                 if linker.needs_second_reading(can_repeat=not (source.is_pipe or pipe)):
                     return None
-                receipt = new.receipt(self.judge.settings, stream.content(), counts)
+                receipt = new.receipt(self.judge.settings, stream, counts)
             receipt.losses = reader.losses
             receipt.has_plain_layout = linker.has_plain_layout and reader.copies_every_record and not reader.losses
             part.finish(receipt)

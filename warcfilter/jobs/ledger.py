@@ -42,7 +42,7 @@ class Ledger:
         """What was said under the first choice of keys that is known at all."""
         self._load()
         for keys in choices:
-            found = []
+            found: list[tuple[bytes]] = []
             for key in filter(None, keys):
                 self._database.execute("INSERT OR IGNORE INTO asked SELECT ?, max(rowid) FROM said", [key])
                 found += self._database.execute("SELECT statements FROM said WHERE key = ? LIMIT 64", [key])

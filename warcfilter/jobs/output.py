@@ -12,7 +12,7 @@ from warcfilter.index.reader import Holder, list_receipts, read_receipt
 from warcfilter.receipts import Counts, Receipt, ReceiptName
 from warcfilter.settings import Settings
 from warcfilter.storage.folder import Folder, NewFile
-from warcfilter.storage.source import Content, Source
+from warcfilter.storage.source import Content, Source, Stream
 from warcfilter.warc.codecs import Bytes
 
 
@@ -118,14 +118,14 @@ class Draft:
         self.sink = Sink(file.file) if file else None
         self.receipt_file = receipt.file
 
-    def receipt(self, settings: Settings, read: Content, counts: Counts) -> Receipt:
+    def receipt(self, settings: Settings, stream: Stream, counts: Counts, read: Content | None = None) -> Receipt:
         source = self._source
         return Receipt(
             settings=settings,
             name=source.name,
             location=source.shown,
-            input=read,
-            input_version=source.version,
+            input=read or stream.content(),
+            input_version=stream.version(),
             output=self.sink.content if self.sink else None,
             counts=counts,
         )
@@ -152,5 +152,5 @@ class Draft:
 @contextmanager
 def draft(output: Output, source: Source, with_file: bool = True) -> Iterator[Draft]:
     with ExitStack() as stack:
-        file = stack.enter_context(output.folder.create(source.key)) if with_file else None
+        file = stack.enter_context(output.folder.create(source.key, output.files + source.name)) if with_file else None
         yield Draft(output, source, file, stack.enter_context(output.folder.create(source.key)))

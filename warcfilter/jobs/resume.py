@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 
-from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.index.reader import Holder
 from warcfilter.jobs.output import Output
 from warcfilter.receipts import Receipt, ReceiptName
+from warcfilter.storage.locations import scheme
 from warcfilter.storage.source import Source, open_source
 
 
@@ -61,7 +62,7 @@ def prepare(
         output, [name for some in survey.receipts.values() for name, _ in some], everything, overwrite
     )
     to_do = survey.unfinished(sources, needs_file, overwrite)
-    _refuse_to_overwrite_inputs(output, [source for source in to_do if source.name in survey.sizes], everything)
+    _refuse_to_overwrite_inputs(output, to_do, everything)
     output.forget([receipt for source in to_do for receipt in survey.receipts.get(source.key, ())])
     output.folder.remove(output.files + s.name for s in to_do if s.key in survey.receipts and s.name in survey.sizes)
     return to_do
@@ -73,8 +74,17 @@ def is_same_input(source: Source, receipt: Receipt) -> bool:
         return False
     if source.version and source.version == receipt.input_version:
         return True
-    with open_source(source) as stream:
-        return stream.content() == receipt.input
+    try:
+        with open_source(source) as stream:
+            stream.peek(1)
+            return (
+                bool(stream.version() and stream.version() == receipt.input_version)
+                or stream.content() == receipt.input
+            )
+    except FileNotFoundError:
+        return True  # A listed input that was deleted once it was done.
+    except (OSError, WarcfilterError) as error:
+        raise WarcfilterError(f"{source.shown}: {describe(error)}") from None
 
 
 def _refuse_other_settings(
@@ -100,7 +110,7 @@ def _refuse_to_overwrite_inputs(output: Output, replaced: list[Source], everythi
 
 
 def _inode(location: str) -> object:
-    if "://" in location:
+    if scheme(location):
         return location
     try:
         status = os.stat(0 if location == "-" else location)

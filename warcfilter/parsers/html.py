@@ -55,7 +55,8 @@ def parse_elements(page: memoryview, through: int, is_xml: bool = False) -> list
     """The elements from the start of the page through the one that is open at the offset `through`."""
     from turbohtml import Tokenizer, TokenType
 
-    tokenizer, elements = Tokenizer(), []
+    tokenizer = Tokenizer()
+    elements: list[Element] = []
     start_tag, text = TokenType.START_TAG, TokenType.TEXT
     script: list[str] | None = None
     for is_past, piece in _pieces(page, through):

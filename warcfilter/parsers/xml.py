@@ -20,7 +20,7 @@ class _BoundedBuilder(TreeBuilder):
     root = Element("")
     count = 0
 
-    def start(self, tag: str, attributes: dict[str, str], /) -> Element:  # type: ignore[override]
+    def start(self, tag: str, attributes: dict[str, str], /) -> Element:
         if self.count == MAX_ELEMENTS:
             raise ParseError("too many elements")
         element = super().start(tag, attributes)

@@ -28,7 +28,8 @@ def read_xmp(data: bytes, namespaces: tuple[str, ...]) -> tuple[list[Property], 
         return [], True
     from warcfilter.parsers.xml import parse_xml, split_name
 
-    properties, is_whole = [], True
+    properties: list[Property] = []
+    is_whole = True
     packets = (packet for packet in _packets(data) if mentions(packet, namespaces))
     for number, packet in enumerate(packets):
         if number == _MAX_PACKETS:

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -21,7 +21,7 @@ def usable_cores() -> int:
 
 def run_locally(
     job: Job[Result], sources: Sequence[Source], processes: int, bar: Bar
-) -> Iterator[tuple[Source, Result | Failure]]:
+) -> Generator[tuple[Source, Result | Failure], None, None]:
     # Only this process can read its pipes, and a daemon, as in a pipeline's pool, may have no children.
     can_fork = not any(source.is_pipe for source in sources) and not multiprocessing.current_process().daemon
     if min(processes, len(sources)) > 1 and can_fork:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from warcfilter.storage.folder import Folder
+from warcfilter.storage.local_folder import LocalFolder
 from warcfilter.storage.locks import locked
 
 
@@ -32,9 +33,9 @@ class Scratch:
 @contextmanager
 def scratch(beside: Folder | None = None, owner: str = "") -> Iterator[Scratch]:
     """In an output folder where possible: it has room, and the next run sweeps up after a kill."""
-    if beside and beside.is_local:
+    if isinstance(beside, LocalFolder):
         beside.sweep({owner})
-        path = beside.partial_path(owner)
+        path = beside.path(beside.partial_name(owner))
         os.mkdir(path)
     else:
         path = tempfile.mkdtemp(prefix="warcfilter-")

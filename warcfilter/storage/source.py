@@ -10,7 +10,8 @@ from typing import IO
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest, xxh3_128
 
-from warcfilter.errors import WarcfilterError
+from warcfilter.errors import WarcfilterError, redact
+from warcfilter.storage.locations import scheme
 
 STDIN = "-"
 Progress = Callable[[int], None]
@@ -31,7 +32,10 @@ class Source(Struct, frozen=True):
 
     @property
     def shown(self) -> str:
-        return "standard input" if self.location == STDIN else os.fsencode(self.location).decode(errors="replace")
+        """Safe to print and to store."""
+        return (
+            "standard input" if self.location == STDIN else redact(os.fsencode(self.location).decode(errors="replace"))
+        )
 
 
 def name_key(name: str) -> str:
@@ -53,7 +57,14 @@ class Content(Struct, frozen=True):
 class Stream:
     """Counts and hashes what is read."""
 
-    def __init__(self, read: Callable[[int], bytes], progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        read: Callable[[int], bytes],
+        progress: Progress | None = None,
+        version: Callable[[], str | None] = lambda: None,
+    ) -> None:
+        self.version = version
+        """Known once reading has begun."""
         self._read = read
         self._progress = progress
         self._peeked = b""
@@ -89,14 +100,22 @@ class Stream:
 def open_source(source: Source, progress: Progress | None = None) -> Iterator[Stream]:
     if source.location == STDIN:
         yield Stream(sys.stdin.buffer.read1, progress)  # type: ignore[union-attr]
-        return
-    with open(source.location, "rb", buffering=0) as file:
-        stream = Stream(file.read, progress)
-        yield stream
-        if source.size not in (None, os.fstat(file.fileno()).st_size):
-            raise WarcfilterError("its size changed during the run; is it still being written?")
+    elif scheme(source.location):
+        from warcfilter.storage.remote_file import RemoteFile, streaming
+
+        with streaming(remote_file := RemoteFile(source.location)) as reader:
+            yield Stream(reader.read, progress, lambda: remote_file.remote.version)
+    else:
+        with open(source.location, "rb", buffering=0) as file:
+            yield Stream(file.read, progress, lambda: source.version)
+            if source.size not in (None, os.fstat(file.fileno()).st_size):
+                raise WarcfilterError("its size changed during the run; is it still being written?")
 
 
 def open_file(source: Source) -> IO[bytes]:
     """For a format that must seek."""
-    return open(source.location, "rb")
+    if not scheme(source.location):
+        return open(source.location, "rb")
+    from warcfilter.storage.remote_file import RemoteFile
+
+    return RemoteFile(source.location)  # type: ignore[return-value]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import lz4.frame
 from isal import igzip_lib
@@ -13,8 +13,9 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
-DECODING_ERRORS = (igzip_lib.IsalError, zstd.ZstdError, RuntimeError, MemoryError)  # lz4 raises the last two.
+DECODING_ERRORS: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, RuntimeError)  # The last is lz4's.
 
+ZSTD_CHECKSUM: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
 MAX_DICTIONARY_SIZE = 16 << 20
 
 Bytes = bytes | bytearray | memoryview
@@ -46,13 +47,12 @@ def zstd_dictionary(frame: bytes) -> zstd.ZstdDict:
 
 
 def zstd_codec(shared: zstd.ZstdDict | None = None) -> Codec:
-    options: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
     return Codec(
         "zstd",
         ".zst",
         b"\x28\xb5\x2f\xfd",
         partial(zstd.ZstdDecompressor, shared),
-        partial(zstd.compress, options=options, zstd_dict=shared),
+        partial(zstd.compress, options=ZSTD_CHECKSUM, zstd_dict=shared),
     )
 
 
@@ -60,7 +60,7 @@ GZIP = Codec(
     "gzip",
     ".gz",
     b"\x1f\x8b\x08",
-    partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),  # type: ignore[arg-type]
+    partial(igzip_lib.IgzipDecompressor, igzip_lib.DECOMP_GZIP),
     partial(igzip_lib.compress, flag=igzip_lib.COMP_GZIP),
 )
 ZSTD = zstd_codec()

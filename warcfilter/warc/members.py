@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+import deflate
+import stringzilla
 from msgspec import Struct
 
 from warcfilter.errors import DamageError
@@ -80,7 +82,11 @@ class Members:
             yield Piece(offset, data, data, False)
 
     def pieces(self) -> Iterator[Piece]:
-        while self._has(4) or self._has(1):
+        while True:
+            if self.codec is GZIP:
+                yield from self._gzip_members_at_hand()
+            if not (self._has(4) or self._has(1)):
+                return
             assert self.codec is not None
             start = self._buffer[self._position : self._position + 4]
             if start.startswith(self.codec.magic):
@@ -95,9 +101,33 @@ class Members:
                 junk = self._buffer[self._position : self._position + 24]
                 raise DamageError(self.offset, f"junk where a {self.codec.name} member should start: {junk!r}")
 
+    def _gzip_members_at_hand(self) -> Iterator[Piece]:
+        """libdeflate is faster than a streaming decoder, but must be told where a member ends.
+
+        So guess the next magic number. It checks the CRC and size that follow the deflate data, wherever that
+        ends, and if that size stands nowhere else, the guess was right. Any doubt is left to `_inflate`.
+        """
+        buffer, start, find, magic = self._buffer, self._position, stringzilla.find, GZIP.magic
+        view = memoryview(buffer)
+        while (end := find(buffer, magic, start + 18)) > 0:
+            size_field = buffer[end - 4 : end]
+            size = int.from_bytes(size_field, "little")
+            if not 0 < size <= PIECE_SIZE or find(buffer, size_field, start + 14, end) != end - 4:
+                return
+            try:
+                data = deflate.gzip_decompress(stored := view[start:end], size)
+            except (deflate.DeflateError, ValueError):
+                return
+            if len(data) != size:
+                return
+            self._position = end
+            yield Piece(self._buffer_offset + start, stored, data, True)
+            start = end
+
     def _inflate(self, codec: Codec) -> Iterator[Piece]:
         offset, decompressor = self.offset, codec.decompressor()
-        fed, parts, room = 0, [], PIECE_SIZE  # The position stays put until a piece is out, for `resume`.
+        parts: list[bytes] = []
+        fed, room = 0, PIECE_SIZE  # The position stays put until a piece is out, for `resume`.
         while True:
             feed: Bytes = b""
             if decompressor.needs_input:

@@ -15,7 +15,8 @@ from warcfilter.jobs.matching import Matcher
 from warcfilter.jobs.output import Output, draft
 from warcfilter.receipts import Receipt
 from warcfilter.settings import Settings
-from warcfilter.storage.source import Progress, Source, open_source
+from warcfilter.storage.locations import scheme
+from warcfilter.storage.source import Content, Progress, Source, open_source
 from warcfilter.warc.codecs import sniff_codec
 from warcfilter.warc.members import Members
 from warcfilter.warc.reader import refuse_other_formats
@@ -46,16 +47,17 @@ class ApplyJob:
             documents = Documents(self.matcher, self.columns, self.annotate)
             with draft(self.output, source) as new:
                 assert new.sink is not None
+                unread = None
                 if kind == "parquet":
-                    content = apply_to_parquet(source, stream, new.sink, documents)
+                    apply_to_parquet(source, new.sink, documents)
+                    if scheme(source.location):  # A checksum would download it twice. Its version must do.
+                        unread = Content(source.size or 0, "")
+                elif kind == "derived":
+                    apply_to_derived(stream, new.sink, documents, self.refilter.max_record_size)
                 else:
-                    if kind == "derived":
-                        apply_to_derived(stream, new.sink, documents, self.refilter.max_record_size)
-                    else:
-                        apply_to_jsonl(stream, new.sink, documents, self.refilter.max_record_size)
-                    content = stream.content()
+                    apply_to_jsonl(stream, new.sink, documents, self.refilter.max_record_size)
                 documents.refuse_unmatched()
-                return new.publish_json(new.receipt(self.settings, content, documents.counts))
+                return new.publish_json(new.receipt(self.settings, stream, documents.counts, unread))
 
 
 def _sniff(start: bytes, name: str) -> str:

@@ -16,14 +16,14 @@ from warcfilter.jobs.apply.documents import ANNOTATIONS, MISSING, Documents, ann
 from warcfilter.jobs.output import Sink
 from warcfilter.model import Verdict
 from warcfilter.storage.source import Stream
-from warcfilter.warc.codecs import DECODING_ERRORS, GZIP, LZ4, ZSTD, sniff_codec, zstd
+from warcfilter.warc.codecs import DECODING_ERRORS, GZIP, LZ4, ZSTD, ZSTD_CHECKSUM, sniff_codec, zstd
 
 _BATCH_BYTES = 1 << 20
 _BOM = b"\xef\xbb\xbf"
 _FILES: dict[object, Callable[[Any, str], Any]] = {
     GZIP: lambda file, mode: igzip.GzipFile("", mode, fileobj=file, mtime=0),
-    ZSTD: lambda file, mode: zstd.open(
-        file, mode, options={zstd.CompressionParameter.checksum_flag: 1} if "w" in mode else None
+    ZSTD: lambda file, mode: (
+        zstd.ZstdFile(file, "r") if "r" in mode else zstd.ZstdFile(file, "w", options=ZSTD_CHECKSUM)
     ),
     LZ4: partial(lz4.frame.open, content_checksum=True),
     None: lambda file, _mode: nullcontext(file),

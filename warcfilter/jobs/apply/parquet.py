@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 from warcfilter.errors import WarcfilterError
 from warcfilter.jobs.apply.documents import ANNOTATIONS, MISSING, Documents, annotation, first_text, value_at
 from warcfilter.jobs.output import Sink
-from warcfilter.storage.source import Content, Source, Stream, open_file
+from warcfilter.storage.locations import scheme
+from warcfilter.storage.source import Source, open_file
 
 _BATCH_BYTES = 64 << 20
 _MAX_BATCH_ROWS = 131072
@@ -18,16 +19,16 @@ _ANNOTATIONS = list(map(pa.field, ANNOTATIONS, (pa.bool_(), pa.string(), pa.list
 _CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
 
 
-def apply_to_parquet(source: Source, stream: Stream, sink: Sink, documents: Documents) -> Content:
+def apply_to_parquet(source: Source, sink: Sink, documents: Documents) -> None:
     if source.is_pipe:
         raise WarcfilterError("Parquet cannot be read from a pipe")
     try:
         with open_file(source) as file:
-            _filter_rows(pq.ParquetFile(file, buffer_size=4 << 20, pre_buffer=False), sink, documents)
+            _filter_rows(
+                pq.ParquetFile(file, buffer_size=4 << 20, pre_buffer=bool(scheme(source.location))), sink, documents
+            )
     except pa.ArrowException as error:
         raise WarcfilterError(f"it cannot be read as Parquet: {error}") from None
-    # A checksum would download a remote file twice. Its version tells whether it has changed.
-    return Content(source.size or 0, "") if "://" in source.location else stream.content()
 
 
 def _filter_rows(file: pq.ParquetFile, sink: Sink, documents: Documents) -> None:

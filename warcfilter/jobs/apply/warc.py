@@ -83,7 +83,7 @@ class Refilter:
                 raise _OtherFileError
             if counts.captures != scan.counts.captures:
                 raise WarcfilterError("the index has lost some of its rows; scan it again")
-            receipt = new.receipt(judge.settings, scan.input, counts)
+            receipt = new.receipt(judge.settings, stream, counts)
             receipt.losses = scan.losses
             return new.publish_json(receipt)
 

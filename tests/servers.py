@@ -1,0 +1,116 @@
+"""Real servers on loopback."""
+
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+from warcfilter.runners.ray import without_usage_reports
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
+def s3_environment(port):
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+@contextmanager
+def s3_server(log):
+    """Moto, in a process of its own. It writes a line to `log` for each request."""
+    port = free_port()
+    with open(log, "wb") as lines:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], stdout=lines, stderr=lines
+        )
+    try:
+        wait_for(lambda: is_listening(port))
+        yield s3_environment(port)
+    finally:
+        server.kill()
+        server.wait()
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    """Serves files with ranges. Each request for a file takes the server's next fault, while it has any."""
+
+    def do_GET(self):
+        server, path = self.server, self.server.root / self.path.partition("?")[0][1:]
+        if not path.is_file():
+            server.requests.append((self.path, None))
+            return super().do_GET()
+        server.requests.append((self.path, self.headers["Range"]))
+        server.authorization = self.headers["Authorization"]
+        fault = server.faults.pop(0) if server.faults else {}
+        data = path.read_bytes()
+        first, last = ((fault.get("range", True) and self.headers["Range"]) or "bytes=0-")[6:].split("-")
+        part = data[int(first) : int(last or len(data)) + 1]
+        self.send_response(fault.get("status", 200 if len(part) == len(data) else 206))
+        self.send_header("Content-Range", f"bytes {first}-{int(first) + len(part) - 1}/{len(data)}")
+        self.send_header("Content-Length", len(part))
+        self.send_header("ETag", fault.get("etag", f'"{hash(data)}"'))
+        self.send_header("Retry-After", fault.get("retry_after", 0))
+        self.end_headers()
+        with suppress(OSError):
+            return self.wfile.write(part[: fault.get("cut")])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def http_server(root):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=root)) as server:
+        server.root, server.faults, server.requests = root, [], []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+RAY_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@contextmanager
+def ray_cluster(cores_of_nodes):
+    """Set `RAY_ENVIRONMENT` first, which keeps every part of Ray on 127.0.0.1."""
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    try:
+        for cores in cores_of_nodes:
+            with without_usage_reports():
+                cluster.add_node(
+                    num_cpus=cores, node_ip_address="127.0.0.1", include_dashboard=False, object_store_memory=100 << 20
+                )
+        yield cluster
+    finally:
+        cluster.shutdown()

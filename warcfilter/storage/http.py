@@ -1,0 +1,97 @@
+"""One streaming GET, with the checks that make it safe to go on in the middle of a file."""
+
+import base64
+import http.client
+import re
+import ssl
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from email.utils import mktime_tz, parsedate_tz
+from urllib.parse import quote, unquote, urlsplit
+
+from warcfilter.errors import WarcfilterError
+from warcfilter.storage.retries import PassingError
+from warcfilter.version import __version__
+
+_CHUNK_SIZE = 1 << 20
+_TIMEOUT = 60
+
+
+class HttpObject:
+    has_own_retries = False
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        self._credentials, _, host = parts.netloc.rpartition("@")
+        self._url = quote(parts._replace(netloc=host, fragment="").geturl(), safe="%/:?&=@[]+,;$!*'()~")
+        self._is_signed = bool(self._credentials or parts.query)
+        self.size: int | None = None
+        self.version: str | None = None
+
+    def chunks(self, start: int, end: int | None) -> Iterator[bytes]:
+        try:
+            with urllib.request.urlopen(self._request(start, end), timeout=_TIMEOUT) as response:
+                position = self._check(response, start)
+                stop = self.size if end is None else end
+                while stop is None or position < stop:
+                    # A server that ignores the range starts from the beginning, so that part is passed over.
+                    wanted = start - position if position < start else _CHUNK_SIZE if stop is None else stop - position
+                    if not (chunk := response.read(min(wanted, _CHUNK_SIZE))):
+                        break
+                    position += len(chunk)
+                    if position > start:
+                        yield chunk
+                if position < (stop or start):
+                    raise PassingError(f"the reply ended at byte {position:,} of {stop or start:,}")
+        except urllib.error.HTTPError as error:
+            with error:
+                raise self._meaning(error) from None
+        except (OSError, http.client.HTTPException) as error:
+            cause = getattr(error, "reason", error) if isinstance(error, urllib.error.URLError) else error
+            if isinstance(cause, http.client.InvalidURL):
+                raise WarcfilterError("the URL is not valid; escape any special characters in it") from None
+            kind = WarcfilterError if isinstance(cause, ssl.SSLCertVerificationError) else PassingError
+            raise kind(f"the connection failed ({cause})") from None
+
+    def _request(self, start: int, end: int | None) -> urllib.request.Request:
+        request = urllib.request.Request(self._url, headers={"User-Agent": f"warcfilter/{__version__}"})
+        if start or end:
+            request.add_header("Range", f"bytes={start}-{end - 1 if end else ''}")
+        if self._credentials:
+            token = base64.b64encode(unquote(self._credentials).encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {token}")
+        return request
+
+    def _check(self, response: http.client.HTTPResponse, start: int) -> int:
+        """Return the offset at which the reply starts."""
+        first, size = 0, response.headers.get("Content-Length", "")
+        if response.status == 206:
+            given = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
+            if not given or int(given[1]) > start:
+                raise PassingError("the server sent another range than was asked for")
+            first, size = int(given[1]), given[2]
+        version = (response.headers.get("ETag") or response.headers.get("Last-Modified") or "").removeprefix(
+            "W/"
+        ) or None
+        known = int(size) if size.isdecimal() else None
+        if (self.version and version != self.version) or (None not in (self.size, known) and known != self.size):
+            raise WarcfilterError("it changed while it was being read")
+        self.size, self.version = self.size if known is None else known, version
+        return first
+
+    def _meaning(self, error: urllib.error.HTTPError) -> Exception:
+        status = f"HTTP {error.code} {error.reason}"
+        if error.code == 404:
+            return FileNotFoundError(2, status)
+        if error.code == 416:
+            return WarcfilterError("it changed while it was being read")
+        # Common Crawl throttles with 403 too. With credentials, a 403 is about those.
+        if error.code in (408, 429) or error.code >= 500 or (error.code == 403 and not self._is_signed):
+            delay = error.headers.get("Retry-After", "").strip()
+            date = parsedate_tz(delay)
+            return PassingError(
+                status, int(delay) if delay.isdecimal() else max(0, mktime_tz(date) - time.time()) if date else 0
+            )
+        return WarcfilterError(status)
