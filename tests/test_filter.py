@@ -119,7 +119,7 @@ def test_iterating_captures(tmp_path):
     assert (first.url, first.status, first.headers, verdict.dropped) == (
         A,
         200,
-        {"content-type": ["text/html"]},
+        {"content-type": ("text/html",)},
         False,
     )
     assert first.body.startswith(b"<!doctype html>")

@@ -67,7 +67,7 @@ def test_random_pages():
         markup = "".join(random_tag(rng) if rng.random() < 0.4 else rng.choice(CONTEXT) for _ in range(8))
         found = set(judge.response(URL, {}, markup.encode(rng.choice(["utf-8", "utf-8", "utf-16"]))).statements)
         whole = memoryview(markup.encode())
-        assert found == statements_of(parse_elements(whole, len(whole) + 1)), markup
+        assert found == statements_of(parse_elements(whole, ["meta", "link"], len(whole) + 1)), markup
         assert found == statements_of(lexbor_elements(markup)), markup
         with_signals += bool(found)
     assert with_signals > 1500

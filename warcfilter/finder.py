@@ -6,7 +6,7 @@ import hyperscan
 
 
 class Finder(threading.local):
-    """Thread-local, because a Hyperscan database has one scratch space."""
+    """Thread-local, because a Hyperscan database has one scratch space. Compiled on first use."""
 
     def __init__(self, pattern: bytes) -> None:
         self._pattern = pattern
@@ -18,7 +18,7 @@ class Finder(threading.local):
             self._database = hyperscan.Database()
             self._database.compile(expressions=[self._pattern])
         ends: list[int] = []
-        self._database.scan(data, _collect, 0, ends)  # type: ignore[type-var]
+        self._database.scan(data, _collect, 0, ends)  # type: ignore[type-var, arg-type]
         return ends
 
 

@@ -1,5 +1,6 @@
 """The words that every layer shares: a capture, what its publisher said, and the verdict."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -25,7 +26,7 @@ class Capture(Struct, gc=False):
     url: str
     address: Url
     """`url`, normalised."""
-    headers: dict[str, list[str]]
+    headers: Mapping[str, Sequence[str]]
     """Every line of each HTTP header, under its name in lower case."""
     content: memoryview | None
     """The body with its transfer and content codings undone, or None if they cannot be."""

@@ -31,6 +31,7 @@ def filter_command(**arguments: Any) -> None:
     """
     if arguments["out"] == "-" and sys.stdout.isatty():
         raise click.UsageError("standard output is a terminal; redirect it to a file or a pipe")
+    _load_pyarrow_without_numpy()
     _run(warcfilter.filter, arguments)
 
 
@@ -45,6 +46,7 @@ def scan_command(**arguments: Any) -> None:
     Example:
       warcfilter scan 'segment/warc/*.warc.gz' -o out -j 8
     """
+    _load_pyarrow_without_numpy()
     _run(warcfilter.scan, arguments)
 
 
@@ -128,6 +130,16 @@ def urls_command(index: tuple[str, ...]) -> None:
       warcfilter sites urls out > urls.txt
     """
     sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(index))
+
+
+def _load_pyarrow_without_numpy() -> None:
+    """Writing an index needs no numpy, which takes longer to load than small inputs take to filter."""
+    if "numpy" not in sys.modules:
+        sys.modules["numpy"] = None  # type: ignore[assignment]
+        try:
+            import pyarrow  # noqa: F401
+        finally:
+            del sys.modules["numpy"]
 
 
 def _run(function: Callable[..., warcfilter.Summary], arguments: dict[str, Any]) -> None:

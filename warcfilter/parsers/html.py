@@ -5,8 +5,10 @@ up to there. The tokenizer builds no tree, so hostile nesting costs linear time.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
+
+from stringzilla import contains
 
 from warcfilter.finder import Finder
 from warcfilter.parsers.text import ascii_compatible, to_text
@@ -14,13 +16,12 @@ from warcfilter.parsers.text import ascii_compatible, to_text
 # Inside a tag, `>` can only stand in a quoted value (HTML Standard, 13.2.5.32 to 13.2.5.39).
 _WITHIN_TAG = r"""[\s/](?:[^>]|=\s*"[^"]*"|=\s*'[^']*')*(?:=\s*"[^"]*|=\s*'[^']*)?"""
 # Any word may be spelt with numeric references to its letters and hyphens. No named reference gives those.
-_LETTER_REFERENCE = r"&#(?:x0*(?:2d|[46][1-9a-f]|[57][0-9a])[^0-9a-f]|0*(?:45|6[5-9]|[789][0-9]|1[012][0-9])[^0-9])"
-
-_TAGS = frozenset({"meta", "link", "script"})
+_LETTER_REFERENCE = (
+    r"&#(?:x0*(?:2d|[46][1-9a-f]|[57][0-9a])[^0-9a-f]|0*(?:45|6[5-9]|[789][0-9]|1[01][0-9]|12[0-2])[^0-9])"
+)
 _TAG_END = re.compile(rb">")
-_STEP = 2048
 # The tokenizer reads <noscript> as a browser with scripts would. To a crawler its content is markup.
-_NOSCRIPT = re.compile(r"<noscript", re.IGNORECASE)
+_NOSCRIPT = re.compile(r"<(?ai:noscript)")
 _EMPTY_XML_ELEMENT = re.compile(r"<(?:script|style|title|textarea|iframe)\b[^<>]*/>")
 
 
@@ -35,29 +36,35 @@ class Element(NamedTuple):
 
 
 class ElementFinder:
-    def __init__(self, meta_words: Iterable[str], other_words: Iterable[str]) -> None:
-        """Words are patterns. One of them is in each `<meta>`, or each `<link>` or `<script>`, that matters."""
-        patterns = [f"<meta{_WITHIN_TAG}(?:{'|'.join([*meta_words, _LETTER_REFERENCE])})", *other_words]
-        # Hyperscan is several times faster on a pattern that starts with a single literal than on a set.
-        self._finders = [Finder(f"(?i){pattern}".encode()) for pattern in patterns]
+    def __init__(self, meta_words: list[str], link_words: list[str], script_words: list[str]) -> None:
+        """A tag matters if it matches one of its patterns, and a script if it holds one of the plain words.
+
+        Hyperscan is several times faster on one leading literal than on two, so each tag has its own pass.
+        """
+        self._finders = {
+            tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{'|'.join(words)}|{_LETTER_REFERENCE})".encode())
+            for tag, words in (("meta", meta_words), ("link", link_words))
+        }
+        self._script_words = [word.encode() for word in script_words]
 
     def find(self, page: memoryview, is_xml: bool) -> list[Element]:
         """Every element that matters, and perhaps others."""
-        page = ascii_compatible(page)
-        last = 0
-        for finder in self._finders:
+        page, last = ascii_compatible(page), {}
+        for tag, finder in self._finders.items():
             if ends := finder.ends(page):
-                last = max(last, ends[-1])
-        return parse_elements(page, len(page) + 1 if is_xml else last, is_xml) if last else []
+                last[tag] = ends[-1]
+        for word in self._script_words:
+            if contains(page, word):
+                last["script"] = len(page)
+        return parse_elements(page, last, len(page) + 1 if is_xml else max(last.values()), is_xml) if last else []
 
 
-def parse_elements(page: memoryview, through: int, is_xml: bool = False) -> list[Element]:
-    """The elements from the start of the page through the one that is open at the offset `through`."""
+def parse_elements(page: memoryview, tags: Collection[str], through: int, is_xml: bool = False) -> list[Element]:
+    """Those from the start of the page through the one that is open at the offset `through`."""
     from turbohtml import Tokenizer, TokenType
 
-    tokenizer = Tokenizer()
+    tokenizer, start_tag, text = Tokenizer(), TokenType.START_TAG, TokenType.TEXT
     elements: list[Element] = []
-    start_tag, text = TokenType.START_TAG, TokenType.TEXT
     script: list[str] | None = None
     for is_past, piece in _pieces(page, through):
         markup = _NOSCRIPT.sub("<no-script", piece or "")
@@ -69,9 +76,9 @@ def parse_elements(page: memoryview, through: int, is_xml: bool = False) -> list
                     script.append(token.data or "")
                     continue
                 elements[-1], script = elements[-1]._replace(text="".join(script)), None
-            if token.tag in _TAGS and token.type is start_tag:
-                elements.append(Element(token.tag, dict(reversed(token.attrs or ()))))
-                script = [] if token.tag == "script" else None
+            if (tag := token.tag) in tags and tag and token.type is start_tag:
+                elements.append(Element(tag, dict(reversed(token.attrs or ()))))
+                script = [] if tag == "script" else None
             if is_past and script is None and token.type is not text:
                 return elements
     if script:
@@ -81,10 +88,10 @@ def parse_elements(page: memoryview, through: int, is_xml: bool = False) -> list
 
 def _pieces(page: memoryview, through: int) -> Iterator[tuple[bool, str | None]]:
     """The text before the last byte of the last word, then growing pieces of the rest, then None."""
-    start, end, step = 0, through - 1, _STEP
-    encoding = "iso2022_jp" if b"\x1b$" in bytes(page[:end]) else "utf-8"  # Its kanji look like markup.
+    start, end, step = 0, max(through - 1, 1), 128
+    encoding = "iso2022_jp" if contains(page[:end], b"\x1b$") else "utf-8"  # Its kanji look like markup.
     while start < len(page):
         yield start > 0, to_text(page[start:end], encoding)
         tag_end = _TAG_END.search(page, end + step)
-        start, end, step = end, tag_end.end() if tag_end else len(page), 2 * step
+        start, end, step = end, tag_end.end() if tag_end else len(page), 4 * step
     yield True, None

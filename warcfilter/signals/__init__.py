@@ -39,7 +39,8 @@ _NAMESPACES = tuple(name for convention in CONVENTIONS for name in convention.xm
 _PAGE_READERS = [convention.read_page for convention in CONVENTIONS if convention.read_page]
 _ELEMENTS = ElementFinder(
     [word for convention in CONVENTIONS for word in convention.meta_words],
-    [word for convention in CONVENTIONS for word in convention.other_words],
+    [word for convention in CONVENTIONS for word in convention.link_words],
+    [word for convention in CONVENTIONS for word in convention.script_words],
 )
 _UNREADABLE_PAGE = Statement(
     UNREADABLE, "any", evidence=quote("body", "the page cannot be decoded, or is over 64 MiB once decoded")

@@ -1,6 +1,6 @@
 """What a convention is given, and what it declares about itself."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ class Page(Struct, gc=False):
     """A capture, opened as far as the conventions need."""
 
     url: str
-    headers: dict[str, list[str]]
+    headers: Mapping[str, Sequence[str]]
     elements: Sequence[Element]
     is_image: bool
     media: Media | None = None
@@ -56,9 +56,10 @@ class Convention(NamedTuple):
     headers: tuple[str, ...] = ()
     """In lower case. A capture without any declared header or word is not shown to the conventions."""
     meta_words: tuple[str, ...] = ()
-    """Patterns, one of which is in every `<meta>` that can matter."""
-    other_words: tuple[str, ...] = ()
-    """The same for `<link>` and `<script>`. Each costs one more pass over every page."""
+    """Patterns in lower case, one of which is in every `<meta>` that can matter."""
+    link_words: tuple[str, ...] = ()
+    script_words: tuple[str, ...] = ()
+    """Plain words, one of which is in every `<script>` that can matter. Each costs a pass over every page."""
     xmp_namespaces: tuple[str, ...] = ()
     read_page: Callable[[Page], Iterable[Statement]] | None = None
     site_path: str | None = None

@@ -27,6 +27,9 @@ _SIGNALS_OF = {signal: (signal,) for signal in _USES if signal != "ai-training"}
     "max-snippet:0": ("nosnippet",),
 }
 _DIRECTIVES = frozenset(_SIGNALS_OF)
+# `max-snippet:-1` is on a large share of all pages, and refuses nothing.
+_WORDS = (*_USES, "none(?:[^a-z]|$)", r"max-snippet[^-1-9a-z>]*[0&]")
+_ANY_WORD = re.compile("|".join(_WORDS))
 
 # Under these names a page describes itself, so `noai` there is a topic or a tag.
 _DESCRIPTIVE = re.compile(
@@ -71,7 +74,7 @@ def _read_meta(page: Page, element: Element) -> Iterator[Statement]:
     if (equivalent := element.keyword("http-equiv")) in ("x-robots-tag", "robots"):
         evidence = quote("meta tag", f'<meta http-equiv="{equivalent}" content="{content}">')
         yield from _statements(page, parse_directives(content, _DIRECTIVES), evidence, "malformed")
-    if _DESCRIPTIVE.search(name):
+    if not _ANY_WORD.search(content.lower()) or _DESCRIPTIVE.search(name):
         return
     evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
     directives = [found for found in parse_directives(content, _DIRECTIVES) if found[1] in _DIRECTIVES]
@@ -96,7 +99,6 @@ CONVENTION = Convention(
     title="Robots directives (noai, noml and others)",
     signals=tuple(_USES),
     headers=("x-robots-tag", "robots-tag"),
-    # `max-snippet:-1` is on a large share of all pages, and refuses nothing.
-    meta_words=(*_USES, "none", r"max-snippet[^-1-9a-z>]*[0&]"),
+    meta_words=_WORDS,
     read_page=read_page,
 )

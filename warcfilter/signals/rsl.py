@@ -24,7 +24,7 @@ _PARAMETER = re.compile(r';\s*+([\w-]++)\s*+=\s*+(?:"([^"]*+)"|([^;\s]*+))')
 
 
 def read_page(page: Page) -> Iterator[Statement]:
-    scripts = [e.text for e in page.elements if e.tag == "script" and _is_rsl(e.keyword("type"))]
+    scripts = [e.text for e in page.elements if e.tag == "script" and _is_rsl(e.attributes.get("type", ""))]
     for text in scripts[:_MAX_LICENCES]:
         if (licence := parse_rsl(text)) is None:
             yield unread_terms("inline RSL licence", "it is not a well-formed RSL document")
@@ -37,7 +37,7 @@ def read_page(page: Page) -> Iterator[Statement]:
 
 
 def _is_rsl(media_type: str) -> bool:
-    return media_type.partition(";")[0].strip().lower() == _TYPE
+    return media_type.partition(";")[0].strip(" \t\n\f\r").lower() == _TYPE
 
 
 def _links(page: Page) -> Iterator[str]:
@@ -110,7 +110,8 @@ CONVENTION = Convention(
     title="Really Simple Licensing",
     signals=(SIGNAL,),
     headers=("link",),
-    other_words=(r"""type[\s=][\s="']*(?:a[a-z/]{0,14})?(?:&|rsl)""",),
+    link_words=("rsl[+&]",),
+    script_words=("/rsl",),  # In the type, and again in the namespace, where no reference can hide it.
     read_page=read_page,
     site_path=ROBOTS_TXT,
     read_site=read_site,

@@ -1,6 +1,6 @@
 """The TDM Reservation Protocol (W3C community report, 2024)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from warcfilter.model import Basis, Stance, Statement, quote
@@ -17,7 +17,7 @@ _MALFORMED_RESERVATIONS = frozenset({"true", "yes", '"1"', "'1'"})
 class _Carrier(NamedTuple):
     name: str
     reservations: list[str]
-    policies: list[str]
+    policies: Sequence[str]
 
 
 def read_page(page: Page) -> Iterator[Statement]:
@@ -82,7 +82,7 @@ CONVENTION = Convention(
     title="TDM Reservation Protocol",
     signals=(SIGNAL,),
     headers=("tdm-reservation", "tdm-policy"),
-    meta_words=("tdm-",),
+    meta_words=("tdm-[rp]",),
     xmp_namespaces=(_NAMESPACE,),
     read_page=read_page,
     site_path=PATH,

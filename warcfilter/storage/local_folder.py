@@ -17,7 +17,7 @@ _PARTIAL = re.compile(r"\.partial-(\w+)-\w+")
 class _PartialFile(NewFile):
     def __init__(self, folder: "LocalFolder", name: str) -> None:
         self._folder, self._name = folder, name
-        self.file = open(folder.path(name), "xb", buffering=1 << 20)  # noqa: SIM115
+        self.file = open(folder.path(name), "xb", buffering=1 << 18)  # noqa: SIM115
 
     def finish(self) -> None:
         if not self.file.closed:

@@ -11,7 +11,7 @@ from warcfilter.model import Capture
 from warcfilter.urls import parse_url
 from warcfilter.warc.bodies import MAX_BODY_SIZE, decode_body
 from warcfilter.warc.codecs import GZIP
-from warcfilter.warc.headers import MAX_HEAD_SIZE, find_blank_line, make_headers, parse_head
+from warcfilter.warc.headers import MAX_HEAD_SIZE, Headers, find_blank_line, make_headers, parse_head
 from warcfilter.warc.records import Record
 
 _CAPTURE_TYPES = frozenset({"response", "resource", "revisit"})
@@ -19,6 +19,7 @@ _OTHER_TYPES = frozenset({"", "warcinfo", "request", "metadata", "conversion", "
 _STATUS_LINE = re.compile(rb"\s{0,64}(HTTP/)[\d.]*[ \t]*(\d{3}\b)?", re.IGNORECASE)
 _HEADER_LINE = re.compile(rb"[\w-]+:")
 _MAX_INTERIM_RESPONSES = 16
+_CODING_HEADERS = frozenset({"content-encoding", "transfer-encoding"})
 
 _DATE, _DIGEST, _TYPE = WarcHeader.WARC_DATE, WarcHeader.WARC_PAYLOAD_DIGEST, WarcHeader.CONTENT_TYPE
 _IDENTIFIED_TYPE, _TRUNCATED = WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE, WarcHeader.WARC_TRUNCATED
@@ -43,14 +44,11 @@ def read_capture(record: Record) -> Capture:
 
 
 def make_capture(url: str, headers: HeaderMap, body: memoryview | None, status: int | None) -> Capture:
-    fields: dict[str, list[str]] = {}
-    for name, value in headers.items():
-        fields.setdefault(name.lower(), []).append(value)
-    if body is not None:
-        lines = fields.get("content-encoding", []) + fields.get("transfer-encoding", [])
-        if lines or len(body) > MAX_BODY_SIZE:
-            body = decode_body(body, ",".join(lines).lower().replace(",", " ").split())
-    content_type = ", ".join(fields.get("content-type", ())).lower()
+    fields = Headers(headers)
+    if body is not None and (not _CODING_HEADERS.isdisjoint(fields.names) or len(body) > MAX_BODY_SIZE):
+        lines = fields.get("content-encoding", ()) + fields.get("transfer-encoding", ())
+        body = decode_body(body, ",".join(lines).lower().replace(",", " ").split())
+    content_type = ", ".join(headers.get_multiple(_TYPE)).lower()
     if body and body[0] == 0x1F and body[:3] == GZIP.magic and "html" in content_type:
         body = decode_body(body, ["gzip"])  # Compressed once more than its headers say.
     return Capture(url, parse_url(url), fields, body, status, content_type)

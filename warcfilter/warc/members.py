@@ -65,7 +65,9 @@ class Members:
         """Read until `wanted` bytes are at hand. False means that the input ended first."""
         parts = [self._buffer[self._position :]]
         size = len(parts[0])
+        self._is_full_read = False
         while size < wanted and (chunk := self._read(READ_SIZE)):
+            self._is_full_read = len(chunk) == READ_SIZE
             parts.append(chunk)
             size += len(chunk)
         self._buffer_offset += self._position
@@ -85,6 +87,9 @@ class Members:
         while True:
             if self.codec is GZIP:
                 yield from self._gzip_members_at_hand()
+                if self._is_full_read and len(self._buffer) - self._position < READ_SIZE // 2:
+                    self._fill(READ_SIZE // 2)  # Not from a pipe that has run dry: its last member must not wait.
+                    continue
             if not (self._has(4) or self._has(1)):
                 return
             assert self.codec is not None
