@@ -1,5 +1,6 @@
 """Times whole processes, start-up included."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -19,10 +20,20 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
-def once(command: list, stdin: Path | None = None) -> Cost:
+def arguments(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("warc", type=Path, help="a WARC file of pages")
+    parser.add_argument("--work", type=Path, required=True, help="a scratch folder; built inputs are reused")
+    parser.add_argument("--runs", type=int, default=3)
+    return parser
+
+
+def once(command: list) -> Cost:
     start = time.perf_counter()
-    with tempfile.TemporaryFile() as errors, open(stdin or os.devnull, "rb") as source:
-        process = subprocess.Popen(command, stdin=source, stdout=subprocess.DEVNULL, stderr=errors)
+    with tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors
+        )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
         if status:
@@ -45,6 +56,10 @@ def compare(commands: dict[str, list], out: Path, runs: int, unit: str = "R") ->
     for name, (user, system, wall, peak) in medians.items():
         print(f"{name:34}{user / base:7.2f}{user:9.2f}{system:10.2f}{wall:9.2f}{peak:9.0f}", flush=True)
     return medians
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def target(what: str, value: float, *, at_most: float | None = None, at_least: float | None = None) -> None:

@@ -50,5 +50,102 @@ def api_captures(path):
         pass
 
 
+def look_ups(store, origins):
+    """Print the microseconds that judging a URL by its site's files takes."""
+    import random
+    import time
+
+    import warcfilter
+
+    judge = warcfilter.load_judge(sites=store)
+    urls = [
+        f"https://www.site{n}.example/articles/1.html" for n in random.Random(1).sample(range(int(origins)), 50_000)
+    ]
+    start = time.process_time()
+    for url in urls:
+        judge.url(url)
+    print((time.process_time() - start) / len(urls) * 1e6)
+
+
+def copy_parquet(path, out):
+    import pyarrow.parquet as pq
+
+    os.makedirs(out)
+    file = pq.ParquetFile(path)
+    with pq.ParquetWriter(f"{out}/copy", file.schema_arrow) as writer:
+        for number in range(file.num_row_groups):
+            writer.write_table(file.read_row_group(number))
+
+
+def copy_jsonl(path, out, parse=""):
+    """With the codec that we use. Any reader of JSONL must parse its lines, which is optional here."""
+    import json
+
+    from isal import igzip
+
+    os.makedirs(out)
+    opener = igzip.open if path.endswith(".gz") else open
+    with opener(path, "rb") as source, opener(f"{out}/copy", "wb") as target:
+        while lines := source.readlines(1 << 20):
+            for line in lines if parse else ():
+                json.loads(line)
+            target.write(b"".join(lines))
+
+
+def datatrove_read(path, reader):
+    if reader == "ours":
+        from warcfilter.datatrove import OptOutWarcReader as Reader
+    else:
+        from datatrove.pipeline.readers import WarcReader as Reader
+
+    for _ in Reader(os.path.dirname(path), glob_pattern=os.path.basename(path)).run():
+        pass
+
+
+def fastwarc_read_folder(folder):
+    for name in os.listdir(folder):
+        fastwarc_read(f"{folder}/{name}")
+
+
+def count_captures(path):
+    import warcfilter
+
+    print(sum(1 for _ in warcfilter.captures(path)))
+
+
+def upload(folder, bucket):
+    import s3fs
+
+    files = s3fs.S3FileSystem()
+    files.mkdir(bucket)
+    for name in os.listdir(folder):
+        files.put_file(f"{folder}/{name}", f"{bucket}/in/{name}")
+
+
+def datatrove_urls(path):
+    import json
+
+    from datatrove.pipeline.readers import WarcReader
+
+    reader = WarcReader(os.path.dirname(path), glob_pattern=os.path.basename(path))
+    print(json.dumps([document.metadata["url"] for document in reader.run()]))
+
+
+def datadiligence_headers(path):
+    """Its two rules that need no network, over FastWARC. Prints the URLs that they allow."""
+    import json
+
+    from datadiligence.rules import TDMRepHeader, XRobotsTagHeader
+    from fastwarc.warc import ArchiveIterator, WarcRecordType
+
+    rules, allowed = [XRobotsTagHeader(user_agent="CCBot"), TDMRepHeader()], []
+    with open(path, "rb") as file:
+        for record in ArchiveIterator(file, record_types=WarcRecordType.response, auto_decode="none"):
+            headers = record.http_headers.to_dict() or {"": ""}  # Given none, it would fetch them.
+            if all(rule.is_allowed(headers=headers) for rule in rules):
+                allowed.append(record.headers["WARC-Target-URI"])
+    print(json.dumps(allowed))
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -4,10 +4,13 @@ With the `test` extra installed, run: python -m sample_warcs.make_samples
 """
 
 import io
+import json
+import re
 import uuid
 from pathlib import Path
 from typing import NamedTuple
 
+from warcio.archiveiterator import ArchiveIterator
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
@@ -188,11 +191,23 @@ def write(path: Path, fetches: list[Fetch], date: str) -> None:
             add("metadata", url, b"fetchTimeMs: 120\r\n", Concurrent_To=response)
 
 
+def write_text(warc: Path, path: Path) -> None:
+    """Extracted text in FineWeb's shape, from which the headers and tags are gone."""
+    path.parent.mkdir(exist_ok=True)
+    with open(warc, "rb") as file, open(path, "w") as lines:
+        for record in ArchiveIterator(file):
+            if record.rec_type == "response":
+                text = " ".join(re.findall("<(?:h1|p)>(.*)</", record.content_stream().read().decode()))
+                row = {"id": record.rec_headers["WARC-Record-ID"], "url": record.rec_headers["WARC-Target-URI"]}
+                print(json.dumps({"text": text} | row), file=lines)
+
+
 def main(folder: Path = HERE) -> None:
     pages = [fetch for pair in zip(CLEAN_AND_LOOK_ALIKES, REFUSING, strict=True) for fetch in pair]
     write(folder / "warc" / NAME.format(0), pages, PAGES_FETCHED)
     write(folder / "warc" / NAME.format(1), JUDGED_BY_SITE_FILES, PAGES_FETCHED)
     write(folder / "warc" / NAME.format(2), files_and_licences(), PAGES_FETCHED)
+    write_text(folder / "warc" / NAME.format(1), folder / "text/pages.jsonl")
     write(folder / "robotstxt" / NAME.format(0), SITE_FILES, SITE_FILES_FETCHED)
 
 

@@ -1,6 +1,8 @@
 import gzip
 import json
 import random
+from datetime import datetime
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -139,15 +141,55 @@ def test_unmatched_rows(name, index, tmp_path):
 
 
 @both_formats
-def test_annotating_twice(name, index, tmp_path):
+def test_annotating(name, index, tmp_path):
     rows = [*documents()[:2], {"text": "", "id": "", "url": "https://new.example/"}]
     path = save(tmp_path / name, rows)
     added = [(False, None, []), (True, "noai", ["noai"]), (None, None, None)]
     keys = ["warcfilter_dropped", "warcfilter_reason", "warcfilter_signals"]
-    for folder in (tmp_path / "once", tmp_path / "twice"):
-        warcfilter.apply(path, folder, index=index, annotate=True, unmatched="keep")
-        path = folder / name
-        assert load(path) == [row | dict(zip(keys, more, strict=True)) for row, more in zip(rows, added, strict=True)]
+    warcfilter.apply(path, tmp_path / "once", index=index, annotate=True, unmatched="keep")
+    assert load(tmp_path / "once" / name) == [
+        row | dict(zip(keys, more, strict=True)) for row, more in zip(rows, added, strict=True)
+    ]
+    with pytest.raises(warcfilter.FilesFailedError, match="annotated already"):
+        warcfilter.apply(tmp_path / "once", tmp_path / "twice", index=index, annotate=True, unmatched="keep")
+
+
+@both_formats
+def test_odd_urls(name, index, tmp_path):
+    warcfilter.build_sites(write(tmp_path / "r.warc", [site_file("https://a.example/robots.txt")]), tmp_path / "sites")
+    (tmp_path / "deny.txt").write_text("d.example")
+    rows = [
+        {"id": IDS[1], "url": None},
+        *({"id": None, "url": url} for url in ("<https://d.example/>", "//d.example/x")),
+    ]
+    rules = {"sites": tmp_path / "sites", "deny": tmp_path / "deny.txt", "unmatched": "keep"}
+    assert warcfilter.apply(save(tmp_path / name, rows), tmp_path / "a", index=index, **rules).counts.dropped == 3
+    assert warcfilter.apply(save(tmp_path / name, [{"id": URLS[1]}]), tmp_path / "b", index=index).counts.dropped == 1
+
+
+def test_unusual_parquet_types(index, tmp_path, out):
+    times = pa.array([datetime(9999, 12, 31)] * 4, pa.timestamp("us"))
+    columns = {
+        "id": pa.array([UUID(i).bytes for i in IDS], pa.uuid()),
+        "text": pa.array("abcd", pa.string_view()),
+        "time": times,
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    warcfilter.apply(tmp_path / "a.parquet", out, index=index)
+    before, after = (
+        pq.read_table(folder / "a.parquet", coerce_int96_timestamp_unit="us") for folder in (tmp_path, out)
+    )
+    assert (after.schema, after.to_pylist()) == (before.schema, before.to_pylist()[::2])
+
+
+def test_filtered_files_are_left_to_filter(tmp_path, out):
+    warc = write(tmp_path / "a.warc", [record("metadata", "urn:log", bytes(300_000)), *capture(URLS[0], NOAI)])
+    warcfilter.filter(warc, out)
+    assert warcfilter.apply(warc, tmp_path / "again", index=out).counts.dropped == 1
+    with pytest.raises(warcfilter.UsageError, match="belongs to `filter`"):
+        warcfilter.apply(warc, out / "warc", index=out)
+    with pytest.raises(warcfilter.UsageError, match="holds filtered files"):
+        warcfilter.scan(warc, out, policy="strict", overwrite=True)
 
 
 def test_by_url_alone(tmp_path, out):

@@ -10,6 +10,8 @@ import warcfilter
 from tests.builders import SAMPLES
 from warcfilter.datatrove import OptOutFilter, OptOutWarcReader
 
+pytest.importorskip("magic", reason="datatrove's reader needs the system's libmagic", exc_type=ImportError)
+
 
 def run_pipeline(folder, *steps):
     writer = JsonlWriter(str(folder / "text"), compression=None)

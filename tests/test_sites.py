@@ -210,3 +210,18 @@ def test_real_tdmrep_and_ai_txt_files(data, store):
     said = [warcfilter.judge(f"https://{n}.example/page", sites=store).deciding for n in range(1, 7)]
     assert [s.signal for s in said] == ["tdmrep", "tdmrep", "ai-txt", "tdmrep", "ai-txt", "ai-txt"]
     assert [s.basis for s in said].index("malformed") == 3
+
+
+def test_a_revisit_of_a_site_file_repeats_the_capture_that_it_names(store):
+    url = "https://a.example/robots.txt"
+    revisit = record("revisit", url, http(), days=-10, Refers_To_Date="2026-04-18T12:00:00Z")
+    build(store, site_file(url, REFUSAL, days=-30), site_file(url, days=-20), revisit)
+    assert warcfilter.judge("https://a.example/private", sites=store, fetch_time=FETCHED).deciding.basis == "stated"
+
+
+def test_a_revisit_keeps_what_it_inherited_when_judged_again(tmp_path, out, store):
+    build(store, site_file("https://a.example/robots.txt", REFUSAL))
+    revisit = record("revisit", "https://b.example/", http(), Refers_To="<urn:uuid:1>")
+    warc = write(tmp_path / "a.warc", [*capture("https://a.example/private", id="<urn:uuid:1>"), revisit])
+    warcfilter.scan(warc, out, sites=store)
+    assert warcfilter.query(out, sites=store).read_all()["dropped"].to_pylist() == [True, True]

@@ -58,14 +58,14 @@ class Judge:
     ) -> Verdict:
         """Judge known statements. Our own site store and deny list replace whatever an earlier one added."""
         if self.sites:
-            statements = [said for said in statements if not said.from_site]
+            statements = [said for said in statements if said.inherited or not said.from_site]
             files, coverage = self.sites.files(url, time)
             if files or statements:
                 fetch = partial(self.sites.fetch, fetched=time)
                 visit = Visit(url, matchable_path(url), self._agents, files, statements, fetch)
                 statements += read_site_statements(visit)
         if self.deny:
-            statements = [said for said in statements if said.signal != DENY_LIST]
+            statements = [said for said in statements if said.inherited or said.signal != DENY_LIST]
             if denied := self.deny.statement(url):
                 statements.append(denied)
         return self.decide(statements, coverage)

@@ -40,6 +40,12 @@ class Capture(Struct, gc=False):
     is_truncated: bool = False
 
     @property
+    def is_page(self) -> bool:
+        """Whether either type says HTML or XHTML, or neither is given."""
+        types = self.content_type + self.identified_type
+        return "html" in types or not types
+
+    @property
     def body(self) -> bytes | None:
         """A copy of `content`."""
         return None if self.content is None else bytes(self.content)
@@ -75,6 +81,8 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     link: str | None = None
     from_site: bool = False
     """Whether it comes from looking in the site store, so that another store replaces it."""
+    inherited: bool = False
+    """Whether it was said of the capture that this revisit repeats."""
     evidence: Evidence | None = None
 
 

@@ -45,6 +45,9 @@ def apply(
         raise UsageError("apply writes into a folder, and not to standard output")
     known, judge, settings = load_basis(index, unmatched, options)
     folder, columns, summary = open_folder(out), Columns(id_column, url_column), Summary()
+    parent, is_below, _ = f"{folder.location}/".rpartition("/warc/")
+    if is_below and known and any(part.folder.location == parent for part in known.parts):
+        raise UsageError(f"{folder} belongs to `filter`, whose receipts describe it; use another output folder")
     if not (judge and judge.sites) and not (known and all(found.sites for found in known.settings)):
         summary.notes.append(NO_SITES_NOTE)
     if known is None:

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 
 from fastwarc.warc import WarcHeader
 from msgspec import Struct
+from msgspec.structs import replace
 
 from warcfilter.errors import WarcfilterError
+from warcfilter.index.schema import without_evidence
 from warcfilter.jobs.ledger import Ledger
 from warcfilter.judging import Judge
 from warcfilter.model import Capture, Verdict
@@ -106,7 +108,11 @@ class Linker:
         self.has_plain_layout = False
         if item.group.main and item.capture:
             if inherited := self._ledger.ask(_keys_of_original(item.group.main, item.capture)):
-                statements = list(dict.fromkeys([*item.verdict.statements, *inherited]))
+                own = {without_evidence(said) for said in item.verdict.statements}
+                news = (said for said in inherited if without_evidence(said) not in own)
+                statements = list(
+                    dict.fromkeys([*item.verdict.statements, *(replace(said, inherited=True) for said in news)])
+                )
                 item.verdict = self._judge.decide(statements, item.verdict.robots_txt)
                 self._note(item)
             return item

@@ -22,7 +22,7 @@ from warcfilter.jobs.view import View
 from warcfilter.judging import Judge
 from warcfilter.model import Statement, Verdict
 from warcfilter.storage.scratch import Scratch
-from warcfilter.urls import parse_url
+from warcfilter.urls import parse_typed_url, parse_url
 
 Unmatched = Literal["fail", "keep", "drop"]
 Texts = Sequence[str | None]
@@ -51,14 +51,20 @@ class Matcher:
 
     def verdicts(self, ids: Texts, urls: Texts) -> tuple[list[Verdict], list[int]]:
         """A verdict for each document, and the positions of those that nothing is known about."""
+        urls = [url if url and url.startswith(("http://", "https://")) else _as_url(url) for url in urls]
         found: list[Verdict | None] = [None] * len(ids)
         if self._index:
-            by_id = [n for n, record_id in enumerate(ids) if record_id and (urls[n] or not self.needs_url)]
+            by_id = [n for n, record_id in enumerate(ids) if record_id]
             self._look_up("record_id_key", by_id, [record_id_key(ids[n] or "") for n in by_id], urls, found)
             by_url = [n for n, url in enumerate(urls) if url and found[n] is None]
             self._look_up("url_key", by_url, [url_key(parse_url(urls[n] or "")) for n in by_url], urls, found)
         elif self._judge:
-            found = [self._judge.url(url) if url and "://" in url else None for url in urls]
+            found = [self._judge.url(url) if url else None for url in urls]
+        if self.needs_url:  # Without a URL, the site files cannot clear a row, but what is known may drop it.
+            found = [
+                verdict if url or (verdict and verdict.dropped) else None
+                for url, verdict in zip(urls, found, strict=True)
+            ]
         unknown = [n for n, verdict in enumerate(found) if verdict is None]
         for n in unknown:
             by_url_alone = self._judge.url(urls[n] or "") if self._judge else CLEAN
@@ -86,9 +92,9 @@ class Matcher:
     def _verdict(self, table: _Table, value: int, url: str | None) -> Verdict:
         number, seconds = divmod(value, 1 << _TIME_BITS)
         verdict = table.verdicts[number]
-        if self._judge and self._judge.sites:  # Only now, for the few rows that are asked about.
+        if url and self._judge and self._judge.sites:  # Only now, for the few rows that are asked about.
             time = datetime.fromtimestamp(seconds, UTC) if seconds else None
-            return self._judge.reconsider(verdict.statements, parse_url(url or ""), time)
+            return self._judge.reconsider(verdict.statements, parse_url(url), time)
         return verdict
 
     def _table(self, column: str) -> _Table:
@@ -121,6 +127,12 @@ class Matcher:
         silent.finish()
         stated.finish()
         Path(folder, "verdicts").write_bytes(msgspec.msgpack.encode(verdicts))
+
+
+def _as_url(text: str | None) -> str | None:
+    """Some datasets keep the angle brackets, or leave out the scheme."""
+    url = parse_typed_url(text)[0] if text else None
+    return str(url) if url and "." in url.host and " " not in url.host else None
 
 
 def _any_refusal(verdicts: list[Verdict]) -> Verdict:

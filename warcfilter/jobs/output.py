@@ -144,7 +144,7 @@ class Draft:
             self._file.publish(output.files + source.name)
         try:
             self._receipt.publish(output.receipt_path(name))
-        except Exception:
+        except BaseException:
             output.folder.remove([output.files + source.name] if self._file else [])
             raise
 

@@ -63,8 +63,11 @@ def prepare(
     )
     to_do = survey.unfinished(sources, needs_file, overwrite)
     _refuse_to_overwrite_inputs(output, to_do, everything)
+    outdated = [source.name for source in to_do if source.key in survey.receipts and source.name in survey.sizes]
+    if outdated and not needs_file:
+        raise UsageError(f"{output.folder} holds filtered files that a new index would not describe; use `filter`")
     output.forget([receipt for source in to_do for receipt in survey.receipts.get(source.key, ())])
-    output.folder.remove(output.files + s.name for s in to_do if s.key in survey.receipts and s.name in survey.sizes)
+    output.folder.remove(output.files + name for name in outdated)
     return to_do
 
 

@@ -13,7 +13,7 @@ from warcfilter.sites.builder import Batch
 from warcfilter.sites.format import NO_RULES, UNDECODABLE, Key, pack
 from warcfilter.storage.source import Progress, Source, open_source
 from warcfilter.urls import parse_url, resolve
-from warcfilter.warc.captures import is_capture, read_capture
+from warcfilter.warc.captures import is_capture, parse_date, read_capture
 from warcfilter.warc.derived import DerivedFileError, is_wat_record
 from warcfilter.warc.reader import Loss, Reader
 from warcfilter.warc.records import clean_url
@@ -72,9 +72,10 @@ def _fetches(reader: Reader) -> Iterator[tuple[Capture, int, str]]:
         if 300 <= status < 400 and location:
             yield capture, status, _target(capture, location.encode("latin-1", "replace"))
         elif record.type == "revisit" and status < 400:
-            # It repeats an earlier capture. That needs a row only when the other one is of another URL.
-            if original := record.headers.get_bytes(WarcHeader.WARC_REFERS_TO_TARGET_URI):
-                yield capture, _FOUND, _target(capture, original)
+            # It repeats another capture, which is like a redirect to that one's URL and time.
+            original = record.headers.get_bytes(WarcHeader.WARC_REFERS_TO_TARGET_URI) or b""
+            date = parse_date(record.headers.get(WarcHeader.WARC_REFERS_TO_DATE))
+            yield capture, _FOUND, _target(capture, original) + (f"\n{int(date.timestamp())}" if date else "")
         else:
             yield capture, UNDECODABLE if capture.content is None and status < 300 else status, ""
 

@@ -80,8 +80,13 @@ class VerifyJob:
         is_http = record.http_headers or (record.content_type or "").startswith("application/http")
         pairs = record.http_headers.headers if record.http_headers else []
         headers = make_headers(pairs if is_http else [("Content-Type", record.content_type or "")])
-        capture = make_capture(row["url"], headers, memoryview(record.raw_stream.read()), None)
-        capture.identified_type = (record.rec_headers.get("WARC-Identified-Payload-Type") or "").lower()
+        capture = make_capture(
+            row["url"],
+            headers,
+            memoryview(record.raw_stream.read()),
+            None,
+            record.rec_headers.get("WARC-Identified-Payload-Type"),
+        )
         statements = [*read_capture_statements(capture), *decode_statements(row["statements"])]
         verdict = self.judge.reconsider(statements, parse_url(row["url"]), row["fetch_time"])
         _require(not verdict.dropped, f"judging it again drops {row['url']} ({verdict.reason})")

@@ -33,5 +33,5 @@ def parse_directives(text: str, directives: frozenset[str]) -> Iterator[tuple[st
         if colon and word not in directives and not minutes:
             agent = agent_token(word) or agent
         elif not rule or word != "none":  # As in `max-image-preview:none`. Another word may follow an empty value.
-            yield agent, word
+            yield agent, word.rstrip("./")  # The slash of an unquoted `content=noai/>`, or a full stop.
         rule = ""

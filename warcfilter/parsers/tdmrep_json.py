@@ -1,6 +1,7 @@
 """`/.well-known/tdmrep.json`."""
 
 import json
+import re
 from typing import NamedTuple
 
 from warcfilter.parsers.patterns import normalise_pattern
@@ -16,6 +17,7 @@ class Entry(NamedTuple):
 
 
 def parse_tdmrep(text: str) -> list[Entry]:
+    text, stray_commas = re.subn(r",(?=\s*+[\]}])", "", text)
     try:
         document = json.loads(text, strict=False)
     except (ValueError, RecursionError):
@@ -30,7 +32,7 @@ def parse_tdmrep(text: str) -> list[Entry]:
         location = fields.get("location", "") if item is not document else ""
         if location or "tdm-reservation" in fields:
             path = parse_url(location).path if "://" in location else location
-            is_well_formed = location[:1] in ("/", "*")
+            is_well_formed = not stray_commas and path[:1] in ("/", "*")
             pattern = normalise_pattern(path if path[:1] in ("/", "*") else f"/{path}")
             reservation = fields.get("tdm-reservation", "").lower().removesuffix(".0")
             entries.append(Entry(pattern, reservation, fields.get("tdm-policy", ""), is_well_formed))

@@ -52,12 +52,11 @@ def read_capture_statements(capture: Capture) -> list[Statement]:
     statements: list[Statement] = []
     elements: list[Element] = []
     media, types = None, capture.content_type + capture.identified_type
-    is_page = "html" in types or not types
     if capture.content is not None:
         media = read_media(capture.content, types, capture.is_truncated, _NAMESPACES)
-        if is_page:
+        if capture.is_page:
             elements = _ELEMENTS.find(capture.content, is_xml="xhtml" in capture.content_type)
-    elif is_page:
+    elif capture.is_page:
         statements.append(_UNREADABLE_PAGE)
     elif "image/" in types or "pdf" in types or "epub" in types:
         statements.append(unread_terms("body", "the file cannot be decoded, or is over 64 MiB"))

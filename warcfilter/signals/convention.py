@@ -25,12 +25,12 @@ class Page(Struct, gc=False):
         properties = self.media.xmp if self.media else ()
         return [found.value for found in properties if found.name == name and found.namespace.startswith(namespace)]
 
-    def metas(self, name: str) -> list[str]:
+    def metas(self, name: str, attribute: str = "name") -> list[str]:
         """The content of each `<meta>` with this name."""
         return [
             element.attributes.get("content", "")
             for element in self.elements
-            if element.tag == "meta" and element.keyword("name") == name
+            if element.tag == "meta" and element.keyword(attribute) == name
         ]
 
 

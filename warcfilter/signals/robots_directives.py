@@ -71,10 +71,13 @@ def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
 
 def _read_meta(page: Page, element: Element) -> Iterator[Statement]:
     name, content = element.keyword("name"), element.attributes["content"]
-    if (equivalent := element.keyword("http-equiv")) in ("x-robots-tag", "robots"):
-        evidence = quote("meta tag", f'<meta http-equiv="{equivalent}" content="{content}">')
-        yield from _statements(page, parse_directives(content, _DIRECTIVES), evidence, "malformed")
-    if not _ANY_WORD.search(content.lower()) or _DESCRIPTIVE.search(name):
+    if not _ANY_WORD.search(content.lower()):
+        return
+    for attribute in ("http-equiv", "property"):
+        if (value := element.keyword(attribute)) in ("x-robots-tag", "robots"):
+            evidence = quote("meta tag", f'<meta {attribute}="{value}" content="{content}">')
+            yield from _statements(page, parse_directives(content, _DIRECTIVES), evidence, "malformed")
+    if _DESCRIPTIVE.search(name):
         return
     evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
     directives = [found for found in parse_directives(content, _DIRECTIVES) if found[1] in _DIRECTIVES]

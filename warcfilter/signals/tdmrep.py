@@ -11,7 +11,7 @@ SIGNAL = "tdmrep"
 PATH = "/.well-known/tdmrep.json"
 _NAMESPACE = "http://www.w3.org/ns/tdmrep"
 _MAX_URL_LENGTH = 2048
-_MALFORMED_RESERVATIONS = frozenset({"true", "yes", '"1"', "'1'"})
+_MALFORMED_RESERVATIONS = frozenset({"true", "yes", '"1"', "'1'", "1/", "1;"})
 
 
 class _Carrier(NamedTuple):
@@ -23,9 +23,15 @@ class _Carrier(NamedTuple):
 def read_page(page: Page) -> Iterator[Statement]:
     # A proxy may join repeated header lines with commas.
     from_header = [value for line in page.headers.get("tdm-reservation", ()) for value in line.split(",")]
+    # Quoting the value of an http-equiv tag makes its 1 malformed, and its 0 void.
     strongest_first = [
         *_in_document(page),
         _Carrier("meta tag", page.metas("tdm-reservation"), page.metas("tdm-policy")),
+        _Carrier(
+            "meta tag with http-equiv",
+            [f'"{value.strip()}"' for value in page.metas("tdm-reservation", "http-equiv")],
+            [],
+        ),
         _Carrier("tdm-reservation header", from_header, page.headers.get("tdm-policy", [])),
     ]
     policies = (url.strip()[:_MAX_URL_LENGTH] for carrier in strongest_first for url in carrier.policies)
@@ -74,7 +80,7 @@ def read_site(visit: Visit) -> Iterator[Statement]:
                 evidence = file.evidence("tdmrep.json", text, None, page_policy or policy[:_MAX_URL_LENGTH] or None)
                 basis = file.basis if is_well_formed and reservation == "1" else "malformed"
                 yield Statement(SIGNAL, "training", basis=basis, from_site=True, evidence=evidence)
-            if is_well_formed:
+            if is_well_formed or reservation == "0":
                 break  # The first match counts.
 
 

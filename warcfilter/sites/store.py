@@ -85,19 +85,22 @@ class SiteStore:
         history = self._history(key)
         if len(history) == 1 and history[0][1] == 200:  # By far the most common.
             return [_Answer(key, history[0][0], history[0][3], True)]
-        in_force, newest = self._follow(key, time, {key}, 0), self._follow(key, math.inf, {key}, 0)
+        in_force, newest = self._follow(key, time, {key.url}, 0), self._follow(key, math.inf, {key.url}, 0)
         return [] if not in_force else [in_force, newest] if newest and newest.body != in_force.body else [in_force]
 
-    def _follow(self, key: Key, time: float, seen: set[Key], hops: int) -> _Answer | None:
+    def _follow(self, key: Key, time: float, seen: set[str], hops: int) -> _Answer | None:
         """The last capture before `time` that says anything or, failing that, the first after it."""
         history = self._history(key)
         earlier = [capture for capture in history if capture[0] <= time]
         for captured, status, target, body in earlier[::-1] + history[len(earlier) :]:
             if 200 <= status < 300 or (400 <= status < 500 and status != 429):
                 return _Answer(key, captured, body, status < 300)
-            if target and hops < MAX_REDIRECTS and (hop := Key.of(parse_url(target), self._site_paths)) not in seen:
-                seen.add(hop)
-                if answer := self._follow(hop, time, seen, hops + 1):
+            if target and hops < MAX_REDIRECTS and target not in seen:
+                seen.add(target)
+                url, _, at = target.partition("\n")  # A revisit also says which capture it repeats.
+                if answer := self._follow(
+                    Key.of(parse_url(url), self._site_paths), int(at) if at else time, seen, hops + 1
+                ):
                     return answer
         return None
 

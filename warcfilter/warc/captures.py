@@ -34,8 +34,7 @@ def is_capture(record: Record) -> bool:
 def read_capture(record: Record) -> Capture:
     warc = record.headers
     status, headers, body = _split_response(record)
-    capture = make_capture(record.url, headers, body, status)
-    capture.identified_type = (warc.get(_IDENTIFIED_TYPE) or "").lower()
+    capture = make_capture(record.url, headers, body, status, warc.get(_IDENTIFIED_TYPE))
     capture.record_id = record.id or None
     capture.fetch_time = parse_date(warc.get(_DATE))
     capture.digest = _bare_base32(warc.get(_DIGEST))
@@ -43,15 +42,18 @@ def read_capture(record: Record) -> Capture:
     return capture
 
 
-def make_capture(url: str, headers: HeaderMap, body: memoryview | None, status: int | None) -> Capture:
+def make_capture(
+    url: str, headers: HeaderMap, body: memoryview | None, status: int | None = None, identified_type: str | None = None
+) -> Capture:
     fields = Headers(headers)
     if body is not None and (not _CODING_HEADERS.isdisjoint(fields.names) or len(body) > MAX_BODY_SIZE):
         lines = fields.get("content-encoding", ()) + fields.get("transfer-encoding", ())
         body = decode_body(body, ",".join(lines).lower().replace(",", " ").split())
     content_type = ", ".join(headers.get_multiple(_TYPE)).lower()
-    if body and body[0] == 0x1F and body[:3] == GZIP.magic and "html" in content_type:
-        body = decode_body(body, ["gzip"])  # Compressed once more than its headers say.
-    return Capture(url, parse_url(url), fields, body, status, content_type)
+    capture = Capture(url, parse_url(url), fields, body, status, content_type, (identified_type or "").lower())
+    if body and body[0] == 0x1F and body[:3] == GZIP.magic and capture.is_page:
+        capture.content = decode_body(body, ["gzip"])  # Compressed once more than its headers say.
+    return capture
 
 
 def _split_response(record: Record) -> tuple[int | None, HeaderMap, memoryview | None]:

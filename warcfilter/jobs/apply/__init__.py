@@ -72,7 +72,8 @@ def _sniff(start: bytes, name: str) -> str:
                     break
     if text.lstrip().startswith(b"WARC/"):
         first = _FIRST_CAPTURE_OR_DERIVED.search(text)
-        return "warc" if first and first[1] else "derived"
+        # A WET or WAT file shows itself at once, unless it has nothing but its warcinfo.
+        return "warc" if (first[1] if first else len(text) >= _SNIFFED_BYTES) else "derived"
     if text or not (start or name.lower().endswith(("jsonl", "json"))):  # An empty JSONL shard is no damage.
         refuse_other_formats(text[:512])
     return "jsonl"

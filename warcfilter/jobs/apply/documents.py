@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.jobs.matching import UNMATCHED_KEPT, Matcher, Texts
@@ -51,6 +52,8 @@ def first_text(values: Iterable[Any]) -> Any:
     for value in values:
         if isinstance(value, str) and value:
             return value.strip()
+        if isinstance(value, bytes | UUID) and value:
+            return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         found = found if value is MISSING else None
     return found
 
@@ -90,6 +93,11 @@ class Documents:
         for identity, times in Counter(map(id, verdicts)).items():
             self.counts.count(distinct[identity], times)
         return verdicts
+
+    def refuse_second_annotation(self) -> None:
+        """New values could erase a refusal that these rules know nothing of."""
+        if self.annotate:
+            raise WarcfilterError("it is annotated already; annotate the original, with all the rules at once")
 
     def refuse_unmatched(self) -> None:
         if self.counts.unmatched and self._matcher.unmatched == "fail":

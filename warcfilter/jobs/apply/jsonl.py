@@ -80,7 +80,7 @@ class _KeyReader:
 
     def __init__(self, documents: Documents) -> None:
         self._documents = documents
-        paths = [*documents.columns.ids, *documents.columns.urls]
+        paths = [*documents.columns.ids, *documents.columns.urls, ANNOTATIONS[0]]
         keys = {key: Any for path in paths for key in (path, path.partition(".")[0])}
         self._decode = msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
         self._paths_in = lru_cache(maxsize=64)(self._choose_paths)
@@ -90,6 +90,8 @@ class _KeyReader:
             document = self._decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             document = _decode_leniently(line, number)
+        if ANNOTATIONS[0] in document:
+            self._documents.refuse_second_annotation()
         ids, urls = self._paths_in(tuple(document))
         record_id = first_text([value_at(document, path) for path in ids])
         url = first_text([value_at(document, path) for path in urls])
@@ -130,8 +132,5 @@ def _names(document: dict[str, Any]) -> str:
 
 
 def _annotated(line: bytes, verdict: Verdict) -> bytes:
-    added = dict(zip(ANNOTATIONS, annotation(verdict), strict=True))
-    text = line.rstrip()
-    if ANNOTATIONS[0].encode() in line:  # Annotated before: a second key of the same name would be ambiguous.
-        return json.dumps(_decode_leniently(text, 0) | added).encode() + line[len(text) :]
+    added, text = dict(zip(ANNOTATIONS, annotation(verdict), strict=True)), line.rstrip()
     return text[:-1] + b"," + msgspec.json.encode(added)[1:] + line[len(text) :]

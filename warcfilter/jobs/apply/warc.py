@@ -46,7 +46,9 @@ class Refilter:
             raise WarcfilterError("a WARC file holds opt-outs of its own; use `warcfilter filter`, or give --index")
         scans = self._scans_of(source)
         if not scans:
-            raise WarcfilterError("the index holds no file of this name and size; scan it first")
+            raise WarcfilterError(
+                "the index holds no file of this name and size; give the input that was scanned, not a filtered copy"
+            )
         with ExitStack() as stack:
             for scan, holder in scans:
                 with Ledger() as ledger:
@@ -88,7 +90,8 @@ class Refilter:
             return new.publish_json(receipt)
 
     def _verdict(self, judge: Judge, row: Row) -> Verdict:
-        statements = decode_statements(row["statements"])
+        # Where there are revisits, they inherit anew.
+        statements = [said for said in decode_statements(row["statements"]) if not said.inherited]
         if self._is_by_url:
             return judge.reconsider(statements, parse_url(row["url"]), row["fetch_time"], row["robots_txt"])
         return judge.decide(statements, row["robots_txt"])

@@ -1,0 +1,243 @@
+"""Builds the benchmarks' inputs, once. Run in a child process, since a process inherits its parent's peak memory."""
+
+import gzip
+import io
+import itertools
+import json
+import multiprocessing
+import random
+import re
+import shutil
+import uuid
+from functools import cache, partial, wraps
+from pathlib import Path
+
+_ID = re.compile(rb"<urn:uuid:([^>]+)>")
+_ORIGIN = re.compile(rb"(?i)(WARC-Target-URI: *<?)\w+://[^/\r\n]*")
+ROWS_PER_PART = 25_000
+PAGES_PER_HOST = 40
+
+
+def built_once(build):
+    """`build` gets a path to fill. The caller gives the path at which the result is kept."""
+
+    @wraps(build)
+    def get(path: Path, *arguments) -> Path:
+        if not path.exists():
+            draft = path.parent / "draft" / path.name
+            shutil.rmtree(draft.parent, ignore_errors=True)
+            draft.parent.mkdir(parents=True)
+            child = multiprocessing.get_context("fork").Process(target=build, args=(draft, *arguments))
+            child.start()
+            child.join()
+            if child.exitcode:
+                raise SystemExit(f"could not build {path}")
+            draft.rename(path)
+        return path
+
+    return get
+
+
+def origin(number: int) -> str:
+    return f"https://www.site{number}.example"
+
+
+@cache
+def groups_of(seed: Path) -> list[list[tuple[bytes, bytes]]]:
+    """The head and the rest of each record of each capture."""
+    from warcfilter.warc.groups import group_records
+    from warcfilter.warc.reader import Reader
+
+    with open(seed, "rb") as file:
+        return [
+            [(bytes(r.data[r.start : r.block_start]), bytes(r.data[r.block_start : r.end])) for r in group.records]
+            for group in group_records(Reader(file.read))
+            if group.main
+        ]
+
+
+def _copy(seed: Path, copy: int) -> bytes:
+    groups, members = groups_of(seed), []
+    for number, records in enumerate(groups, copy * len(groups)):
+        for head, rest in records:
+            head = _ID.sub(lambda m: f"<urn:uuid:{uuid.uuid5(uuid.UUID(int=copy), m[1].decode())}>".encode(), head)
+            head = _ORIGIN.sub(rb"\1" + origin(number).encode(), head)
+            members.append(gzip.compress(head + rest, 6, mtime=0))
+    return b"".join(members)
+
+
+@built_once
+def grown_warc(path: Path, seed: Path, size: float) -> None:
+    """Copies of a WARC file, with distinct record ids and a distinct host for each capture."""
+    with multiprocessing.Pool() as pool, open(path, "wb") as file:
+        for start in itertools.count(0, 4):
+            for copy in pool.map(partial(_copy, seed), range(start, start + 4)):
+                file.write(copy)
+                if file.tell() >= size:
+                    return
+
+
+@built_once
+def links(path: Path, target: Path, count: int) -> None:
+    path.mkdir()
+    for number in range(count):
+        (path / f"{number}-{target.name}").symlink_to(target.resolve())
+
+
+def _robots_warc(seed: Path, folder: Path, hosts: range) -> None:
+    from isal import igzip_lib
+
+    from tests.builders import record
+
+    blocks = [rest[:-4] for group in groups_of(seed) for head, rest in group if b"WARC-Type: response" in head]
+    with open(folder / f"{hosts.start}.warc.gz", "wb") as file:
+        for host in hosts:
+            # One host in four gets a body of its own. The others share theirs, as those of a platform do.
+            block = blocks[host % len(blocks)] + (b"\nDisallow: /only-%d\n" % host if host % 4 == 0 else b"")
+            data = record("response", f"{origin(host)}/robots.txt", block, days=-1)
+            file.write(igzip_lib.compress(data, 1, igzip_lib.COMP_GZIP))
+
+
+@built_once
+def robots_warcs(path: Path, seed: Path, origins: int) -> None:
+    """Real robots.txt bodies, for the hosts of `grown_warc` and as many more as are asked for."""
+    path.mkdir()
+    with multiprocessing.Pool() as pool:
+        pool.map(partial(_robots_warc, seed, path), [range(n, n + 50_000) for n in range(0, origins, 50_000)], 1)
+
+
+def row_keys(number: int) -> tuple[str, str]:
+    """The record id and URL of a row of `large_index`."""
+    from xxhash import xxh3_128_hexdigest
+
+    h = xxh3_128_hexdigest(b"%d" % number)
+    host = int(h[:8], 16) % (1 + number // PAGES_PER_HOST)
+    record_id = f"<urn:uuid:{h[:8]}-{h[8:12]}-{h[12:16]}-{h[16:20]}-{h[20:]}>"
+    return record_id, f"{origin(host)}/articles/{2000 + number % 27}/a-story-about-{int(h[20:], 16):x}-and-more.html"
+
+
+def _index_part(folder: Path, template: Path, part: int) -> None:
+    import base64
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from warcfilter.index.reader import Index, read_receipt
+    from warcfilter.index.schema import SCHEMA, record_id_key, url_key
+    from warcfilter.index.writer import PartWriter
+    from warcfilter.receipts import ReceiptName
+    from warcfilter.storage.source import Source
+    from warcfilter.urls import parse_url, reverse_host
+
+    [(name, holder)] = Index([template]).receipts()
+    receipt, real, rng = read_receipt(holder), pq.read_table(template / "index"), random.Random(part)
+    table = real.take(pa.array(rng.choices(range(len(real)), k=ROWS_PER_PART)))
+    ids, urls = zip(*map(row_keys, range(part * ROWS_PER_PART, (part + 1) * ROWS_PER_PART)), strict=True)
+    addresses, digests = list(map(parse_url, urls)), base64.b32encode(rng.randbytes(20 * ROWS_PER_PART)).decode()
+    receipt.name = f"CC-MAIN-{part:05}.warc.gz"
+    columns = {
+        "record_id": ids,
+        "url": urls,
+        "url_host_name": [url.host for url in addresses],
+        "url_host_name_reversed": [reverse_host(url.host) for url in addresses],
+        "content_digest": [digests[n : n + 32] for n in range(0, len(digests), 32)],
+        "fetch_time": [1779105600_000 + 1000 * rng.randrange(10_000) for _ in ids],
+        "warc_filename": [receipt.name] * ROWS_PER_PART,
+        "capture_number": range(ROWS_PER_PART),
+        "record_id_key": list(map(record_id_key, ids)),
+        "url_key": list(map(url_key, addresses)),
+    }
+    for column, values in columns.items():
+        field = table.schema.field(column)
+        table = table.set_column(table.schema.get_field_index(column), field, pa.array(values, field.type))
+    name = ReceiptName.of(Source(receipt.name, ""), name.fingerprint, None)
+    with open(folder / f"{name}.parquet", "wb") as file, PartWriter(file) as writer:
+        writer.write(table.cast(SCHEMA))
+        writer.finish(receipt)
+
+
+@built_once
+def large_index(path: Path, template: Path, rows: int) -> None:
+    """Rows drawn from a real run's index, with their own ids, URLs, digests and times."""
+    (path / "index").mkdir(parents=True)
+    with multiprocessing.Pool() as pool:
+        pool.map(partial(_index_part, path / "index", template), range(rows // ROWS_PER_PART), 4)
+
+
+@built_once
+def documents(path: Path, seed: Path, index_rows: int, count: int) -> None:
+    """The same FineWeb-style rows as Parquet and JSONL, with text from real pages."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from isal import igzip
+    from resiliparse.extract.html2text import extract_plain_text
+
+    text = " ".join(extract_plain_text(rest.decode(errors="replace")) for g in groups_of(seed) for _, rest in g)
+    rng = random.Random(1)
+    path.mkdir()
+    schema = pa.schema({name: pa.string() for name in ("text", "id", "url", "dump")})
+    with pq.ParquetWriter(path / "text.parquet", schema) as parquet, open(path / "text.jsonl", "w") as jsonl:
+        for _ in range(count // 1000):
+            rows = []
+            for number in rng.sample(range(index_rows), 1000):
+                (record_id, url), start = row_keys(number), rng.randrange(len(text) - 6000)
+                rows.append(
+                    {"text": text[start : start + rng.randrange(6000)], "id": record_id, "url": url, "dump": "CC"}
+                )
+            parquet.write_table(pa.Table.from_pylist(rows, schema))
+            jsonl.writelines(json.dumps(row) + "\n" for row in rows)
+    with open(path / "text.jsonl", "rb") as plain, igzip.open(path / "text.jsonl.gz", "wb") as packed:
+        shutil.copyfileobj(plain, packed)
+
+
+@built_once
+def odd_shapes(path: Path, seed: Path) -> None:
+    """Files unlike the usual one."""
+    from PIL import Image
+
+    from sample_warcs import media
+    from tests.builders import NOAI, capture, http, site_file
+    from warcfilter.warc.codecs import zstd
+
+    def write(name, records, compress=lambda data: gzip.compress(data, 6), times=1):
+        (path / name).parent.mkdir(exist_ok=True, parents=True)
+        (path / name).write_bytes(b"".join(map(compress, records)) * times)
+
+    real = [head + rest for group in groups_of(seed) for head, rest in group]
+    pages = [rest.partition(b"\r\n\r\n")[2] for g in groups_of(seed) for head, rest in g if b"Type: response" in head]
+    headers, rng = [f"X-Header-{n}: a value of the usual length" for n in range(18)], random.Random(1)
+
+    def captures(bodies, content_type="text/html"):
+        blocks = (http(body, headers, content_type=content_type) for body in bodies)
+        return (r for n, block in enumerate(blocks) for r in capture(f"{origin(n)}/page", block=block))
+
+    write("tiny-records.warc.gz", captures([b"<p>Moved"] * 20_000), times=10)
+    write("5-MiB-pages.warc.gz", captures(b"".join(rng.sample(pages, 60))[: 5 << 20] for _ in range(20)), times=20)
+    write(
+        "all-opted-out.warc.gz",
+        captures(page.replace(b"</head>", NOAI.encode() + b"</head>", 1) for page in pages),
+        times=15,
+    )
+    write("uncompressed.warc", real, bytes, times=15)
+    write("zstd.warc.zst", real, zstd.compress, times=15)
+    write("whole-file.warc.gz", [b"".join(real)], times=15)
+    for number in range(3000):
+        write(f"small-files/{number}.warc.gz", captures([pages[number % len(pages)][:20_000]] * 3))
+    rules = [f"Disallow: /catalogue/*/{n}-{rng.random()}?sort=\n" for n in range(10_000)]
+    write(
+        "huge-robots.warc.gz",
+        (site_file(f"{origin(n)}/robots.txt", f"User-agent: *\nAllow: /{n}\n" + "".join(rules)) for n in range(500)),
+    )
+    write("huge-robots-pages.warc.gz", captures(pages[:500]), times=15)
+
+    packet = media.xmp("http://purl.org/dc/elements/1.1/", "creator", "Anonymous")
+    files = []
+    for kind in ("jpeg", "jpeg", "png", "webp", "pdf", "pdf"):
+        picture, file = Image.merge("RGB", [Image.effect_noise((700, 500), 20) for _ in range(3)]), io.BytesIO()
+        picture.save(file, kind, **({"xmp": packet} if kind in ("jpeg", "webp") else {}))
+        files.append(file.getvalue())
+    with media.pikepdf.open(io.BytesIO(files[-1])) as document:
+        with document.open_metadata() as metadata:
+            metadata["dc:title"] = "A report"
+        document.save(file := io.BytesIO(), object_stream_mode=media.pikepdf.ObjectStreamMode.generate)
+    write("pdfs-and-images.warc.gz", captures([*files, file.getvalue()], "application/octet-stream"), times=600)

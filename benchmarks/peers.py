@@ -1,0 +1,60 @@
+"""Runs other tools for speed, and on our page cases. Needs the `test` extra; installs the others apart."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.measure import WARCFILTER, arguments, compare, once, script, target
+from tests.builders import capture, case_block, is_dropped, load_cases, read_back, write
+
+# warctools keeps the records whose bytes do not match this.
+_PATTERN = r"(?i)(x-robots-tag:[^\n]*|<meta[^>]*)\b(noai|noimageai|noml)\b|tdm-reservation[^>\n]*1"
+
+
+def environment(work: Path, *packages: str) -> Path:
+    """warctools has a command of our name, so each peer lives apart."""
+    folder = work / f"venv-{packages[0]}"
+    if not (folder / "done").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "-q", *packages], check=True)
+        (folder / "done").touch()
+    return folder / "bin"
+
+
+def main() -> None:
+    options = arguments(__doc__).parse_args()
+    work, warc, out = options.work, options.warc, options.work / "out"
+    warctools = [environment(work, "warctools") / "warcfilter", "--invert", _PATTERN]
+    diligence = [environment(work, "datadiligence", "fastwarc") / "python", *script("datadiligence_headers")[1:]]
+
+    cases = load_cases("pages.jsonl")
+    pages = write(work / "cases/pages.warc.gz", [r for c in cases for r in capture(c["url"], block=case_block(c))])
+    once([*WARCFILTER, "filter", pages, "-o", work / "cases-out", "--overwrite"])
+    kept = {
+        "warcfilter": [url for kind, url in read_back(work / "cases-out/warc/pages.warc.gz") if kind == "response"],
+        "warctools": [
+            url for kind, url in read_back(subprocess.check_output([*warctools, pages])) if kind == "response"
+        ],
+        "datadiligence": json.loads(subprocess.check_output([*diligence, pages])),
+        "datatrove": json.loads(subprocess.check_output(script("datatrove_urls", pages))),
+    }
+    for name, urls in kept.items():
+        leaked = sum(is_dropped(case, "default") and case["url"] in urls for case in cases)
+        lost = sum(not is_dropped(case, "default") and case["url"] not in urls for case in cases)
+        print(f"{name}: {len(cases) - leaked - lost} of {len(cases)} right, {leaked} leaked, {lost} wrongly dropped")
+
+    commands = {
+        "FastWARC, reading only": script("fastwarc_read", warc),
+        "warcfilter": [*WARCFILTER, "filter", warc, "-o", out],
+        "warctools, uncompressed output": [*warctools, warc],
+        "datadiligence, headers only": [*diligence, warc],
+        "datatrove's reader": script("datatrove_read", warc, "stock"),
+        "our datatrove reader": script("datatrove_read", warc, "ours"),
+    }
+    costs = compare(commands, out, options.runs)
+    target("speed-up of our reader", costs["datatrove's reader"].user / costs["our datatrove reader"].user, at_least=2)
+
+
+if __name__ == "__main__":
+    main()
