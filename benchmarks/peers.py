@@ -22,8 +22,26 @@ def environment(work: Path, *packages: str) -> Path:
     return folder / "bin"
 
 
+def chart(ratios: dict[str, float]) -> str:
+    scale, rows = 380 / max(ratios.values()), []
+    for number, (name, ratio) in enumerate(ratios.items()):
+        y, colour = 44 + 28 * number, "#2f6f9f" if name.startswith(("warcfilter", "our")) else "#aab3bd"
+        rows.append(
+            f'<text x="290" y="{y + 14}" text-anchor="end">{name}</text>'
+            f'<rect x="300" y="{y}" width="{ratio * scale:.0f}" height="19" fill="{colour}"/>'
+            f'<text x="{308 + ratio * scale:.0f}" y="{y + 14}">{ratio:.1f}</text>'
+        )
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{54 + 28 * len(rows)}" font-family="sans-serif" '
+        'font-size="14" fill="#1c2530"><rect width="100%" height="100%" fill="#fff"/><text x="16" y="26" '
+        'font-weight="bold">CPU time for one file, as a multiple of only reading it</text>\n' + "\n".join(rows) + "\n</svg>\n"
+    )
+
+
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument("--chart", type=Path, help="write the ratios as an SVG chart")
+    options = parser.parse_args()
     work, warc, out = options.work, options.warc, options.work / "out"
     warctools = [environment(work, "warctools") / "warcfilter", "--invert", _PATTERN]
     diligence = [environment(work, "datadiligence", "fastwarc") / "python", *script("datadiligence_headers")[1:]]
@@ -46,13 +64,16 @@ def main() -> None:
 
     commands = {
         "FastWARC, reading only": script("fastwarc_read", warc),
-        "warcfilter": [*WARCFILTER, "filter", warc, "-o", out],
+        "warcfilter, filtering and indexing": [*WARCFILTER, "filter", warc, "-o", out],
         "warctools, uncompressed output": [*warctools, warc],
         "datadiligence, headers only": [*diligence, warc],
         "datatrove's reader": script("datatrove_read", warc, "stock"),
         "our datatrove reader": script("datatrove_read", warc, "ours"),
     }
     costs = compare(commands, out, options.runs)
+    if options.chart:
+        read = costs["FastWARC, reading only"].user
+        options.chart.write_text(chart({name: cost.user / read for name, cost in sorted(costs.items(), key=lambda item: item[1])}))
     target("speed-up of our reader", costs["datatrove's reader"].user / costs["our datatrove reader"].user, at_least=2)
 
 

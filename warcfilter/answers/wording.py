@@ -27,6 +27,7 @@ def meaning(said: Statement) -> str:
     if said.use not in _USES:
         return "has terms that could not be read" if said.use == "unknown" else "rules out any use"
     agents = ", ".join(said.agents[:4]) + (f" and {len(said.agents) - 4} more" if len(said.agents) > 4 else "")
+    agents = "all crawlers that have no group of their own" if "*" in said.agents else agents
     return f"{said.stance} {_USES[said.use]} to {agents or 'everyone'}{_BASES[said.basis]}"
 
 

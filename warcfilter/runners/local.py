@@ -87,6 +87,7 @@ def _run_in_workers(
 
 def _serve(job: Job[Any], connection: Connection, bytes_read: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and stops us.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_die_with_parent, daemon=True).start()
 
     def progress(size: int) -> None:

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import lz4.block
 import msgspec
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.parsers.site_file import SiteContent
 from warcfilter.urls import Url
-from warcfilter.warc.codecs import zstd
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"WFss")
@@ -63,11 +63,12 @@ def site_and_twin(url: Url) -> tuple[str, int]:
 
 
 def pack(content: SiteContent) -> bytes:
-    return zstd.compress(msgspec.msgpack.encode(content), 1)
+    """lz4, because nearly every page unpacks another body, and zstd takes longer just to start."""
+    return lz4.block.compress(msgspec.msgpack.encode(content), "high_compression", compression=4)
 
 
 def unpack(packed: bytes) -> SiteContent:
-    return _decode(zstd.decompress(packed))
+    return _decode(lz4.block.decompress(packed))
 
 
 def open_finished(folder: Path) -> sqlite3.Connection:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import lz4.block
 import msgspec
 
 from warcfilter.errors import UsageError, WarcfilterError
@@ -16,7 +17,6 @@ from warcfilter.parsers.site_file import SiteContent, SiteFile
 from warcfilter.settings import StoreFacts
 from warcfilter.sites.format import NO_RULES, STAGING, Key, open_finished, site_and_twin, store_errors, unpack
 from warcfilter.urls import Url, parse_url
-from warcfilter.warc.codecs import zstd
 
 MAX_REDIRECTS = 10
 _EMPTY = SiteContent()
@@ -42,7 +42,6 @@ class SiteStore:
             )
         self._database = open_finished(self.folder)
         with store_errors(folder):
-            self._database.execute("PRAGMA mmap_size = 1099511627776")
             self._database.execute("BEGIN")  # Once, not for each look-up.
             self.facts = msgspec.json.decode(
                 self._database.execute("SELECT * FROM facts").fetchone()[0], type=StoreFacts
@@ -124,5 +123,5 @@ class SiteStore:
     def _load_content(self, body: int) -> SiteContent:
         try:
             return unpack(self._database.execute("SELECT content FROM bodies WHERE id = ?", (body,)).fetchone()[0])
-        except (sqlite3.Error, zstd.ZstdError, msgspec.DecodeError, TypeError) as error:
+        except (sqlite3.Error, lz4.block.LZ4BlockError, msgspec.DecodeError, TypeError) as error:
             raise WarcfilterError(f"the site store {self.folder} is damaged: {error}") from None
