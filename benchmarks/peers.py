@@ -34,7 +34,9 @@ def chart(ratios: dict[str, float]) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{54 + 28 * len(rows)}" font-family="sans-serif" '
         'font-size="14" fill="#1c2530"><rect width="100%" height="100%" fill="#fff"/><text x="16" y="26" '
-        'font-weight="bold">CPU time for one file, as a multiple of only reading it</text>\n' + "\n".join(rows) + "\n</svg>\n"
+        'font-weight="bold">CPU time for one file, as a multiple of only reading it</text>\n'
+        + "\n".join(rows)
+        + "\n</svg>\n"
     )
 
 
@@ -73,7 +75,9 @@ def main() -> None:
     costs = compare(commands, out, options.runs)
     if options.chart:
         read = costs["FastWARC, reading only"].user
-        options.chart.write_text(chart({name: cost.user / read for name, cost in sorted(costs.items(), key=lambda item: item[1])}))
+        options.chart.write_text(
+            chart({name: cost.user / read for name, cost in sorted(costs.items(), key=lambda item: item[1])})
+        )
     target("speed-up of our reader", costs["datatrove's reader"].user / costs["our datatrove reader"].user, at_least=2)
 
 

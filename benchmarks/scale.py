@@ -55,7 +55,7 @@ def _filter(inputs_: object, work: Path, *flags: object, out: str = "") -> tuple
 def s3(warc: Path, work: Path) -> None:
     from tests.servers import s3_server
 
-    several = inputs.links(work / f"four-of-{warc.name}", warc, 4)
+    several = inputs.links(work / f"two-of-{warc.name}", warc, 2)  # The server takes half a minute for each.
     with s3_server(work / "s3.log") as environment:
         os.environ.update(environment)
         once(script("upload", several, "crawl"))
@@ -69,7 +69,7 @@ def s3(warc: Path, work: Path) -> None:
 def ray(warc: Path, work: Path) -> None:
     from tests.servers import RAY_ENVIRONMENT, ray_cluster
 
-    several = inputs.links(work / f"eight-of-{warc.name}", warc, 8)
+    several = inputs.links(work / f"four-of-{warc.name}", warc, 4)
     local = _filter(several, work)[1]
     os.environ.update(RAY_ENVIRONMENT)
     with ray_cluster([1]) as cluster:

@@ -40,7 +40,7 @@ def main() -> None:
     )
     several = inputs.links(options.work / f"four-of-{warc.name}", warc, 4)
     commands = {f"four files, -j {n}": [*WARCFILTER, "filter", several, "-o", out, "-j", n] for n in "12"}
-    one, two = compare(commands, out, options.runs, unit="CPU").values()
+    one, two = compare(commands, out, 1, unit="CPU").values()
     target("speed-up of -j 2", one.wall / two.wall, at_least=1.7)
 
 

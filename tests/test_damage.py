@@ -135,14 +135,15 @@ def test_files_that_are_refused(data, cause, tmp_path):
     assert re.search(cause, failure(tmp_path, data))
 
 
-@pytest.mark.parametrize("layout", ["members", "whole", "plain"])
+@pytest.mark.parametrize("layout", ["members", "whole", "plain", "second member"])
 def test_no_wrong_length_lets_a_record_through(layout):
     block = http(html())
     for length in range(len(block) + sum(map(len, RECORDS[2:])) + 20):
         records = [record("response", A, block, length=length), *RECORDS[2:]]
-        data = {"members": gz(records), "whole": gz([b"".join(records)]), "plain": b"".join(records)}[layout]
+        whole = b"".join(records)
+        data = {"members": gz(records), "whole": gz([whole]), "plain": whole}.get(layout) or gz([RECORDS[0], whole])
         if 0 <= length - len(block) <= 4:
-            assert read(data) == records
+            assert read(data)[-3:] == records
         else:
             with pytest.raises(DamageError):
                 read(data)

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from warcfilter.api.filtering import judge as judge
     from warcfilter.api.filtering import load_judge as load_judge
     from warcfilter.api.filtering import scan as scan
-    from warcfilter.api.running import FilesFailedError as FilesFailedError
-    from warcfilter.api.running import Summary as Summary
     from warcfilter.api.sites import build_sites as build_sites
     from warcfilter.api.sites import site_urls as site_urls
+    from warcfilter.api.summary import FilesFailedError as FilesFailedError
+    from warcfilter.api.summary import Summary as Summary
     from warcfilter.api.verifying import verify as verify
     from warcfilter.model import Capture as Capture
     from warcfilter.model import Evidence as Evidence
@@ -33,7 +33,7 @@ _EXPORTS = {
     "api.applying": ("apply",),
     "api.asking": ("compact", "explain", "query", "report", "stats"),
     "api.filtering": ("captures", "filter", "judge", "load_judge", "scan"),
-    "api.running": ("FilesFailedError", "Summary"),
+    "api.summary": ("FilesFailedError", "Summary"),
     "api.sites": ("build_sites", "site_urls"),
     "api.verifying": ("verify",),
     "model": ("Capture", "Evidence", "Statement", "Verdict"),

@@ -3,9 +3,11 @@
 import re
 from typing import Unpack, get_args
 
+from warcfilter.api.inputs import COMPRESSED, gather
 from warcfilter.api.options import Location, Locations, Options, Rules, as_list, refuse_unknown
 from warcfilter.api.rules import judge_for, make_judge
-from warcfilter.api.running import COMPRESSED, NO_SITES_NOTE, Summary, gather, run_into
+from warcfilter.api.running import run_into
+from warcfilter.api.summary import NO_SITES_NOTE, Summary
 from warcfilter.errors import UsageError
 from warcfilter.index.reader import Index
 from warcfilter.jobs.apply import ApplyJob

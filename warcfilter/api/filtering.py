@@ -11,9 +11,11 @@ from typing import Literal, Unpack
 
 import msgspec
 
+from warcfilter.api.inputs import WARC_NAME, gather
 from warcfilter.api.options import Location, Locations, Options, Rules, refuse_unknown
 from warcfilter.api.rules import make_judge
-from warcfilter.api.running import NO_SITES_NOTE, WARC_NAME, Summary, gather, run_into
+from warcfilter.api.running import run_into
+from warcfilter.api.summary import NO_SITES_NOTE, Summary
 from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.jobs.filter import FilterJob
 from warcfilter.jobs.ledger import Ledger

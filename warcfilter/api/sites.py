@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Unpack
 
+from warcfilter.api.inputs import WARC_NAME, gather, own_share
 from warcfilter.api.options import Location, Locations, Work, as_list, refuse_unknown
 from warcfilter.api.rules import local_store
-from warcfilter.api.running import WARC_NAME, Summary, gather, own_share, run
+from warcfilter.api.running import run
+from warcfilter.api.summary import Summary
 from warcfilter.jobs.sites import SitesJob, input_stamp
 from warcfilter.runners.task import Failure
 from warcfilter.sites.builder import building

@@ -3,9 +3,11 @@
 from functools import partial
 from typing import Unpack
 
+from warcfilter.api.inputs import WARC_NAME, gather, own_share
 from warcfilter.api.options import Location, Locations, Options, as_list, refuse_unknown
 from warcfilter.api.rules import make_judge
-from warcfilter.api.running import WARC_NAME, Summary, gather, own_share, run
+from warcfilter.api.running import run
+from warcfilter.api.summary import Summary
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.by_input import RowsByInput
 from warcfilter.index.layout import read_layout
@@ -49,7 +51,8 @@ def _check_outputs(folder: Folder, survey: Survey, options: Options, summary: Su
         if receipt.name in holders:
             summary.add(Failure(receipt.name, "the index holds two parts for it"))
         holders[receipt.name], policy = holder, receipt.settings.policy
-        sources.append(Source(receipt.name, receipt.name, receipt.output.size if receipt.output else 0))
+        location = folder.path(f"warc/{receipt.name}") if receipt.output else receipt.name
+        sources.append(Source(receipt.name, location, survey.sizes.get(receipt.name)))
     named = {holder for _, holder in receipts}
     problems = {f"warc/{name}": "it has no receipt" for name in survey.sizes if name_key(name) not in survey.receipts}
     problems |= {part.name: "it is no input's part" for part in index.parts if not part.is_sorted and part not in named}

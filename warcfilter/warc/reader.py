@@ -1,13 +1,14 @@
 """Reads a stream as WARC records, and accounts for every byte of it."""
 
-import re
 from collections.abc import Callable, Iterator
 
+import stringzilla
 from msgspec import Struct
 
-from warcfilter.errors import DamageError, WarcfilterError
-from warcfilter.warc.codecs import Bytes, sniff_codec
+from warcfilter.errors import DamageError
+from warcfilter.warc.codecs import Bytes
 from warcfilter.warc.members import CutError, Members, Piece
+from warcfilter.warc.other_formats import refuse_other_formats
 from warcfilter.warc.records import MAX_RECORD_SIZE, VERSION_LINE, Record, digest_matches, filler, read_head
 from warcfilter.warc.splitter import WRONG_LENGTH, Splitter
 
@@ -46,15 +47,15 @@ class Reader:
 
     def __iter__(self) -> Iterator[Record]:
         records = self._compressed_records() if self._members.codec else self._plain_records()
-        fillers = []
+        first = []  # Up to the first real record, since a file without any must fail.
         for record in records:
-            fillers.append(record)
+            first.append(record)
             if record.type:
                 break
         else:
             loss = self.losses[0] if self.losses else Loss(0, 0, "the file holds no records")
             raise DamageError(loss.start, loss.cause)
-        yield from fillers
+        yield from first
         yield from records
 
     def _plain_records(self) -> Iterator[Record]:
@@ -88,8 +89,7 @@ class Reader:
                 if self._splitter.size and VERSION_LINE.match(data):
                     yield from self._split(opened_at, last_trailer=0, unfinished=WRONG_LENGTH, end=member)
                 if not self._splitter.size:
-                    # The usual member. The first one is left out, since it may be a whole file.
-                    if piece.is_last and member and (record := self._sole_record(piece)):
+                    if piece.is_last and (record := self._sole_record(piece)):
                         yield record
                         continue
                     if not member and data:
@@ -118,7 +118,10 @@ class Reader:
         yield from self._split(opened_at, last_trailer=1, unfinished=_CUT)
 
     def _sole_record(self, piece: Piece) -> Record | None:
+        """The usual member: one record, and no sign of another that a wrong length might hide."""
         data = piece.data
+        if stringzilla.find(data, b"WARC/", 1) >= 0:
+            return None
         try:
             record = read_head(data, 0, piece.offset, self._max_size)
         except DamageError:
@@ -178,19 +181,3 @@ class Reader:
             self.losses[-1].end = end
         else:
             self.losses.append(Loss(damage.offset, end, damage.cause))
-
-
-def refuse_other_formats(start: bytes) -> None:
-    """Name what a file is instead, where its first bytes tell."""
-    if not start:
-        raise DamageError(0, "the file is empty")
-    if start.startswith(b"WARC/"):
-        return
-    if start.startswith(b"filedesc://"):
-        raise WarcfilterError("this is an ARC file; convert it first with: warcio recompress FILE NEW.warc.gz")
-    if code := re.search(rb"<Error>\s*<Code>(\w+)", start):
-        raise DamageError(0, f"this is an S3 error reply ({code[1].decode()}), not a WARC file; download it again")
-    if re.match(rb"(?:\xef\xbb\xbf)?\s*<", start):
-        raise DamageError(0, "this is an HTML or XML page, probably an error page, not a WARC file")
-    if sniff_codec(start):
-        raise DamageError(0, "the file is compressed twice; decompress it once first")

@@ -19,7 +19,7 @@ from warcfilter.storage.locations import scheme
 from warcfilter.storage.source import Content, Progress, Source, open_source
 from warcfilter.warc.codecs import sniff_codec
 from warcfilter.warc.members import Members
-from warcfilter.warc.reader import refuse_other_formats
+from warcfilter.warc.other_formats import refuse_other_formats
 
 _SNIFFED_BYTES = 1 << 18  # A zstd block gives nothing until all of it is there.
 _FIRST_CAPTURE_OR_DERIVED = re.compile(
