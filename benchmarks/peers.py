@@ -31,13 +31,12 @@ def chart(ratios: dict[str, float]) -> str:
             f'<rect x="300" y="{y}" width="{ratio * scale:.0f}" height="19" fill="{colour}"/>'
             f'<text x="{308 + ratio * scale:.0f}" y="{y + 14}">{ratio:.1f}</text>'
         )
-    return (
+    head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{54 + 28 * len(rows)}" font-family="sans-serif" '
         'font-size="14" fill="#1c2530"><rect width="100%" height="100%" fill="#fff"/><text x="16" y="26" '
-        'font-weight="bold">CPU time for one file, as a multiple of only reading it</text>\n'
-        + "\n".join(rows)
-        + "\n</svg>\n"
+        'font-weight="bold">CPU time for one file, as a multiple of only reading it</text>'
     )
+    return "\n".join([head, *rows, "</svg>\n"])
 
 
 def main() -> None:
@@ -56,7 +55,7 @@ def main() -> None:
         "warctools": [
             url for kind, url in read_back(subprocess.check_output([*warctools, pages])) if kind == "response"
         ],
-        "datadiligence": json.loads(subprocess.check_output([*diligence, pages])),
+        "datadiligence": json.loads(subprocess.check_output([*diligence, pages]).splitlines()[-1]),
         "datatrove": json.loads(subprocess.check_output(script("datatrove_urls", pages))),
     }
     for name, urls in kept.items():

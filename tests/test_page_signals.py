@@ -120,6 +120,8 @@ HOSTILE = {
     "attributes": lambda n: "<meta " + " ".join(f"a{i}=none" for i in range(n // 13)) + ">",
     "quotes": lambda n: "<meta a=\"<meta b='" * (n // 18) + "'\">'\">",
     "directives": lambda n: '<meta name="robots" content="' + "".join(f"a{i}:none," for i in range(n // 13)) + '">',
+    "tags and names": lambda n: "".join(f'<meta name="{i},a,b,c,d,e,f" content=noml,noai>' for i in range(n // 52)),
+    "short tags": lambda n: "<meta name=a content=none>" * (n // 26),
     "names": lambda n: '<meta name="' + "bot," * 99 + '" content="' + "noindex," * (n // 8) + '">',
 }
 

@@ -73,7 +73,7 @@ def _results(view: View, selection: Selection, sql: str) -> Iterator[pa.RecordBa
             yield pa.RecordBatch.from_pylist([], reader.schema)
             yield from reader
         except (duckdb.Error, OSError) as error:
-            if "reading the stream" in str(error):
+            if "IOError" in str(error) or "reading the stream" in str(error):
                 deque(view.batches(SCHEMA.names), 0)  # Our own reader names the part at fault.
             if isinstance(error, duckdb.ProgrammingError):
                 raise UsageError(f"bad SQL (the index is the view `captures`): {error}") from None

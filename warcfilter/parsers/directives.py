@@ -1,9 +1,11 @@
 """The lists of robots directives in `X-Robots-Tag` headers and meta tags."""
 
 import re
-from collections.abc import Iterator
 
 from warcfilter.agents import agent_token
+
+MAX_AGENTS = 100
+"""In one list, or in one page's tags. Past it, what follows counts for everyone."""
 
 _TAKE_A_VALUE = frozenset(
     {
@@ -18,20 +20,23 @@ _TAKE_A_VALUE = frozenset(
 _WORD = re.compile(r"([^\s,;:\"'\uff0c]++)(\s*+:\s*+(?=(\d\d\b)?))?")
 
 
-def parse_directives(text: str, directives: frozenset[str]) -> Iterator[tuple[str | None, str]]:
-    """Each directive in lower case, such as `noai` or `max-snippet:0`, with the agent that was named before it.
+def parse_directives(text: str, directives: frozenset[str]) -> list[tuple[str | None, str]]:
+    """Those of `directives` that the text holds, once each, with the agent that was named before them.
 
-    A word with a colon is an agent, unless it takes a value, is one of `directives`, or is part of a time.
+    A word with a colon is an agent, unless it takes a value, is a directive, or is part of a time.
     """
+    found: dict[tuple[str | None, str], None] = {}
     agent, rule = None, ""
     for word, colon, minutes in _WORD.findall(text.lower()):
-        if rule:
-            yield agent, f"{rule}:{word}"
+        if rule and f"{rule}:{word}" in directives:
+            found[agent, f"{rule}:{word}"] = None
         if colon and word in _TAKE_A_VALUE:
             rule = word
             continue
         if colon and word not in directives and not minutes:
-            agent = agent_token(word) or agent
-        elif not rule or word != "none":  # As in `max-image-preview:none`. Another word may follow an empty value.
-            yield agent, word.rstrip("./")  # The slash of an unquoted `content=noai/>`, or a full stop.
+            agent = (agent_token(word) or agent) if len(found) < MAX_AGENTS else None
+        # An unquoted `content=noai/>` keeps its slash. In `max-image-preview:none`, `none` is only a value.
+        elif (word := word.rstrip("./")) in directives and not (rule and word == "none"):
+            found[agent, word] = None
         rule = ""
+    return list(found)

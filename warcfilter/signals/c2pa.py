@@ -1,6 +1,6 @@
 """The training and data mining assertion of C2PA content credentials."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from warcfilter.model import Statement, quote
 from warcfilter.parsers.jumbf import BrokenManifestError, active_assertions
@@ -17,9 +17,9 @@ def read_page(page: Page) -> Iterator[Statement]:
         return
     try:
         for label, assertion in active_assertions(page.media.c2pa_store, _LABELS):
-            entries = assertion.get("entries", assertion) if isinstance(assertion, dict) else None
-            for name, entry in entries.items() if isinstance(entries, dict) else ():
-                use = entry.get("use") if isinstance(entry, dict) else None
+            entries = assertion.get("entries", assertion) if isinstance(assertion, Mapping) else None
+            for name, entry in entries.items() if isinstance(entries, Mapping) else ():
+                use = entry.get("use") if isinstance(entry, Mapping) else None
                 if isinstance(name, str) and name.rpartition(".")[2] in _TRAINING and use in _REFUSALS:
                     yield Statement(SIGNAL, "training", evidence=quote("C2PA manifest", f"{label}: {name} {use}"))
     except BrokenManifestError:

@@ -15,10 +15,9 @@ _REFUSALS = frozenset({"noindex", "none"})
 
 def read_page(page: Page) -> Iterator[Statement]:
     for line in page.headers.get("x-learners-tag", ()):
-        for agent, directive in parse_directives(line, _REFUSALS):
-            if directive in _REFUSALS:
-                agents = (agent,) if agent and agent != "*" else ()
-                yield Statement(SIGNAL, "training", agents, evidence=quote("X-Learners-Tag header", line))
+        for agent, _ in parse_directives(line, _REFUSALS):
+            agents = (agent,) if agent and agent != "*" else ()
+            yield Statement(SIGNAL, "training", agents, evidence=quote("X-Learners-Tag header", line))
 
 
 def read_site(visit: Visit) -> Iterator[Statement]:

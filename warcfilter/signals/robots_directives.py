@@ -6,7 +6,7 @@ from typing import Any
 
 from warcfilter.agents import KNOWN, agent_token
 from warcfilter.model import Basis, Evidence, Statement, Use, quote
-from warcfilter.parsers.directives import parse_directives
+from warcfilter.parsers.directives import MAX_AGENTS, parse_directives
 from warcfilter.parsers.html import Element
 from warcfilter.signals.convention import Convention, Page
 
@@ -45,9 +45,10 @@ def read_page(page: Page) -> Iterator[Statement]:
         yield from _statements(page, parse_directives(line, _DIRECTIVES), quote("X-Robots-Tag header", line))
     for line in page.headers.get("robots-tag", ()):
         yield from _read_robots_tag(page, line)
-    for element in page.elements:
-        if element.tag == "meta" and "content" in element.attributes:
-            yield from _read_meta(page, element)
+    metas = (element for element in page.elements if element.tag == "meta" and "content" in element.attributes)
+    worded = (meta for meta in metas if _ANY_WORD.search(meta.attributes["content"].lower()))
+    for number, meta in enumerate(worded):
+        yield from _read_meta(page, meta, has_many_agents=number >= MAX_AGENTS)
 
 
 def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
@@ -69,22 +70,22 @@ def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
         yield from _statements(page, ((agent_token(str(agent)), rule) for rule in directives), evidence)
 
 
-def _read_meta(page: Page, element: Element) -> Iterator[Statement]:
-    name, content = element.keyword("name"), element.attributes["content"]
-    if not _ANY_WORD.search(content.lower()):
-        return
+def _read_meta(page: Page, meta: Element, has_many_agents: bool) -> Iterator[Statement]:
+    name, content = meta.keyword("name"), meta.attributes["content"]
+    directives = parse_directives(content, _DIRECTIVES)
+    if has_many_agents:
+        directives = [("*", directive) for directive in dict.fromkeys(directive for _, directive in directives)]
     for attribute in ("http-equiv", "property"):
-        if (value := element.keyword(attribute)) in ("x-robots-tag", "robots"):
+        if attribute in meta.attributes and (value := meta.keyword(attribute)) in ("x-robots-tag", "robots"):
             evidence = quote("meta tag", f'<meta {attribute}="{value}" content="{content}">')
-            yield from _statements(page, parse_directives(content, _DIRECTIVES), evidence, "malformed")
+            yield from _statements(page, directives, evidence, "malformed")
     if _DESCRIPTIVE.search(name):
         return
     evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
-    directives = [found for found in parse_directives(content, _DIRECTIVES) if found[1] in _DIRECTIVES]
-    for addressee in name.split(",", 32) if directives else ():
+    for addressee in name.split(",", 0 if has_many_agents else 16):
         token = "*" if addressee.strip() == "robots" else agent_token(addressee) or "unknown"
         is_crawler = token == "*" or token in KNOWN or _CRAWLER_LIKE.search(token)
-        scoped = dict.fromkeys((agent or token, directive) for agent, directive in directives)
+        scoped = ((agent or token, directive) for agent, directive in directives)
         yield from (said for said in _statements(page, scoped, evidence) if is_crawler or said.use == "training")
 
 
