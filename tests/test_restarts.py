@@ -155,8 +155,10 @@ def test_a_pipe_streams_and_ends_quietly_when_closed(out):
     assert (process.stderr.read(), process.wait(60), tree(out)) == (b"", 0, {})
 
 
-def test_workers_that_are_spawned(crawl, out):
-    code = "import multiprocessing, sys, warcfilter; multiprocessing.set_start_method('spawn');"
-    code += "warcfilter.filter(*sys.argv[1:], jobs=2)"
-    subprocess.run([sys.executable, "-c", code, crawl / "in", out], check=True)
+@pytest.mark.parametrize("before", ["multiprocessing.set_start_method('spawn')", "import duckdb"])
+def test_spawned_workers_need_no_main_guard(before, crawl, tmp_path, out):
+    script = f"import multiprocessing, sys, warcfilter\n{before}\nprint('once')\n"
+    script += "warcfilter.filter(*sys.argv[1:], jobs=2)"
+    (tmp_path / "script.py").write_text(script)
+    assert subprocess.check_output([sys.executable, tmp_path / "script.py", crawl / "in", out]) == b"once\n"
     assert tree(out) == tree(crawl / "undisturbed")

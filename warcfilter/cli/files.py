@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -31,7 +32,7 @@ def filter_command(**arguments: Any) -> None:
     """
     if arguments["out"] == "-" and sys.stdout.isatty():
         raise click.UsageError("standard output is a terminal; redirect it to a file or a pipe")
-    _load_pyarrow_without_numpy()
+    _load_pyarrow_lightly()
     _run(warcfilter.filter, arguments)
 
 
@@ -46,7 +47,7 @@ def scan_command(**arguments: Any) -> None:
     Example:
       warcfilter scan 'segment/warc/*.warc.gz' -o out -j 8
     """
-    _load_pyarrow_without_numpy()
+    _load_pyarrow_lightly()
     _run(warcfilter.scan, arguments)
 
 
@@ -132,8 +133,9 @@ def urls_command(index: tuple[str, ...]) -> None:
     sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(index))
 
 
-def _load_pyarrow_without_numpy() -> None:
-    """Writing an index needs no numpy, which takes longer to load than small inputs take to filter."""
+def _load_pyarrow_lightly() -> None:
+    """Writing an index needs neither numpy, which is slow to load, nor Arrow's own allocator, which hoards."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if "numpy" not in sys.modules:
         sys.modules["numpy"] = None  # type: ignore[assignment]
         try:

@@ -3,11 +3,14 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from types import ModuleType
 from typing import Any
 
 from warcfilter.runners.progress import Bar
@@ -23,12 +26,26 @@ def run_locally(
     job: Job[Result], sources: Sequence[Source], processes: int, bar: Bar
 ) -> Generator[tuple[Source, Result | Failure], None, None]:
     # Only this process can read its pipes, and a daemon, as in a pipeline's pool, may have no children.
-    can_fork = not any(source.is_pipe for source in sources) and not multiprocessing.current_process().daemon
-    if min(processes, len(sources)) > 1 and can_fork:
+    can_delegate = not any(source.is_pipe for source in sources) and not multiprocessing.current_process().daemon
+    if min(processes, len(sources)) > 1 and can_delegate:
         yield from _run_in_workers(job, deque(sources), processes, bar)
     else:
         for source in sources:
             yield source, attempt(job, source, bar.reading)
+
+
+def _start(target: Callable[..., None], *arguments: object) -> BaseProcess:
+    """Forking is instant, but can crash a process that has other threads, as DuckDB's and fsspec's are."""
+    method = multiprocessing.get_start_method()
+    can_fork = method == "fork" and threading.active_count() == 1 and "duckdb" not in sys.modules
+    kind = multiprocessing.context.ForkProcess if can_fork else multiprocessing.context.SpawnProcess
+    process, main = kind(target=target, args=arguments, daemon=True), sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")  # A spawned worker would run the caller's script again.
+    try:
+        process.start()
+    finally:
+        sys.modules["__main__"] = main
+    return process
 
 
 class _Worker:
@@ -37,8 +54,7 @@ class _Worker:
     def __init__(self, job: Job[Any]) -> None:
         self.connection, theirs = multiprocessing.Pipe()
         self.bytes_read = multiprocessing.RawValue("q")
-        self._process = multiprocessing.Process(target=_serve, args=(job, theirs, self.bytes_read), daemon=True)
-        self._process.start()
+        self._process = _start(_serve, job, theirs, self.bytes_read)
         theirs.close()
 
     def begin(self, source: Source) -> None:
@@ -52,7 +68,8 @@ class _Worker:
         except (EOFError, OSError):
             self.stop()
             code = self._process.exitcode or 0
-            how = f"was killed by signal {-code} (out of memory?)" if code < 0 else f"ended with status {code}"
+            how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
+            how += " (out of memory?)" if code == -signal.SIGKILL else ""
             return Failure(self.source.shown, f"its worker process {how}")
 
     def stop(self) -> None:
