@@ -19,8 +19,10 @@ from warcfilter.receipts import Footer
 from warcfilter.urls import reverse_host
 from warcfilter.warc.groups import Group
 
-_ROWS_PER_GROUP = 16384
-_TEXT_PER_GROUP = 8 << 20  # Hostile URLs and tags must not fill the memory.
+# Rows take several times less room as Arrow batches than as Python objects.
+_ROWS_PER_BATCH = 2048
+_TEXT_PER_BATCH = 2 << 20  # Hostile URLs and tags must not fill the memory.
+_BATCHES_PER_GROUP = 16
 
 
 class PartWriter:
@@ -35,6 +37,7 @@ class PartWriter:
             store_schema=False,
         )
         self._rows: list[tuple[object, ...]] = []
+        self._batches: list[pa.RecordBatch] = []
         self._text_size = 0
         self._count = 0
 
@@ -81,20 +84,30 @@ class PartWriter:
         )
         self._count += 1
         self._text_size += main.block_start - main.start + 2 * len(judged[-2])  # type: ignore[arg-type]
-        if len(self._rows) >= _ROWS_PER_GROUP or self._text_size > _TEXT_PER_GROUP:
-            self._flush()
+        if len(self._rows) >= _ROWS_PER_BATCH or self._text_size > _TEXT_PER_BATCH:
+            self._convert_rows()
+            if len(self._batches) == _BATCHES_PER_GROUP:
+                self._write_batches()
+            # Pages of all sizes leave holes in the C heap, which would grow with the file. This trims it.
+            pa.system_memory_pool().release_unused()
 
     def write(self, table: pa.Table) -> None:
         """Add one row group."""
         self._writer.write_table(table)
 
     def finish(self, footer: Footer) -> None:
-        self._flush()
+        self._convert_rows()
+        self._write_batches()
         self._writer.add_key_value_metadata({FOOTER_KEY: footer.encode()})
         self._writer.close()
 
-    def _flush(self) -> None:
+    def _convert_rows(self) -> None:
         if self._rows:
             columns = zip(zip(*self._rows, strict=True), SCHEMA.types, strict=True)
-            self.write(pa.Table.from_arrays([pa.array(values, kind) for values, kind in columns], schema=SCHEMA))
+            self._batches.append(pa.record_batch([pa.array(values, kind) for values, kind in columns], schema=SCHEMA))
         self._rows, self._text_size = [], 0
+
+    def _write_batches(self) -> None:
+        if self._batches:
+            self.write(pa.Table.from_batches(self._batches))
+        self._batches = []
