@@ -66,15 +66,10 @@ class Matcher:
                 for url, verdict in zip(urls, found, strict=True)
             ]
         unknown = [n for n, verdict in enumerate(found) if verdict is None]
+        unmatched = UNMATCHED_DROPPED if self.unmatched == "drop" else UNMATCHED_KEPT
         for n in unknown:
             by_url_alone = self._judge.url(urls[n] or "") if self._judge else CLEAN
-            found[n] = (
-                by_url_alone
-                if by_url_alone.dropped
-                else UNMATCHED_DROPPED
-                if self.unmatched == "drop"
-                else UNMATCHED_KEPT
-            )
+            found[n] = by_url_alone if by_url_alone.dropped else unmatched
         return found, unknown  # type: ignore[return-value]
 
     def _look_up(
