@@ -122,7 +122,8 @@ def _index_part(folder: Path, template: Path, part: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from warcfilter.index.reader import Index, read_receipt
+    from warcfilter.index.holders import read_receipt
+    from warcfilter.index.reader import Index
     from warcfilter.index.schema import SCHEMA, record_id_key, url_key
     from warcfilter.index.writer import PartWriter
     from warcfilter.receipts import ReceiptName

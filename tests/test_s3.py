@@ -72,7 +72,7 @@ def test_a_failure_leaves_no_object_and_no_upload(s3, tmp_path):
 
 
 def test_an_object_that_changes_meanwhile(s3, monkeypatch):
-    monkeypatch.setattr(remote_file, "BLOCK_SIZE", 100)
+    monkeypatch.setattr(remote_file.FsspecObject, "chunk_size", 100)
     s3.pipe("crawl/changing", bytes(300))
     chunks = remote_file.RemoteFile("s3://crawl/changing").chunks(0, None)
     next(chunks)

@@ -4,7 +4,7 @@ import warcfilter
 from tests.builders import NOAI, capture, gz, response, run, write
 from tests.test_damage import QUIRKS
 from warcfilter import judging
-from warcfilter.jobs.output import Sink
+from warcfilter.jobs.draft import Sink
 from warcfilter.warc.reader import Reader
 
 A, B = "https://a.example/", "https://b.example/"

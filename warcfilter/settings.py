@@ -1,5 +1,6 @@
 """What a run was decided by, as its receipts record it."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import msgspec
@@ -33,3 +34,7 @@ class Settings(msgspec.Struct, frozen=True):
         """Equal for runs whose outputs may share a folder."""
         parts = (self.policy, self.deny_list, self.sites and self.sites.digest, more)
         return xxh3_64_hexdigest(msgspec.json.encode(parts))[:10]
+
+
+def distinct_settings(settings: Iterable[Settings]) -> list[Settings]:
+    return list({(found.fingerprint(), found.signals): found for found in settings}.values())

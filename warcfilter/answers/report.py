@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
-import msgspec
 import pyarrow.compute as pc
 
 from warcfilter.answers import wording
 from warcfilter.answers.stats import compute_stats
-from warcfilter.index.reader import read_receipt
+from warcfilter.index.holders import read_receipt
 from warcfilter.index.schema import full_statements
 from warcfilter.jobs.view import View
 from warcfilter.model import Statement
-from warcfilter.settings import Settings
+from warcfilter.settings import Settings, distinct_settings
 from warcfilter.signals import CONVENTIONS
 from warcfilter.version import __version__
 
@@ -29,8 +28,7 @@ def render_report(view: View, top: int) -> str:
         "meaning": wording.meaning,
         "source": wording.source,
     }
-    settings = list(dict.fromkeys(map(msgspec.json.encode, (_effective(found, view) for found in view.index.settings))))
-    runs = [msgspec.json.decode(text, type=Settings) for text in settings]
+    runs = distinct_settings(_effective(found, view) for found in view.index.settings)
     were_salvaged = [bool(read_receipt(holder).losses) for _, holder in view.index.receipts()]
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
         **stats,

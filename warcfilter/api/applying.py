@@ -9,6 +9,7 @@ from warcfilter.api.rules import judge_for, make_judge
 from warcfilter.api.running import run_into
 from warcfilter.api.summary import NO_SITES_NOTE, Summary
 from warcfilter.errors import UsageError
+from warcfilter.index.layout import WARCS
 from warcfilter.index.reader import Index
 from warcfilter.jobs.apply import ApplyJob
 from warcfilter.jobs.apply.documents import Columns
@@ -47,7 +48,7 @@ def apply(
         raise UsageError("apply writes into a folder, and not to standard output")
     known, judge, settings = load_basis(index, unmatched, options)
     folder, columns, summary = open_folder(out), Columns(id_column, url_column), Summary()
-    parent, is_below, _ = f"{folder.location}/".rpartition("/warc/")
+    parent, is_below, _ = f"{folder.location}/".rpartition(f"/{WARCS}")
     if is_below and known and any(part.folder.location == parent for part in known.parts):
         raise UsageError(f"{folder} belongs to `filter`, whose receipts describe it; use another output folder")
     if not (judge and judge.sites) and not (known and all(found.sites for found in known.settings)):

@@ -10,7 +10,8 @@ from warcfilter.answers.query import USER_COLUMNS, Selection, run_sql, select
 from warcfilter.api.options import Location, Locations, Rules, as_list, refuse_unknown
 from warcfilter.api.rules import judge_for, make_judge
 from warcfilter.errors import UsageError
-from warcfilter.index.reader import Index, output_folder
+from warcfilter.index.layout import output_folder
+from warcfilter.index.reader import Index
 from warcfilter.index.schema import SCHEMA
 from warcfilter.jobs.view import View, schema_of
 from warcfilter.model import DENY_LIST

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import warcfilter
 from warcfilter.cli import options
+from warcfilter.cli.summary import summary_lines
 from warcfilter.cli.terminal import show, tell
 
 
@@ -149,35 +150,10 @@ def _run(function: Callable[..., warcfilter.Summary], arguments: dict[str, Any])
         summary = function(**arguments, progress=True)
     except warcfilter.FilesFailedError as error:
         summary = error.summary
-    tell(*_summary_lines(summary))
+    tell(*summary_lines(summary))
     show(*summary.unfinished)
     if summary.failures or summary.unfinished:
         sys.exit(1)
-
-
-def _summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
-    counts = summary.counts
-    yield f"Files: {summary.done:,} done, {summary.skipped:,} already finished, {len(summary.failures):,} failed"
-    if summary.done:
-        judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped" if counts.kept or counts.dropped else ""
-        yield f"Captures: {counts.captures:,} read{judged}"
-    if counts.unmatched:
-        yield f"Unmatched: {counts.unmatched:,} of them are not in the index"
-    if signals := sorted(counts.signals.keys() | counts.reasons.keys()):
-        yield f"  {'signal':<16}{'found on':>12}{'dropped for':>14}"
-    for signal in signals:
-        dropped = counts.reasons.get(signal, 0)
-        yield f"  {signal:<16}{counts.signals.get(signal, dropped):>12,}{dropped:>14,}"
-    if counts.robots_txt.keys() - {"unchecked"}:
-        yield "robots.txt: " + ", ".join(f"{n:,} {state}" for state, n in sorted(counts.robots_txt.items()))
-    yield from summary.notes
-    for location, losses in summary.losses.items():
-        for loss in losses:
-            yield f"Salvaged {location}: lost bytes {loss.start} to {loss.end} ({loss.cause})"
-    if summary.unfinished:
-        yield f"Unfinished inputs: {len(summary.unfinished):,}"
-    for failure in summary.failures:
-        yield f"Failed: {failure}"
 
 
 COMMANDS = [filter_command, scan_command, apply_command, verify_command, sites_group]

@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from warcfilter.index.holders import Holder
 from warcfilter.index.parts import Part
-from warcfilter.index.reader import BATCH_ROWS, Holder, Index, column_range
+from warcfilter.index.reader import BATCH_ROWS, Index, column_range
 from warcfilter.index.schema import SCHEMA
 from warcfilter.storage.scratch import Scratch
 

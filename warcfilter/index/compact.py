@@ -12,8 +12,9 @@ from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import UsageError
 from warcfilter.index.engine import Rows, connect
+from warcfilter.index.holders import read_receipt
 from warcfilter.index.layout import PLAN, RECEIPTS, SORTED_PREFIX, STAGING, KeptReceipt, Plan, carry_out_plan
-from warcfilter.index.reader import SORT_COLUMN, Index, read_receipt
+from warcfilter.index.reader import SORT_COLUMN, Index
 from warcfilter.index.schema import SCHEMA
 from warcfilter.index.writer import PartWriter
 from warcfilter.receipts import Footer, ReceiptName

@@ -40,19 +40,18 @@ class Rows:
 
 
 @contextmanager
-def connect(rows: Rows | None = None, scratch: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+def connect(rows: Rows, scratch: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
     """`rows` become the view `captures`. What does not fit in memory spills into `scratch`."""
     with (
         tempfile.TemporaryDirectory(prefix="warcfilter-", dir=scratch) as spill,
         duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as database,  # type: ignore[dict-item]
     ):
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        if rows:
-            database.register("captures", rows)
+        database.register("captures", rows)
         try:
             yield database
         except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:
-            if rows and rows.error:
+            if rows.error:
                 raise rows.error from None
             if isinstance(error, OSError) and error.errno:
                 raise

@@ -5,6 +5,7 @@ go before the new ones move in, so that no reader of the folder, ours or not, ca
 """
 
 import gzip
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ import msgspec
 
 from warcfilter.errors import WarcfilterError, describe
 from warcfilter.storage.folder import Folder
+from warcfilter.storage.opening import open_folder
 
 INDEX = "index"
+WARCS = "warc/"
 STAGING = "compacting"
 PLAN = f"{STAGING}/plan.json"
 RECEIPTS = "receipts.jsonl.gz"
@@ -35,6 +38,13 @@ class Layout(NamedTuple):
     parts: list[str]
     """Paths below the folder."""
     receipts: str | None
+
+
+def output_folder(location: str | os.PathLike[str]) -> Folder:
+    """Users name OUT or OUT/index."""
+    folder = open_folder(location)
+    parent, _, name = folder.location.rpartition("/")
+    return open_folder(parent) if name == INDEX and not folder.exists(INDEX) else folder
 
 
 def read_layout(folder: Folder) -> Layout:

@@ -1,39 +1,28 @@
 """Reads the rows of one or more indexes."""
 
+import copy
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, takewhile
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import UsageError
-from warcfilter.index.layout import INDEX, Layout, kept_receipts, read_layout
+from warcfilter.index.holders import Compacted, Holder, list_receipts
+from warcfilter.index.layout import output_folder, read_layout
 from warcfilter.index.parts import Part
 from warcfilter.index.schema import SCHEMA
-from warcfilter.receipts import Footer, Receipt, ReceiptName
-from warcfilter.settings import Settings
-from warcfilter.storage.folder import Folder
-from warcfilter.storage.opening import open_folder
+from warcfilter.receipts import Footer, ReceiptName
+from warcfilter.settings import Settings, distinct_settings
 
 BATCH_ROWS = 65536
 SORT_COLUMN = "url_host_name_reversed"
 HostRange = tuple[str, str]
 """The lowest and highest reversed host name."""
-
-
-class Compacted(NamedTuple):
-    """The receipt of an input whose rows are now in the sorted parts."""
-
-    folder: Folder
-    receipt: bytes
-
-
-Holder = Part | Compacted
 
 
 class Index:
@@ -58,12 +47,12 @@ class Index:
 
     @property
     def settings(self) -> list[Settings]:
-        """The distinct ones."""
-        return list({(found.fingerprint(), found.signals): found for found, _ in self.parts_by_settings}.values())
+        return distinct_settings(found for found, _ in self.parts_by_settings)
 
     def only(self, parts: list[Part]) -> "Index":
-        subset = Index.__new__(Index)
-        subset._layouts, subset.parts = self._layouts, parts
+        subset = copy.copy(self)
+        subset.parts = parts
+        vars(subset).pop("parts_by_settings", None)  # Cached for all the parts.
         return subset
 
     def digest(self) -> str:
@@ -112,23 +101,6 @@ class Index:
         for folder, _ in self._layouts:
             in_order = [part for part in self.parts if part.is_sorted and part.folder is folder]
             yield from dict.fromkeys(chain.from_iterable(_sorted_parts_with(in_order, *some) for some in hosts))
-
-
-def list_receipts(folder: Folder, layout: Layout) -> list[tuple[ReceiptName, Holder]]:
-    named: list[tuple[str, Holder]] = [(name.rpartition("/")[2], Part(folder, name)) for name in layout.parts]
-    named += [(kept.part, Compacted(folder, bytes(kept.receipt))) for kept in kept_receipts(folder, layout)]
-    return [(name, holder) for filename, holder in named if (name := ReceiptName.parse(filename))]
-
-
-def read_receipt(holder: Holder) -> Receipt:
-    return holder.footer(Receipt) if isinstance(holder, Part) else Receipt.decode(holder.receipt)
-
-
-def output_folder(location: str | os.PathLike[str]) -> Folder:
-    """Users name OUT or OUT/index."""
-    folder = open_folder(location)
-    parent, _, name = folder.location.rpartition("/")
-    return open_folder(parent) if name == INDEX and not folder.exists(INDEX) else folder
 
 
 def _sorted_parts_with(parts: list[Part], low: str, high: str) -> Iterable[Part]:

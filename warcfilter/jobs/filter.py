@@ -6,9 +6,10 @@ from typing import IO
 
 from warcfilter.errors import PipeClosedError
 from warcfilter.index.writer import PartWriter
+from warcfilter.jobs.draft import Sink, draft
 from warcfilter.jobs.ledger import Ledger
 from warcfilter.jobs.linking import Judged, Linker
-from warcfilter.jobs.output import Output, Sink, draft
+from warcfilter.jobs.output import Output
 from warcfilter.judging import Judge
 from warcfilter.model import Capture, Verdict
 from warcfilter.receipts import Counts, Receipt

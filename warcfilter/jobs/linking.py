@@ -17,7 +17,7 @@ from warcfilter.jobs.ledger import Ledger
 from warcfilter.judging import Judge
 from warcfilter.model import Capture, Verdict
 from warcfilter.warc.captures import parse_date, read_capture
-from warcfilter.warc.derived import DerivedFileError, is_wat_record
+from warcfilter.warc.derived import DerivedFileError, refuse_derived
 from warcfilter.warc.groups import Group, group_records
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import Record, clean_url
@@ -63,8 +63,7 @@ class Linker:
                 record = group.records[0]
                 if record.type == "continuation":
                     raise WarcfilterError("it holds a record in several segments, which cannot be judged")
-                if is_wat_record(record) or (record.type == "conversion" and not has_captures):
-                    raise DerivedFileError(record)
+                refuse_derived(record, has_captures)
                 item = Judged(group, None, Verdict(), with_strays and group.is_stray)
             if not window and not item.asks:
                 yield item

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from warcfilter.errors import UsageError, WarcfilterError, describe
-from warcfilter.index.reader import Holder
+from warcfilter.index.holders import Holder
 from warcfilter.jobs.output import Output
 from warcfilter.receipts import Receipt, ReceiptName
 from warcfilter.storage.locations import scheme
@@ -20,6 +20,7 @@ class Survey:
         self.receipts: dict[str, list[tuple[ReceiptName, Holder]]] = {}
         for name, holder in output.receipts():
             self.receipts.setdefault(name.key, []).append((name, holder))
+        self.fingerprints = {name.fingerprint for some in self.receipts.values() for name, _ in some}
 
     def is_finished(self, source: Source, needs_file: bool) -> bool:
         """Raises `UsageError` where doing the input again would replace something else."""
@@ -58,9 +59,8 @@ def prepare(
 ) -> list[Source]:
     """The `sources` that need work, with their outdated results removed. `everything` has other shards' too."""
     survey = Survey(output)
-    _refuse_other_settings(
-        output, [name for some in survey.receipts.values() for name, _ in some], everything, overwrite
-    )
+    if survey.fingerprints - {output.fingerprint}:
+        _refuse_other_settings(survey, everything, overwrite)
     to_do = survey.unfinished(sources, needs_file, overwrite)
     _refuse_to_overwrite_inputs(output, to_do, everything)
     outdated = [source.name for source in to_do if source.key in survey.receipts and source.name in survey.sizes]
@@ -90,15 +90,13 @@ def is_same_input(source: Source, receipt: Receipt) -> bool:
         raise WarcfilterError(f"{source.shown}: {describe(error)}") from None
 
 
-def _refuse_other_settings(
-    output: Output, names: list[ReceiptName], everything: Sequence[Source], overwrite: bool
-) -> None:
-    others = [name for name in names if name.fingerprint != output.fingerprint]
-    problem = f"{output.folder} holds results of another policy, deny list, site store or index"
-    if others and not overwrite:
+def _refuse_other_settings(survey: Survey, everything: Sequence[Source], overwrite: bool) -> None:
+    problem = f"{survey.output.folder} holds results of another policy, deny list, site store or index"
+    if not overwrite:
         raise UsageError(f"{problem}; use --overwrite to replace them, or another output folder")
-    keys = {source.key for source in everything} if others else set()
-    if left := [name for name in others if name.key not in keys]:
+    keys = {source.key for source in everything}
+    others = (name for key, some in survey.receipts.items() if key not in keys for name, _ in some)
+    if left := [name for name in others if name.fingerprint != survey.output.fingerprint]:
         raise UsageError(
             f"{problem}, and --overwrite would leave {len(left):,} of them (such as {left[0].label}) among the "
             "new ones; name those inputs too, or use another output folder"

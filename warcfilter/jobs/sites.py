@@ -14,7 +14,7 @@ from warcfilter.sites.format import NO_RULES, UNDECODABLE, Key, pack
 from warcfilter.storage.source import Progress, Source, open_source
 from warcfilter.urls import parse_url, resolve
 from warcfilter.warc.captures import is_capture, parse_date, read_capture
-from warcfilter.warc.derived import DerivedFileError, is_wat_record
+from warcfilter.warc.derived import refuse_derived
 from warcfilter.warc.reader import Loss, Reader
 from warcfilter.warc.records import clean_url
 
@@ -33,20 +33,11 @@ class SitesJob:
 
     def __call__(self, source: Source, progress: Progress) -> tuple[Batch, dict[str, list[Loss]]]:
         batch = Batch(input_stamp(source), "", [], {})
-        without_rules: set[int] = set()
+        bodies = _Bodies(batch.bodies)
         with open_source(source, progress) as stream:
             reader = Reader(stream.read, self.max_record_size, self.salvage)
             for capture, status, target in _fetches(reader):
-                body = NO_RULES
-                if 200 <= status < 300 and capture.content:
-                    digest = blake2b(capture.content[: MAX_SITE_FILE_SIZE + 1], digest_size=8).digest()
-                    body = int.from_bytes(digest, signed=True)
-                    if body not in batch.bodies and body not in without_rules:
-                        if (content := parse_site_file(capture.content)) == SiteContent():
-                            without_rules.add(body)
-                        else:
-                            batch.bodies[body] = pack(content)
-                    body = body if body in batch.bodies else NO_RULES
+                body = bodies.add(capture.content) if 200 <= status < 300 and capture.content else NO_RULES
                 time = int(capture.fetch_time.timestamp()) if capture.fetch_time else 0
                 batch.captures.append((*Key.of(capture.address, SITE_PATHS), time, status, target, body))
             batch.xxh128 = stream.content().xxh128
@@ -55,13 +46,27 @@ class SitesJob:
         return batch, {source.shown: reader.losses} if reader.losses else {}
 
 
+class _Bodies:
+    """Parses each distinct body once, and keeps those that hold rules."""
+
+    def __init__(self, packed: dict[int, bytes]) -> None:
+        self._packed = packed
+        self._seen: set[int] = set()
+
+    def add(self, body: memoryview) -> int:
+        key = int.from_bytes(blake2b(body[: MAX_SITE_FILE_SIZE + 1], digest_size=8).digest(), signed=True)
+        if key not in self._seen and (content := parse_site_file(body)) != SiteContent():
+            self._packed[key] = pack(content)
+        self._seen.add(key)
+        return key if key in self._packed else NO_RULES
+
+
 def _fetches(reader: Reader) -> Iterator[tuple[Capture, int, str]]:
     """Each capture with its status and where it redirects. Any may be the end of a site file's redirects."""
     has_captures = False
     for record in reader:
         if not is_capture(record):
-            if not has_captures and (record.type == "conversion" or is_wat_record(record)):
-                raise DerivedFileError(record)
+            refuse_derived(record, has_captures)
             continue
         has_captures = True
         record.block_end = min(record.block_end, record.block_start + 4 * MAX_SITE_FILE_SIZE)

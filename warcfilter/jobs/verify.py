@@ -1,16 +1,17 @@
 """Checks one input's output again, with readers that had no part in writing it."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
 
-import lz4.frame
 from warcio.archiveiterator import ArchiveIterator
 from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.by_input import RowsByInput
-from warcfilter.index.reader import Holder, read_receipt
+from warcfilter.index.holders import Holder, read_receipt
+from warcfilter.index.layout import WARCS
 from warcfilter.index.schema import decode_statements
 from warcfilter.judging import Judge
 from warcfilter.receipts import Receipt
@@ -19,7 +20,7 @@ from warcfilter.storage.folder import Folder
 from warcfilter.storage.source import Progress, Source, Stream
 from warcfilter.urls import parse_url
 from warcfilter.warc.captures import make_capture
-from warcfilter.warc.codecs import LZ4, ZSTD, ZSTD_DICTIONARY_MAGIC, sniff_codec, zstd, zstd_dictionary
+from warcfilter.warc.codecs import GZIP, ZSTD_DICTIONARY_MAGIC, open_compressed, sniff_codec, zstd, zstd_dictionary
 from warcfilter.warc.headers import make_headers
 
 COLUMNS = ["record_id", "url", "fetch_time", "dropped", "statements"]
@@ -48,15 +49,15 @@ class VerifyJob:
             "the receipt's counts do not add up",
         )
         if receipt.output:
-            name = f"warc/{receipt.name}"
+            name = WARCS + receipt.name
             _require(self.folder.exists(name), "the filtered file is missing")
             with self.folder.open(name) as file:
                 stream = Stream(file.read, progress)
                 _require(stream.content() == receipt.output, "its size or checksum is not the receipt's")
                 file.seek(0)
                 kept = (row for row in self.by_input.rows(receipt.name, holder) if not row["dropped"])
-                records = self._check_records(_inflated(file), kept) if stream.size else 0
-            _require(next(kept, None) is None, "a kept capture is missing from it")
+                with _inflated(file) as inflated:
+                    records = self._check_records(inflated, kept)
             _require(records == counts.records_kept, f"it holds {records} records, not {counts.records_kept}")
         return receipt
 
@@ -97,11 +98,11 @@ def _require(condition: bool, problem: str) -> None:
         raise WarcfilterError(problem)
 
 
-def _inflated(file: IO[bytes]) -> Any:
+def _inflated(file: IO[bytes]) -> AbstractContextManager[Any]:
     """warcio reads neither zstd nor lz4."""
     start = file.read(8)
     if start.startswith(ZSTD_DICTIONARY_MAGIC):
         return zstd.open(file, zstd_dict=zstd_dictionary(file.read(int.from_bytes(start[4:], "little"))))
     file.seek(0)
-    openers: dict[object, Any] = {ZSTD: zstd.open, LZ4: lz4.frame.open}
-    return openers.get(sniff_codec(start), lambda plain: plain)(file)
+    codec = sniff_codec(start)
+    return open_compressed(file, "rb", None if codec is GZIP else codec)

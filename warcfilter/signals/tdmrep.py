@@ -18,20 +18,17 @@ class _Carrier(NamedTuple):
     name: str
     reservations: list[str]
     policies: Sequence[str]
+    is_in_spec: bool = True
+    """If not, its 1 is malformed and its 0 lifts nothing."""
 
 
 def read_page(page: Page) -> Iterator[Statement]:
     # A proxy may join repeated header lines with commas.
     from_header = [value for line in page.headers.get("tdm-reservation", ()) for value in line.split(",")]
-    # Quoting the value of an http-equiv tag makes its 1 malformed, and its 0 void.
     strongest_first = [
         *_in_document(page),
         _Carrier("meta tag", page.metas("tdm-reservation"), page.metas("tdm-policy")),
-        _Carrier(
-            "meta tag with http-equiv",
-            [f'"{value.strip()}"' for value in page.metas("tdm-reservation", "http-equiv")],
-            [],
-        ),
+        _Carrier("meta tag with http-equiv", page.metas("tdm-reservation", "http-equiv"), [], is_in_spec=False),
         _Carrier("tdm-reservation header", from_header, page.headers.get("tdm-policy", [])),
     ]
     policies = (url.strip()[:_MAX_URL_LENGTH] for carrier in strongest_first for url in carrier.policies)
@@ -43,12 +40,12 @@ def read_page(page: Page) -> Iterator[Statement]:
 
     for carrier in strongest_first:
         values = {value.strip().lower() for value in carrier.reservations}
-        if "1" in values:
+        if "1" in values and carrier.is_in_spec:
             yield statement(carrier, "1", "stated")
             return
-        if malformed := values & _MALFORMED_RESERVATIONS:
+        if malformed := values & {"1", *_MALFORMED_RESERVATIONS}:
             yield statement(carrier, min(malformed), "malformed")
-        if "0" in values:
+        if "0" in values and carrier.is_in_spec:
             yield statement(carrier, "0", "stated", "allows")
             return
     if policy:
@@ -61,8 +58,8 @@ def _in_document(page: Page) -> Iterator[_Carrier]:
             "PDF metadata", page.xmp_values(_NAMESPACE, "reservation"), page.xmp_values(_NAMESPACE, "policy")
         )
     elif page.media and (metas := page.media.epub_metas):
-        values = ([value for name, value in metas if name == wanted] for wanted in ("tdm:reservation", "tdm:policy"))
-        yield _Carrier("EPUB metadata", *values)
+        reservations = [value for name, value in metas if name == "tdm:reservation"]
+        yield _Carrier("EPUB metadata", reservations, [value for name, value in metas if name == "tdm:policy"])
 
 
 def read_site(visit: Visit) -> Iterator[Statement]:

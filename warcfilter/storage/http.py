@@ -15,12 +15,12 @@ from warcfilter.errors import WarcfilterError
 from warcfilter.storage.retries import PassingError
 from warcfilter.version import __version__
 
-_CHUNK_SIZE = 1 << 20
 _TIMEOUT = 60
 
 
 class HttpObject:
     has_own_retries = False
+    chunk_size = 1 << 20
 
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
@@ -37,8 +37,8 @@ class HttpObject:
                 stop = self.size if end is None else end
                 while stop is None or position < stop:
                     # A server that ignores the range starts from the beginning, so that part is passed over.
-                    wanted = start - position if position < start else _CHUNK_SIZE if stop is None else stop - position
-                    if not (chunk := response.read(min(wanted, _CHUNK_SIZE))):
+                    goal = start if position < start else stop or position + self.chunk_size
+                    if not (chunk := response.read(min(goal - position, self.chunk_size))):
                         break
                     position += len(chunk)
                     if position > start:
@@ -72,9 +72,7 @@ class HttpObject:
             if not given or int(given[1]) > start:
                 raise PassingError("the server sent another range than was asked for")
             first, size = int(given[1]), given[2]
-        version = (response.headers.get("ETag") or response.headers.get("Last-Modified") or "").removeprefix(
-            "W/"
-        ) or None
+        version = response.headers.get("ETag", "").removeprefix("W/") or response.headers.get("Last-Modified")
         known = int(size) if size.isdecimal() else None
         if (self.version and version != self.version) or (None not in (self.size, known) and known != self.size):
             raise WarcfilterError("it changed while it was being read")

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128
 
 from warcfilter.errors import WarcfilterError, redact
 from warcfilter.storage.locations import scheme
+from warcfilter.storage.readable import Readable
 
 STDIN = "-"
 Progress = Callable[[int], None]
@@ -54,7 +55,7 @@ class Content(Struct, frozen=True):
     xxh128: str
 
 
-class Stream:
+class Stream(Readable):
     """Counts and hashes what is read."""
 
     def __init__(
@@ -77,8 +78,10 @@ class Stream:
             self._peeked += more
         return self._peeked[:size]
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         """Up to `size` bytes, and none only at the end."""
+        if size < 0:
+            return self.readall()
         if self._peeked:
             data, self._peeked = self._peeked[:size], self._peeked[size:]
         else:
@@ -101,7 +104,8 @@ def open_source(source: Source, progress: Progress | None = None) -> Iterator[St
     if source.location == STDIN:
         yield Stream(sys.stdin.buffer.read1, progress)  # type: ignore[union-attr]
     elif scheme(source.location):
-        from warcfilter.storage.remote_file import RemoteFile, streaming
+        from warcfilter.storage.read_ahead import streaming
+        from warcfilter.storage.remote_file import RemoteFile
 
         with streaming(remote_file := RemoteFile(source.location)) as reader:
             yield Stream(reader.read, progress, lambda: remote_file.remote.version)

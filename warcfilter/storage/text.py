@@ -13,7 +13,7 @@ def read_text(location: str) -> str:
     source = Source("", normalise(location))
     try:
         with open_source(source) as stream:
-            data = b"".join(iter(lambda: stream.read(1 << 20), b""))
+            data = stream.read()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
         return data.replace(b"\0", b"\xff").decode("utf-8-sig")  # NUL means UTF-16.
     except UnicodeDecodeError:

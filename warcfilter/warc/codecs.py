@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import lz4.frame
-from isal import igzip_lib
+from isal import igzip, igzip_lib
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd
@@ -15,7 +16,7 @@ else:
 
 DECODING_ERRORS: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, RuntimeError)  # The last is lz4's.
 
-ZSTD_CHECKSUM: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
+_ZSTD_CHECKSUM: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
 MAX_DICTIONARY_SIZE = 16 << 20
 
 Bytes = bytes | bytearray | memoryview
@@ -52,7 +53,7 @@ def zstd_codec(shared: zstd.ZstdDict | None = None) -> Codec:
         ".zst",
         b"\x28\xb5\x2f\xfd",
         partial(zstd.ZstdDecompressor, shared),
-        partial(zstd.compress, options=ZSTD_CHECKSUM, zstd_dict=shared),
+        partial(zstd.compress, options=_ZSTD_CHECKSUM, zstd_dict=shared),
     )
 
 
@@ -84,3 +85,12 @@ def sniff_codec(start: bytes) -> Codec | None:
     if is_skippable_frame(start):
         return ZSTD
     return next((codec for codec in (GZIP, ZSTD, LZ4) if start.startswith(codec.magic[:2])), None)
+
+
+def open_compressed(file: Any, mode: Literal["rb", "wb"], codec: Codec | None) -> AbstractContextManager[Any]:
+    """As one stream, for those who need no members. Closing it leaves `file` open."""
+    if codec is GZIP:
+        return igzip.GzipFile("", mode, fileobj=file, mtime=0)
+    if codec is ZSTD:
+        return zstd.ZstdFile(file, "r") if mode == "rb" else zstd.ZstdFile(file, "w", options=_ZSTD_CHECKSUM)
+    return lz4.frame.open(file, mode, content_checksum=True) if codec is LZ4 else nullcontext(file)

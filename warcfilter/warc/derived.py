@@ -16,7 +16,13 @@ class DerivedFileError(WarcfilterError):
         )
 
 
-def is_wat_record(record: Record) -> bool:
+def refuse_derived(record: Record, follows_a_capture: bool) -> None:
+    """A crawler may write a conversion after the capture that it was made from. A WET file has no captures."""
+    if _is_wat_record(record) or (record.type == "conversion" and not follows_a_capture):
+        raise DerivedFileError(record)
+
+
+def _is_wat_record(record: Record) -> bool:
     if record.type != "metadata" or record.block[:1] != b"{":
         return False
     block = bytes(record.block)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from warcfilter.jobs.apply.documents import Documents
-from warcfilter.jobs.output import Sink
+from warcfilter.jobs.draft import Sink
 from warcfilter.storage.source import Stream
 from warcfilter.warc.derived import as_original
 from warcfilter.warc.groups import Group, group_records

@@ -2,52 +2,30 @@
 
 import io
 import json
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from functools import lru_cache, partial
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import IO, Any, TypedDict
 
-import lz4.frame
 import msgspec
 from isal import igzip
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.jobs.apply.documents import ANNOTATIONS, MISSING, Documents, annotation, first_text, value_at
-from warcfilter.jobs.output import Sink
+from warcfilter.jobs.draft import Sink
 from warcfilter.model import Verdict
 from warcfilter.storage.source import Stream
-from warcfilter.warc.codecs import DECODING_ERRORS, GZIP, LZ4, ZSTD, ZSTD_CHECKSUM, sniff_codec, zstd
+from warcfilter.warc.codecs import DECODING_ERRORS, open_compressed, sniff_codec
 
 _BATCH_BYTES = 1 << 20
-_BOM = b"\xef\xbb\xbf"
-_FILES: dict[object, Callable[[Any, str], Any]] = {
-    GZIP: lambda file, mode: igzip.GzipFile("", mode, fileobj=file, mtime=0),
-    ZSTD: lambda file, mode: (
-        zstd.ZstdFile(file, "r") if "r" in mode else zstd.ZstdFile(file, "w", options=ZSTD_CHECKSUM)
-    ),
-    LZ4: partial(lz4.frame.open, content_checksum=True),
-    None: lambda file, _mode: nullcontext(file),
-}
-
-
-class _RawStream(io.RawIOBase):
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
 
 def apply_to_jsonl(stream: Stream, sink: Sink, documents: Documents, max_line_size: int) -> None:
-    open_file, keys = _FILES[sniff_codec(stream.peek(4))], _KeyReader(documents)
-    with open_file(io.BufferedReader(_RawStream(stream), 1 << 20), "rb") as source, open_file(sink, "wb") as target:
+    codec, keys = sniff_codec(stream.peek(4)), _KeyReader(documents)
+    file = io.BufferedReader(stream, _BATCH_BYTES)
+    with open_compressed(file, "rb", codec) as source, open_compressed(sink, "wb", codec) as target:
         for first, lines in _batches(source, max_line_size):
-            rows = [n for n, line in enumerate(lines) if not (line.isspace() or line.removeprefix(_BOM).isspace())]
+            rows = [n for n, line in enumerate(lines) if not (line.isspace() or line.removeprefix(BOM_UTF8).isspace())]
             found = [keys.read(lines[n], first + n) for n in rows]
             ids, urls = [record_id for record_id, _ in found], [url for _, url in found]
             verdicts = documents.judge(ids, urls, lambda position: f"line {first + rows[position]}")  # noqa: B023

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.jobs.apply.documents import ANNOTATIONS, MISSING, Documents, annotation, first_text, value_at
-from warcfilter.jobs.output import Sink
+from warcfilter.jobs.draft import Sink
 from warcfilter.model import Verdict
 from warcfilter.storage.locations import scheme
 from warcfilter.storage.source import Source, open_file

@@ -7,13 +7,15 @@ from typing import Any
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.by_input import RowsByInput
+from warcfilter.index.holders import Holder, read_receipt
 from warcfilter.index.parts import Part
-from warcfilter.index.reader import Holder, Index, read_receipt
+from warcfilter.index.reader import Index
 from warcfilter.index.schema import decode_statements
+from warcfilter.jobs.draft import Sink, draft
 from warcfilter.jobs.filter import write_kept
 from warcfilter.jobs.ledger import Ledger
 from warcfilter.jobs.linking import Linker
-from warcfilter.jobs.output import Output, Sink, draft
+from warcfilter.jobs.output import Output
 from warcfilter.judging import Judge
 from warcfilter.model import Capture, Verdict
 from warcfilter.receipts import Counts, Receipt, ReceiptName

@@ -1,0 +1,32 @@
+"""What the commands that work through files print at the end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import warcfilter
+
+
+def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
+    counts = summary.counts
+    yield f"Files: {summary.done:,} done, {summary.skipped:,} already finished, {len(summary.failures):,} failed"
+    if summary.done:
+        judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped" if counts.kept or counts.dropped else ""
+        yield f"Captures: {counts.captures:,} read{judged}"
+    if counts.unmatched:
+        yield f"Unmatched: {counts.unmatched:,} of them are not in the index"
+    if signals := sorted(counts.signals.keys() | counts.reasons.keys()):
+        yield f"  {'signal':<16}{'found on':>12}{'dropped for':>14}"
+    for signal in signals:
+        dropped = counts.reasons.get(signal, 0)
+        yield f"  {signal:<16}{counts.signals.get(signal, dropped):>12,}{dropped:>14,}"
+    if counts.robots_txt.keys() - {"unchecked"}:
+        yield "robots.txt: " + ", ".join(f"{n:,} {state}" for state, n in sorted(counts.robots_txt.items()))
+    yield from summary.notes
+    for location, losses in summary.losses.items():
+        for loss in losses:
+            yield f"Salvaged {location}: lost bytes {loss.start} to {loss.end} ({loss.cause})"
+    if summary.unfinished:
+        yield f"Unfinished inputs: {len(summary.unfinished):,}"
+    for failure in summary.failures:
+        yield f"Failed: {failure}"
