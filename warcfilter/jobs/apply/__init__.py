@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from warcfilter.errors import DamageError as DamageError
 from warcfilter.errors import WarcfilterError
 from warcfilter.jobs.apply.derived import apply_to_derived
 from warcfilter.jobs.apply.documents import Columns, Documents
@@ -17,9 +16,6 @@ from warcfilter.receipts import Receipt
 from warcfilter.settings import Settings
 from warcfilter.storage.locations import scheme
 from warcfilter.storage.source import Content, Progress, Source, open_source
-from warcfilter.warc.codecs import sniff_codec as sniff_codec
-from warcfilter.warc.members import Members as Members
-from warcfilter.warc.other_formats import refuse_other_formats as refuse_other_formats
 
 
 @dataclass
