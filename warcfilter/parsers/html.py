@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stringzilla import contains
 
-from warcfilter.finder import Finder
+from warcfilter.parsers.finder import Finder
 from warcfilter.parsers.text import ascii_compatible, to_text
 
 # Inside a tag, `>` can only stand in a quoted value (HTML Standard, 13.2.5.32 to 13.2.5.39).
@@ -42,7 +42,7 @@ class ElementFinder:
         Hyperscan is several times faster on one leading literal than on two, so each tag has its own pass.
         """
         self._finders = {
-            tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{'|'.join(words)}|{_LETTER_REFERENCE})".encode())
+            tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{'|'.join(words)}|{_LETTER_REFERENCE})")
             for tag, words in (("meta", meta_words), ("link", link_words))
         }
         self._script_words = [word.encode() for word in script_words]
@@ -51,8 +51,8 @@ class ElementFinder:
         """Every element that matters, and perhaps others."""
         page, last = ascii_compatible(page), {}
         for tag, finder in self._finders.items():
-            if ends := finder.ends(page):
-                last[tag] = ends[-1]
+            if end := finder.last_end(page):
+                last[tag] = end
         for word in self._script_words:
             if contains(page, word):
                 last["script"] = len(page)

@@ -9,7 +9,15 @@ from warcfilter.errors import DamageError
 from warcfilter.warc.codecs import Bytes
 from warcfilter.warc.members import CutError, Members, Piece
 from warcfilter.warc.other_formats import refuse_other_formats
-from warcfilter.warc.records import MAX_RECORD_SIZE, VERSION_LINE, Record, digest_matches, filler, read_head
+from warcfilter.warc.records import (
+    MAX_RECORD_SIZE,
+    RECORD_MAGIC,
+    VERSION_LINE,
+    Record,
+    digest_matches,
+    filler,
+    read_head,
+)
 from warcfilter.warc.splitter import WRONG_LENGTH, Splitter
 
 _CUT = "the file ends inside a record: it is cut short, or a Content-Length is too large"
@@ -120,7 +128,7 @@ class Reader:
     def _sole_record(self, piece: Piece) -> Record | None:
         """The usual member: one record, and no sign of another that a wrong length might hide."""
         data = piece.data
-        if stringzilla.find(data, b"WARC/", 1) >= 0:
+        if stringzilla.find(data, RECORD_MAGIC, 1) >= 0:
             return None
         try:
             record = read_head(data, 0, piece.offset, self._max_size)

@@ -13,6 +13,7 @@ from warcfilter.warc.headers import MAX_HEAD_SIZE, find_blank_line, make_headers
 
 MAX_RECORD_SIZE = 256 << 20
 
+RECORD_MAGIC = b"WARC/"
 VERSION_LINE = re.compile(rb"WARC/\d\.\d{1,2}[ \r]{0,3}\n")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
@@ -71,7 +72,7 @@ def read_head(data: Bytes, start: int, offset: int, max_size: int) -> Record | N
     """Parse the record that starts at `start`, whose block may run past `data`. None if its head does."""
     if not VERSION_LINE.match(data, start):
         seen = bytes(data[start : start + 24])
-        if len(seen) < 13 and b"\n" not in seen and b"WARC/".startswith(seen[:5]):
+        if len(seen) < 13 and b"\n" not in seen and RECORD_MAGIC.startswith(seen[:5]):
             return None
         raise DamageError(offset, f"expected a WARC record, but found {seen!r}")
     blank = find_blank_line(data, start, start + MAX_HEAD_SIZE)

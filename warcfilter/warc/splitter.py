@@ -2,16 +2,17 @@
 
 import re
 
+import stringzilla
+
 from warcfilter.errors import DamageError
-from warcfilter.finder import Finder
 from warcfilter.warc.codecs import Bytes
 from warcfilter.warc.headers import MAX_HEAD_SIZE, find_blank_line, parse_head
-from warcfilter.warc.records import VERSION_LINE, Record, digest_matches, read_head
+from warcfilter.warc.records import RECORD_MAGIC, VERSION_LINE, Record, digest_matches, read_head
 
 WRONG_LENGTH = "a record's Content-Length does not match its content"
 
 _RECORD_START = re.compile(VERSION_LINE.pattern + rb"(?i:WARC-|Content-)")
-_VERSIONS = Finder(rb"WARC/[01]")
+_MAX_INNER_RECORDS = 1000
 _LINE_ENDS = re.compile(rb"[\r\n]*")
 
 
@@ -51,7 +52,7 @@ class Splitter:
             self._needed = record.block_end - start if record else 0
             return None
         following = bytes(data[end : end + 5])
-        if not b"WARC/".startswith(following) and not _ends_before_junk(record, end):
+        if not RECORD_MAGIC.startswith(following) and not _ends_before_junk(record, end):
             raise DamageError(offset, f"{WRONG_LENGTH}, or junk follows it: {bytes(data[end : end + 24])!r}")
         may_end = last_trailer is not None and end - record.block_end >= last_trailer
         if len(following) < 5 and not may_end:
@@ -88,8 +89,13 @@ class Splitter:
 
         The capture of a WARC file ends in a record too, but that one is known to be whole.
         """
-        starts = [record.block_start + end - 6 for end in _VERSIONS.ends(record.block)[-100:]]
-        return any(self._ends_with(record, start) for start in starts) and not _is_whole(record)
+        start = record.block_end
+        for _ in range(_MAX_INNER_RECORDS):
+            if (start := stringzilla.rfind(self._data, RECORD_MAGIC, record.block_start, start)) < 0:
+                break
+            if self._ends_with(record, start):
+                return not _is_whole(record)
+        return False
 
     def _ends_with(self, outer: Record, start: int) -> bool:
         try:
