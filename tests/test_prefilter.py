@@ -6,10 +6,12 @@ from fastwarc.warc import ArchiveIterator, WarcRecordType
 from resiliparse.parse.html import HTMLTree
 
 import warcfilter
-from warcfilter.parsers.html import Element, parse_elements
+from tests.builders import NOAI
+from warcfilter.parsers.html import Element
 from warcfilter.signals import CONVENTIONS
 from warcfilter.signals.convention import Page
 
+PROHIBITION = "<prohibits>ai-train</prohibits>"
 URL = "https://a.example/"
 NAMES = ["robots", "CCBot", "tdm-reservation", "tdm-policy", "description", "x"]
 CONTENTS = [
@@ -47,6 +49,9 @@ def random_tag(rng):
         kind = rng.choice(["", " ", "&#9;"]) + disguise(rng, "application/rsl+xml")
         attributes[:2] = [f'TYPE{rng.choice(["=", " = "])}"{kind}"', 'rel="license"', 'href="/l"']
         return "<link " + " ".join(rng.sample(attributes, len(attributes))) + ">"
+    if rng.random() < 0.1:
+        terms = f'<content url="/"><!-- {rng.choice(["", NOAI])} --><license>{PROHIBITION}</license></content>'
+        return f'<script {attributes[1]} type="{disguise(rng, "application/rsl+xml")}"><rsl>{terms}</rsl></script>'
     rng.shuffle(attributes)
     return rng.choice(["<meta ", "<META\n", "<mEtA/"]) + rng.choice([" ", "\t", ""]).join(attributes) + ">"
 
@@ -57,8 +62,8 @@ def statements_of(elements):
 
 
 def lexbor_elements(markup):
-    metas = HTMLTree.parse(markup).document.query_selector_all("meta, link").values()
-    return [Element(meta.tag, {name: meta.getattr(name) or "" for name in meta.attrs}) for meta in metas]
+    found = HTMLTree.parse(markup).document.query_selector_all("meta, link, script").values()
+    return [Element(node.tag, {name: node.getattr(name) or "" for name in node.attrs}, node.text) for node in found]
 
 
 def test_random_pages():
@@ -66,8 +71,6 @@ def test_random_pages():
     for _ in range(6000):
         markup = "".join(random_tag(rng) if rng.random() < 0.4 else rng.choice(CONTEXT) for _ in range(8))
         found = set(judge.response(URL, {}, markup.encode(rng.choice(["utf-8", "utf-8", "utf-16"]))).statements)
-        whole = memoryview(markup.encode())
-        assert found == statements_of(parse_elements(whole, ["meta", "link"], len(whole) + 1)), markup
         assert found == statements_of(lexbor_elements(markup)), markup
         with_signals += bool(found)
     assert with_signals > 1500

@@ -55,7 +55,7 @@ class OptOutWarcReader(WarcReader):
 
     def _documents(self, linker: Linker, filepath: str) -> Iterator[Document]:
         count = 0
-        for item in linker.judged(self._judge.capture, with_strays=False):
+        for item in linker.judged(for_copying=False):
             main, records, before = item.group.main, item.group.records, count
             count += len(records)
             if main is None or item.capture is None or main.type != "response":

@@ -6,7 +6,7 @@ from functools import partial
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.deny import DenyList
-from warcfilter.model import DENY_LIST, Capture, Coverage, Statement, Verdict
+from warcfilter.model import DENY_LIST, Coverage, Statement, Verdict
 from warcfilter.parsers.patterns import matchable_path
 from warcfilter.policy import Policy
 from warcfilter.settings import Settings
@@ -25,6 +25,8 @@ class Judge:
         self.policy = policy
         self.sites = sites
         self.deny = deny
+        self.goes_by_url = bool(sites or deny)
+        """Whether a capture's URL can add to what it says itself."""
         self._agents = ALWAYS_LOOKED_UP.union(policy.agents)
 
     @property
@@ -40,9 +42,6 @@ class Judge:
         content = memoryview(body.encode(errors="replace") if isinstance(body, str) else body)
         capture = make_capture(url, make_headers(pairs), content, None)
         capture.fetch_time = fetch_time and fetch_time.replace(tzinfo=fetch_time.tzinfo or UTC)
-        return self.capture(capture)
-
-    def capture(self, capture: Capture) -> Verdict:
         return self.reconsider(read_capture_statements(capture), capture.address, capture.fetch_time)
 
     def url(self, url: str) -> Verdict:

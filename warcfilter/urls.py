@@ -3,8 +3,9 @@
 import re
 import string
 from contextlib import suppress
-from typing import NamedTuple
 from urllib.parse import unquote, urljoin
+
+from msgspec import Struct
 
 # RFC 3986, appendix B, with the authority taken apart and the fragment left out.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#]*@)?(\[[^]/]*\]|[^:/?#]*)(?::(\d{0,9}))?([^#]*)")
@@ -14,7 +15,7 @@ _ESCAPE_OR_UNSAFE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~:/?#\[\]@!$&'()*
 _NEEDS_ESCAPING = re.compile(r"[^A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]").search
 
 
-class Url(NamedTuple):
+class Url(Struct, frozen=True, gc=False):
     scheme: str
     host: str
     port: str

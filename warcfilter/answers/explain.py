@@ -32,7 +32,7 @@ def explain_url(urls: list[Url], index: Index | None, judge: Judge | None) -> pa
         policy = judge.policy if judge else settings.policy
         for row in _captures(View(index.only(parts), judge), urls):
             rows.append(row | _answers(full_statements(row["statements"], row["evidence"]), policy, scanned=True))
-    if not rows and judge and (judge.sites or judge.deny):
+    if not rows and judge and judge.goes_by_url:
         for url in urls:
             verdict: Verdict = judge.url(str(url))
             values = dict(zip((field.name for field in VERDICT_FIELDS), verdict_values(verdict), strict=True))

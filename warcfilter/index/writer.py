@@ -26,7 +26,8 @@ _BATCHES_PER_GROUP = 16
 
 
 class PartWriter:
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], input_name: str | None = None) -> None:
+        self._input_name = input_name
         self._writer = pq.ParquetWriter(
             file,
             SCHEMA,
@@ -49,9 +50,7 @@ class PartWriter:
             self._writer.close()
         self._writer.is_open = False  # Or it tries again, loudly, when it is collected.
 
-    def add(
-        self, filename: str, group: Group, capture: Capture, verdict: Verdict, output: tuple[int, int] | None
-    ) -> None:
+    def add(self, group: Group, capture: Capture, verdict: Verdict, output: tuple[int, int] | None) -> None:
         """`output` is the offset and length of the capture's record in the filtered file."""
         main, first, last = group.main, group.records[0], group.records[-1]
         assert main is not None
@@ -68,7 +67,7 @@ class PartWriter:
                 capture.status,
                 capture.content_type.partition(";")[0].rstrip()[:200] or None,
                 capture.digest,
-                filename,
+                self._input_name,
                 main.offset,
                 None if main.stored is None else len(main.stored),
                 *judged,

@@ -1,33 +1,24 @@
 """Filters and indexes one WARC file."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
 from warcfilter.errors import PipeClosedError
 from warcfilter.index.writer import PartWriter
+from warcfilter.jobs.assessing import Hearing, hear_capture
 from warcfilter.jobs.draft import Sink, draft
 from warcfilter.jobs.ledger import Ledger
-from warcfilter.jobs.linking import Judged, Linker
+from warcfilter.jobs.linking import Linker
 from warcfilter.jobs.output import Output
 from warcfilter.judging import Judge
-from warcfilter.model import Capture, Verdict
 from warcfilter.receipts import Counts, Receipt
 from warcfilter.storage.source import Progress, Source, open_source
 from warcfilter.warc.reader import Reader
 
-Position = tuple[int, int] | None
-"""The offset and length of a capture's record in the filtered file."""
 
-
-def write_kept(
-    linker: Linker,
-    assess: Callable[[Capture], Verdict],
-    sink: Sink | None,
-    on_capture: Callable[[Judged, Position], None] | None = None,
-) -> Counts:
+def write_kept(linker: Linker, sink: Sink | None, part: PartWriter | None, hear: Hearing = hear_capture) -> Counts:
     counts, stored_form = Counts(), linker.reader.stored_form
-    for item in linker.judged(assess):
+    for item in linker.judged(hear):
         group, verdict, position = item.group, item.verdict, None
         counts.count_records(len(group.records) if group.records[0].type else 0, verdict.dropped)
         if sink and not verdict.dropped:
@@ -37,8 +28,8 @@ def write_kept(
                     position = sink.size - length, length
         if item.capture:
             counts.count(verdict)
-            if on_capture:
-                on_capture(item, position)
+            if part:
+                part.add(group, item.capture, verdict, position)
     return counts
 
 
@@ -64,16 +55,11 @@ class FilterJob:
 
     def _read(self, source: Source, progress: Progress, ledger: Ledger, pipe: IO[bytes] | None) -> Receipt | None:
         """None means that the file must be read again, with what the ledger now knows."""
-        with draft(self.output, source, self.writes_warcs) as new, PartWriter(new.receipt_file) as part:
-
-            def index(item: Judged, position: Position) -> None:
-                assert item.capture is not None
-                part.add(source.name, item.group, item.capture, item.verdict, position)
-
+        with draft(self.output, source, self.writes_warcs) as new, PartWriter(new.receipt_file, source.name) as part:
             with open_source(source, progress) as stream:
                 reader = Reader(stream.read, self.max_record_size, self.salvage)
                 linker = Linker(self.judge, ledger, reader)
-                counts = write_kept(linker, self.judge.capture, Sink(pipe, flushes=True) if pipe else new.sink, index)
+                counts = write_kept(linker, Sink(pipe, flushes=True) if pipe else new.sink, part)
                 if linker.needs_second_reading(can_repeat=not (source.is_pipe or pipe)):
                     return None
                 receipt = new.receipt(self.judge.settings, stream, counts)

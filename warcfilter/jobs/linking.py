@@ -5,34 +5,25 @@ capture to come by, and then asks the ledger. If the answer comes later still, t
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from fastwarc.warc import WarcHeader
-from msgspec import Struct
 from msgspec.structs import replace
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.schema import without_evidence
+from warcfilter.jobs.assessing import Hearing, Judged, assessed, hear_capture
 from warcfilter.jobs.ledger import Ledger
 from warcfilter.judging import Judge
 from warcfilter.model import Capture, Verdict
-from warcfilter.warc.captures import parse_date, read_capture
-from warcfilter.warc.derived import DerivedFileError, refuse_derived
-from warcfilter.warc.groups import Group, group_records
+from warcfilter.warc.captures import parse_date
+from warcfilter.warc.derived import DerivedFileError
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import Record, clean_url
 
 WINDOW_BYTES = 32 << 20
 WINDOW_GROUPS = 4096
 _EMPTY_PAYLOAD = "3I42H3S6NNFQ2MSVX7XZKYAYSCX5QBYJ"
-
-
-class Judged(Struct, gc=False):
-    group: Group
-    capture: Capture | None
-    verdict: Verdict
-    asks: bool
-    """Whether its verdict depends on other groups."""
 
 
 class Linker:
@@ -44,39 +35,31 @@ class Linker:
 
     def captures(self) -> Iterator[tuple[Capture, Verdict]]:
         """The captures alone, in one reading."""
-        for item in self.judged(self._judge.capture, with_strays=False):
+        for item in self.judged(for_copying=False):
             if item.capture:
                 yield item.capture, item.verdict
         self.needs_second_reading(can_repeat=False)
 
-    def judged(self, assess: Callable[[Capture], Verdict], with_strays: bool = True) -> Iterator[Judged]:
-        """Every group, in the order of the file."""
-        window: deque[tuple[Judged, int]] = deque()
-        window_bytes, has_captures = 0, False
-        for group in group_records(self.reader):
-            if main := group.main:
-                capture = read_capture(main)
-                item = Judged(group, capture, assess(capture), main.type == "revisit")
+    def judged(self, hear: Hearing = hear_capture, for_copying: bool = True) -> Iterator[Judged]:
+        """Every group, in the order of the file. Copying needs the verdicts of stray records, but no bodies."""
+        window: deque[tuple[Judged, bool]] = deque()
+        window_bytes = 0
+        for item in assessed(self.reader, self._judge, hear, keeps_bodies=not for_copying):
+            if main := item.group.main:
                 self._note(item)
-                has_captures = True
-            else:
-                record = group.records[0]
-                if record.type == "continuation":
-                    raise WarcfilterError("it holds a record in several segments, which cannot be judged")
-                refuse_derived(record, has_captures)
-                item = Judged(group, None, Verdict(), with_strays and group.is_stray)
-            if not window and not item.asks:
+            # Whether its verdict depends on other groups.
+            asks = main.type == "revisit" if main else for_copying and item.group.is_stray
+            if not window and not asks:
                 yield item
                 continue
-            size = group.size + len((item.capture and item.capture.content) or b"")
-            window.append((item, size))
-            window_bytes += size
-            while window and (window_bytes > WINDOW_BYTES or len(window) > WINDOW_GROUPS or not window[0][0].asks):
-                item, size = window.popleft()
-                window_bytes -= size
-                yield self._settle(item)
-        for item, _ in window:
-            yield self._settle(item)
+            window.append((item, asks))
+            window_bytes += item.size
+            while window and (window_bytes > WINDOW_BYTES or len(window) > WINDOW_GROUPS or not window[0][1]):
+                item, asks = window.popleft()
+                window_bytes -= item.size
+                yield self._settle(item) if asks else item
+        for item, asks in window:
+            yield self._settle(item) if asks else item
 
     def needs_second_reading(self, can_repeat: bool) -> bool:
         late = self._ledger.take_late_answers()
@@ -93,17 +76,16 @@ class Linker:
         main, capture, statements = item.group.main, item.capture, item.verdict.statements
         assert main is not None and capture is not None
         keys = [record.id for record in item.group.records]
-        keys += main.headers.get_multiple(WarcHeader.WARC_CONCURRENT_TO) if item.asks else main.links
+        is_revisit = main.type == "revisit"
+        keys += main.headers.get_multiple(WarcHeader.WARC_CONCURRENT_TO) if is_revisit else main.links
         if statements:
             keys.append(f"url {capture.url}")
-        if statements and not item.asks:
+        if statements and not is_revisit:
             url, digest = capture.url, capture.digest
             keys += [f"{capture.fetch_time} {url}", f"{digest} {url}", f"digest {digest}", f"original {url}"]
         self._ledger.note(keys, statements)
 
     def _settle(self, item: Judged) -> Judged:
-        if not item.asks:
-            return item
         self.has_plain_layout = False
         if item.group.main and item.capture:
             if inherited := self._ledger.ask(_keys_of_original(item.group.main, item.capture)):

@@ -33,13 +33,13 @@ class View:
         """The stored columns from which `judged` can make these."""
         if self.judge is None or set(columns).isdisjoint(_VERDICT_COLUMNS):
             return list(columns)
-        by_url = ["url_host_name", *_FOR_RECONSIDERING] if self.judge.sites or self.judge.deny else []
+        by_url = ["url_host_name", *_FOR_RECONSIDERING] if self.judge.goes_by_url else []
         return list(dict.fromkeys([*columns, "statements", *by_url]))
 
     def judged(self, batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         if self.judge and not set(columns).isdisjoint(_VERDICT_COLUMNS):
-            if self.judge.sites or self.judge.deny:
+            if self.judge.goes_by_url:
                 arrays |= self._reconsidered(batch, self.judge)
             if "dropped" in columns or "reason" in columns:
                 numbers, places = self._sets.split(arrays["statements"])

@@ -11,18 +11,18 @@ class Finder(threading.local):
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
         self._scanner: pyperscan.BlockScanner | None = None
-        self._end = [0]
+        self._found: list[int] = []
 
-    def last_end(self, data: memoryview) -> int:
-        """The offset at which the last match ends, or 0 without one."""
-        end = self._end
+    def ends(self, data: memoryview) -> list[int]:
+        """Each offset at which a match ends, in order."""
+        found = self._found
         if self._scanner is None:
-            self._scanner = pyperscan.BlockDatabase(pyperscan.Pattern(self._pattern.encode())).build(end, _note)
-        end[0] = 0
+            self._scanner = pyperscan.BlockDatabase(pyperscan.Pattern(self._pattern.encode())).build(found, _collect)
+        found.clear()
         self._scanner.scan(data)
-        return end[0]
+        return found[:]
 
 
-def _note(last: list[int], _tag: object, _start: int, end: int) -> pyperscan.Scan:
-    last[0] = end
+def _collect(found: list[int], _tag: object, _start: int, end: int) -> pyperscan.Scan:
+    found.append(end)
     return pyperscan.Scan.Continue

@@ -1,17 +1,24 @@
 """Finds the few elements of a page that can carry a signal, without parsing most pages at all.
 
-A byte prefilter finds where the last tag that might matter is. Only a page that has one is tokenized, and only
-up to there. The tokenizer builds no tree, so hostile nesting costs linear time.
+A byte prefilter finds the tags that might matter. Only a page that has one is tokenized, and only up to the last,
+to tell real elements from text that looks like them. The tokenizer builds no tree, so hostile nesting costs
+linear time.
 """
 
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from stringzilla import contains
 
 from warcfilter.parsers.finder import Finder
 from warcfilter.parsers.text import ascii_compatible, to_text
+
+if TYPE_CHECKING:
+    from turbohtml import Token, Tokenizer
 
 # Inside a tag, `>` can only stand in a quoted value (HTML Standard, 13.2.5.32 to 13.2.5.39).
 _WITHIN_TAG = r"""[\s/](?:[^>]|=\s*"[^"]*"|=\s*'[^']*')*(?:=\s*"[^"]*|=\s*'[^']*)?"""
@@ -20,12 +27,12 @@ _LETTER_REFERENCE = (
     r"&#(?:x0*(?:2d|[46][1-9a-f]|[57][0-9a])[^0-9a-f]|0*(?:45|6[5-9]|[789][0-9]|1[01][0-9]|12[0-2])[^0-9])"
 )
 _TAG_END = re.compile(rb">")
-# The tokenizer reads <noscript> as a browser with scripts would. To a crawler its content is markup.
-_NOSCRIPT = re.compile(r"<(?ai:noscript)")
-_EMPTY_XML_ELEMENT = re.compile(r"<(?:script|style|title|textarea|iframe)\b[^<>]*/>")
+_NOSCRIPT = Finder("(?i)<noscript")
+_EMPTY_XML_ELEMENT = re.compile(rb"<(?:script|style|title|textarea|iframe)\b[^<>]*/>")
+_ISO_2022_KANJI = b"\x1b$"
 
 
-class Element(NamedTuple):
+class Element(Struct, gc=False):
     tag: str
     attributes: dict[str, str]
     text: str = ""
@@ -36,62 +43,76 @@ class Element(NamedTuple):
 
 
 class ElementFinder:
-    def __init__(self, meta_words: list[str], link_words: list[str], script_words: list[str]) -> None:
-        """A tag matters if it matches one of its patterns, and a script if it holds one of the plain words.
+    def __init__(self, tag_words: list[tuple[str, str]], script_marks: list[str]) -> None:
+        """A tag matters if a pattern for it matches inside it. Scripts are sought only in a page with one of the marks.
 
         Hyperscan is several times faster on one leading literal than on two, so each tag has its own pass.
         """
-        self._finders = {
-            tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{'|'.join(words)}|{_LETTER_REFERENCE})")
-            for tag, words in (("meta", meta_words), ("link", link_words))
-        }
-        self._script_words = [word.encode() for word in script_words]
+        words: defaultdict[str, str] = defaultdict(lambda: _LETTER_REFERENCE)
+        for tag, pattern in tag_words:
+            words[tag] += f"|{pattern}"
+        finders = {tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{pattern})") for tag, pattern in words.items()}
+        self._scripts, self._others = finders.pop("script"), list(finders.values())
+        self._script_marks = [mark.encode() for mark in script_marks]
 
     def find(self, page: memoryview, is_xml: bool) -> list[Element]:
         """Every element that matters, and perhaps others."""
-        page, last = ascii_compatible(page), {}
-        for tag, finder in self._finders.items():
-            if end := finder.last_end(page):
-                last[tag] = end
-        for word in self._script_words:
-            if contains(page, word):
-                last["script"] = len(page)
-        return parse_elements(page, last, len(page) + 1 if is_xml else max(last.values()), is_xml) if last else []
+        page = ascii_compatible(page)
+        if not (ends := self._ends(page)):
+            return []
+        # Kanji in this encoding look like markup, and in XML a script or title may close itself.
+        if contains(page, _ISO_2022_KANJI):
+            ends = self._ends(page := memoryview(to_text(page, "iso2022_jp").encode()))
+        if is_xml:
+            ends = self._ends(page := memoryview(_EMPTY_XML_ELEMENT.sub(b"", page)))
+        return elements_at(page, sorted({end - 1 for end in ends})) if ends else []
+
+    def _ends(self, page: memoryview) -> list[int]:
+        ends = []
+        for finder in self._others:
+            ends += finder.ends(page)
+        for mark in self._script_marks:
+            if contains(page, mark):
+                return ends + self._scripts.ends(page)
+        return ends
 
 
-def parse_elements(page: memoryview, tags: Collection[str], through: int, is_xml: bool = False) -> list[Element]:
-    """Those from the start of the page through the one that is open at the offset `through`."""
+def elements_at(page: memoryview, offsets: list[int]) -> list[Element]:
+    """For each offset, the element whose start tag is open there or, if none is, perhaps the next one."""
     from turbohtml import Tokenizer, TokenType
 
-    tokenizer, start_tag, text = Tokenizer(), TokenType.START_TAG, TokenType.TEXT
+    tokenizer, script = Tokenizer(), None
     elements: list[Element] = []
-    script: list[str] | None = None
-    for is_past, piece in _pieces(page, through):
-        markup = _NOSCRIPT.sub("<no-script", piece or "")
-        if is_xml:
-            markup = _EMPTY_XML_ELEMENT.sub("", markup)
-        for token in tokenizer.close() if piece is None else tokenizer.feed(markup):
-            if script is not None:
-                if token.type is text:
-                    script.append(token.data or "")
-                    continue
-                elements[-1], script = elements[-1]._replace(text="".join(script)), None
-            if (tag := token.tag) in tags and tag and token.type is start_tag:
-                elements.append(Element(tag, dict(reversed(token.attrs or ()))))
-                script = [] if tag == "script" else None
-            if is_past and script is None and token.type is not text:
-                return elements
-    if script:
-        elements[-1] = elements[-1]._replace(text="".join(script))
+    tokens: Iterator[Token] = tokenizer.feed(_markup(page[: offsets[0]]))
+    for start, stop in pairwise([*offsets, None]):
+        deque(tokens, 0)  # What lies between the offsets only moves the tokenizer on.
+        tokens = tokenizer.feed(_markup(page[start:stop])) if stop else _last_tokens(tokenizer, page[start:])
+        for token in tokens:
+            if token.type is TokenType.TEXT:
+                if script:
+                    script.text += token.data or ""
+                continue
+            if token.type is TokenType.START_TAG:
+                elements.append(Element(token.tag or "", dict(reversed(token.attrs or ()))))
+            script = elements[-1] if token.type is TokenType.START_TAG and token.tag == "script" else None
+            if not script:
+                break
     return elements
 
 
-def _pieces(page: memoryview, through: int) -> Iterator[tuple[bool, str | None]]:
-    """The text before the last byte of the last word, then growing pieces of the rest, then None."""
-    start, end, step = 0, max(through - 1, 1), 128
-    encoding = "iso2022_jp" if contains(page[:end], b"\x1b$") else "utf-8"  # Its kanji look like markup.
-    while start < len(page):
-        yield start > 0, to_text(page[start:end], encoding)
-        tag_end = _TAG_END.search(page, end + step)
-        start, end, step = end, tag_end.end() if tag_end else len(page), 4 * step
-    yield True, None
+def _last_tokens(tokenizer: "Tokenizer", rest: memoryview) -> Iterator["Token"]:
+    """Usually only the first is wanted, so the rest of the page is decoded in growing pieces."""
+    start, step = 0, 128
+    while start < len(rest):
+        end = tag_end.end() if (tag_end := _TAG_END.search(rest, start + step)) else len(rest)
+        yield from tokenizer.feed(_markup(rest[start:end]))
+        start, step = end, 4 * step
+    yield from tokenizer.close()
+
+
+def _markup(piece: memoryview) -> str:
+    """The tokenizer reads <noscript> as a browser with scripts would. To a crawler it holds markup, so rename it."""
+    data = bytearray(piece)
+    for end in _NOSCRIPT.ends(piece):
+        data[end - 1] = ord("_")
+    return to_text(data)

@@ -9,7 +9,7 @@ from resiliparse.parse.encoding import bytes_to_str
 _UTF16 = re.compile(rb"(\xff\xfe|[^\0]\0[^\0]\0)|\xfe\xff|\0[^\0]\0[^\0]")
 
 
-def to_text(data: bytes | memoryview, encoding: str = "utf-8") -> str:
+def to_text(data: bytes | bytearray | memoryview, encoding: str = "utf-8") -> str:
     return bytes_to_str(bytes(data), encoding, errors="replace")
 
 

@@ -38,9 +38,8 @@ _HEADERS = frozenset(name for convention in CONVENTIONS for name in convention.h
 _NAMESPACES = tuple(name for convention in CONVENTIONS for name in convention.xmp_namespaces)
 _PAGE_READERS = [convention.read_page for convention in CONVENTIONS if convention.read_page]
 _ELEMENTS = ElementFinder(
-    [word for convention in CONVENTIONS for word in convention.meta_words],
-    [word for convention in CONVENTIONS for word in convention.link_words],
-    [word for convention in CONVENTIONS for word in convention.script_words],
+    [pair for convention in CONVENTIONS for pair in convention.tag_words.items()],
+    [mark for convention in CONVENTIONS for mark in convention.script_marks],
 )
 _UNREADABLE_PAGE = Statement(
     UNREADABLE, "any", evidence=quote("body", "the page cannot be decoded, or is over 64 MiB once decoded")

@@ -55,11 +55,10 @@ class Convention(NamedTuple):
     signals: tuple[str, ...]
     headers: tuple[str, ...] = ()
     """In lower case. A capture without any declared header or word is not shown to the conventions."""
-    meta_words: tuple[str, ...] = ()
-    """Patterns in lower case, one of which is in every `<meta>` that can matter."""
-    link_words: tuple[str, ...] = ()
-    script_words: tuple[str, ...] = ()
-    """Plain words, one of which is in every `<script>` that can matter. Each costs a pass over every page."""
+    tag_words: Mapping[str, str] = {}
+    """For each tag, a pattern in lower case that matches inside every start tag that can matter."""
+    script_marks: tuple[str, ...] = ()
+    """Plain words, one of which is in every page whose scripts can matter. Each costs a pass over every page."""
     xmp_namespaces: tuple[str, ...] = ()
     read_page: Callable[[Page], Iterable[Statement]] | None = None
     site_path: str | None = None

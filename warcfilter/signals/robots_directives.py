@@ -27,9 +27,11 @@ _SIGNALS_OF = {signal: (signal,) for signal in _USES if signal != "ai-training"}
     "max-snippet:0": ("nosnippet",),
 }
 _DIRECTIVES = frozenset(_SIGNALS_OF)
+# Hyperscan skips ahead fastest when few bytes can start a word, so two of them start at their hyphen.
 # `max-snippet:-1` is on a large share of all pages, and refuses nothing.
-_WORDS = (*_USES, "none(?:[^a-z]|$)", r"max-snippet[^-1-9a-z>]*[0&]")
-_ANY_WORD = re.compile("|".join(_WORDS))
+_WORDS = "|".join([*sorted(_USES.keys() - {"ai-training"}), "none(?:[^a-z]|$)"])
+_WORDS += "|-training[^!-~]*[:&]|-snippet[^-1-9a-z>]*[0&]"
+_ANY_WORD = re.compile(_WORDS)
 
 # Under these names a page describes itself, so `noai` there is a topic or a tag.
 _DESCRIPTIVE = re.compile(
@@ -103,6 +105,6 @@ CONVENTION = Convention(
     title="Robots directives (noai, noml and others)",
     signals=tuple(_USES),
     headers=("x-robots-tag", "robots-tag"),
-    meta_words=_WORDS,
+    tag_words={"meta": _WORDS},
     read_page=read_page,
 )

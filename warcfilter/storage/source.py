@@ -1,11 +1,12 @@
 """One input, and reading it from start to end."""
 
+import fcntl
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import IO
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest, xxh3_128
@@ -102,6 +103,7 @@ class Stream(Readable):
 @contextmanager
 def open_source(source: Source, progress: Progress | None = None) -> Iterator[Stream]:
     if source.location == STDIN:
+        _widen_pipe(sys.stdin)
         yield Stream(sys.stdin.buffer.read1, progress)  # type: ignore[union-attr]
     elif scheme(source.location):
         from warcfilter.storage.read_ahead import streaming
@@ -111,9 +113,16 @@ def open_source(source: Source, progress: Progress | None = None) -> Iterator[St
             yield Stream(reader.read, progress, lambda: remote_file.remote.version)
     else:
         with open(source.location, "rb", buffering=0) as file:
+            _widen_pipe(file)
             yield Stream(file.read, progress, lambda: source.version)
             if source.size not in (None, os.fstat(file.fileno()).st_size):
                 raise WarcfilterError("its size changed during the run; is it still being written?")
+
+
+def _widen_pipe(file: IO[Any]) -> None:
+    """A pipe's usual 64 KiB hold few whole members, and those inflate fastest. Only Linux offers this."""
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def open_file(source: Source) -> IO[bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec import Struct
 
 from warcfilter.warc.captures import is_capture
-from warcfilter.warc.records import Record
+from warcfilter.warc.records import Record, size_of
 
 _MAX_RECORDS = 64
 _MAX_BYTES = 16 << 20
@@ -22,10 +22,6 @@ class Group(Struct, gc=False):
     def is_stray(self) -> bool:
         """Whether it may belong to a capture elsewhere in the file."""
         return self.main is None and self.records[0].type not in _BELONG_TO_NO_CAPTURE
-
-    @property
-    def size(self) -> int:
-        return sum(record.end - record.start for record in self.records)
 
     def takes(self, record: Record) -> bool:
         assert self.main is not None
@@ -62,7 +58,7 @@ def group_records(records: Iterable[Record], is_main: Callable[[Record], bool] =
                 yield group
                 group = None
             held.append(record)
-            if len(held) >= _MAX_RECORDS or (len(held) > 1 and Group(held).size > _MAX_BYTES):
+            if len(held) >= _MAX_RECORDS or (len(held) > 1 and size_of(held) > _MAX_BYTES):
                 yield Group([held.pop(0)])
     if group:
         yield group

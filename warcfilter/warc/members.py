@@ -51,6 +51,8 @@ class Members:
         self._buffer = b""
         self._buffer_offset = 0
         self._position = 0
+        self.may_wait = True
+        """Whether the last read came up short, as from a pipe that has run dry."""
         self._fill(8)
         self.codec: Codec | None = sniff_codec(self._buffer[:4]) or (
             _sniff_past_damage(self._buffer) if salvage else None
@@ -65,9 +67,9 @@ class Members:
         """Read until `wanted` bytes are at hand. False means that the input ended first."""
         parts = [self._buffer[self._position :]]
         size = len(parts[0])
-        self._is_full_read = False
+        self.may_wait = True
         while size < wanted and (chunk := self._read(READ_SIZE)):
-            self._is_full_read = len(chunk) == READ_SIZE
+            self.may_wait = len(chunk) < READ_SIZE
             parts.append(chunk)
             size += len(chunk)
         self._buffer_offset += self._position
@@ -87,8 +89,8 @@ class Members:
         while True:
             if self.codec is GZIP:
                 yield from self._gzip_members_at_hand()
-                if self._is_full_read and len(self._buffer) - self._position < READ_SIZE // 2:
-                    self._fill(READ_SIZE // 2)  # Not from a pipe that has run dry: its last member must not wait.
+                if not self.may_wait and len(self._buffer) - self._position < READ_SIZE // 2:
+                    self._fill(READ_SIZE // 2)
                     continue
             if not (self._has(4) or self._has(1)):
                 return

@@ -1,6 +1,7 @@
 """Reads a stream as WARC records, and accounts for every byte of it."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import stringzilla
 from msgspec import Struct
@@ -46,6 +47,11 @@ class Reader:
         self.losses: list[Loss] = []
         self.copies_every_record = True
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether the next record may be long in coming, so that nothing should be held back for it."""
+        return self._members.may_wait
+
     def stored_form(self, record: Record) -> Bytes:
         """The record as it is written out: its own member where it had one, or else a new one."""
         if record.stored is not None:
@@ -63,8 +69,7 @@ class Reader:
         else:
             loss = self.losses[0] if self.losses else Loss(0, 0, "the file holds no records")
             raise DamageError(loss.start, loss.cause)
-        yield from first
-        yield from records
+        return chain(first, records)
 
     def _plain_records(self) -> Iterator[Record]:
         refuse_other_formats(self._members.start)

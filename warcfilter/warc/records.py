@@ -55,6 +55,19 @@ class Record(Struct, gc=False):
     def inflated(self) -> memoryview:
         return memoryview(self.data)[self.start : self.end]
 
+    def keep_only_stored(self) -> None:
+        """Let go of the inflated bytes, if writing it does not need them. The next member then reuses that memory."""
+        if self.stored is not None:
+            self.data = b""
+
+
+def size_of(records: list[Record]) -> int:
+    """Of what they hold in memory."""
+    size = 0
+    for record in records:
+        size += record.end - record.start if record.data else len(record.stored or b"")
+    return size
+
 
 def filler(offset: int, stored: Bytes) -> Record:
     return Record("", "", (), make_headers([]), b"", 0, 0, 0, 0, offset, stored)

@@ -8,6 +8,7 @@ from warcfilter.storage.source import Stream
 from warcfilter.warc.derived import as_original
 from warcfilter.warc.groups import Group, group_records
 from warcfilter.warc.reader import Reader
+from warcfilter.warc.records import size_of
 
 _BATCH_BYTES = 4 << 20
 
@@ -29,7 +30,7 @@ def _batches(groups: Iterator[Group]) -> Iterator[list[Group]]:
     batch, size = [], 0
     for group in groups:
         batch.append(group)
-        if (size := size + group.size + 100) > _BATCH_BYTES:
+        if (size := size + size_of(group.records) + 100) > _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch

@@ -17,7 +17,7 @@ from warcfilter.jobs.ledger import Ledger
 from warcfilter.jobs.linking import Linker
 from warcfilter.jobs.output import Output
 from warcfilter.judging import Judge
-from warcfilter.model import Capture, Verdict
+from warcfilter.model import Capture, Coverage, Statement, Verdict
 from warcfilter.receipts import Counts, Receipt, ReceiptName
 from warcfilter.storage.scratch import Scratch
 from warcfilter.storage.source import Progress, Source, Stream, open_source
@@ -40,7 +40,7 @@ class Refilter:
         max_record_size: int,
     ) -> None:
         self._index, self._judge, self._output, self._sources, self._scratch = index, judge, output, sources, scratch
-        self._is_by_url = bool(judge and (judge.sites or judge.deny))
+        self._is_by_url = bool(judge and judge.goes_by_url)
         self.max_record_size = max_record_size
 
     def __call__(self, source: Source, stream: Stream, progress: Progress) -> Receipt:
@@ -74,13 +74,13 @@ class Refilter:
                 counts = _copy_kept(stream, new.sink, ((row, self._verdict(judge, row)) for row in rows), scan)
             else:
 
-                def assess(_capture: Capture) -> Verdict:
+                def hear(_capture: Capture) -> tuple[list[Statement], Coverage]:
                     if (row := next(rows, None)) is None:
                         raise _OtherFileError
-                    return self._verdict(judge, row)
+                    return _own_statements(row), row["robots_txt"]
 
                 linker = Linker(judge, ledger, Reader(stream.read, self.max_record_size, bool(scan.losses)))
-                counts = write_kept(linker, assess, new.sink)
+                counts = write_kept(linker, new.sink, None, hear)
                 if linker.needs_second_reading(can_repeat=not source.is_pipe):
                     return None
             if stream.content() != scan.input:
@@ -92,8 +92,7 @@ class Refilter:
             return new.publish_json(receipt)
 
     def _verdict(self, judge: Judge, row: Row) -> Verdict:
-        # Where there are revisits, they inherit anew.
-        statements = [said for said in decode_statements(row["statements"]) if not said.inherited]
+        statements = _own_statements(row)
         if self._is_by_url:
             return judge.reconsider(statements, parse_url(row["url"]), row["fetch_time"], row["robots_txt"])
         return judge.decide(statements, row["robots_txt"])
@@ -135,6 +134,11 @@ class Refilter:
 
 class _OtherFileError(Exception):
     pass
+
+
+def _own_statements(row: Row) -> list[Statement]:
+    """Revisits inherit anew."""
+    return [said for said in decode_statements(row["statements"]) if not said.inherited]
 
 
 def _copy_kept(stream: Stream, sink: Sink, judged: Iterator[tuple[Row, Verdict]], scan: Receipt) -> Counts:
