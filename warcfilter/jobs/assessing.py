@@ -12,7 +12,7 @@ from warcfilter.warc.captures import read_capture
 from warcfilter.warc.derived import refuse_derived
 from warcfilter.warc.groups import Group, group_records
 from warcfilter.warc.reader import Reader
-from warcfilter.warc.records import size_of
+from warcfilter.warc.records import keep_only_stored, size_of
 
 _BATCH_GROUPS = 24
 _BATCH_BYTES = 8 << 20
@@ -58,9 +58,9 @@ def _batches(reader: Reader, judge: Judge, hear: Hearing, keeps_bodies: bool) ->
             if main := group.main:
                 capture, has_captures = read_capture(main), True
                 batch.append(Judged(group, capture, judge.decide(*hear(capture))))
-                if not keeps_bodies:
-                    capture.content = None
-                    main.keep_only_stored()
+                if not keeps_bodies and main.type != "revisit":
+                    capture.content, capture.headers = None, {}
+                    keep_only_stored(group.records)
             else:
                 if group.records[0].type == "continuation":
                     raise WarcfilterError("it holds a record in several segments, which cannot be judged")

@@ -15,6 +15,7 @@ MAX_RECORD_SIZE = 256 << 20
 
 RECORD_MAGIC = b"WARC/"
 VERSION_LINE = re.compile(rb"WARC/\d\.\d{1,2}[ \r]{0,3}\n")
+_NO_HEADERS = make_headers([])
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 # An enum look-up is several times faster than one by name, and a global is faster than an attribute.
@@ -55,10 +56,12 @@ class Record(Struct, gc=False):
     def inflated(self) -> memoryview:
         return memoryview(self.data)[self.start : self.end]
 
-    def keep_only_stored(self) -> None:
-        """Let go of the inflated bytes, if writing it does not need them. The next member then reuses that memory."""
-        if self.stored is not None:
-            self.data = b""
+
+def keep_only_stored(records: list[Record]) -> None:
+    """Let go of what writing them does not need. The next records then reuse memory that is still in the cache."""
+    for record in records:
+        if record.stored is not None:
+            record.data, record.headers = b"", _NO_HEADERS
 
 
 def size_of(records: list[Record]) -> int:
@@ -70,7 +73,7 @@ def size_of(records: list[Record]) -> int:
 
 
 def filler(offset: int, stored: Bytes) -> Record:
-    return Record("", "", (), make_headers([]), b"", 0, 0, 0, 0, offset, stored)
+    return Record("", "", (), _NO_HEADERS, b"", 0, 0, 0, 0, offset, stored)
 
 
 def clean_url(raw: bytes) -> str:
