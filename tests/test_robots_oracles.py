@@ -79,3 +79,17 @@ def test_patterns_match_as_regular_expressions_do():
         pattern, path = ("".join(rng.choices(letters, k=rng.randrange(7))) for letters in ("ab*", "ab"))
         anchor = rng.choice(["", "$"])
         assert matches(pattern + anchor, path) == bool(re.match(pattern.replace("*", ".*") + anchor, path))
+
+
+def test_a_huge_file_matches_as_its_rules_do_one_by_one():
+    rng = random.Random(5)
+
+    def text(letters, longest):
+        return "/" + "".join(rng.choices(letters, k=rng.randrange(longest)))
+
+    patterns = [text("abc/*", 14) + rng.choice(["", "$"]) for _ in range(3000)]
+    robots = parse_robots("".join(["User-agent: *\n", *(f"Disallow: {p}\n" for p in patterns)]).encode())
+    assert sorted(rule.pattern for rule in robots.all_rules(ACCESS, [1])) == sorted(patterns)
+    for path in (text("abc/", 30) for _ in range(200)):
+        found = [rule.pattern for rule in robots.matching(ACCESS, [1], path)]
+        assert sorted(found) == sorted(pattern for pattern in patterns if matches(pattern, path))

@@ -156,7 +156,7 @@ def test_odd_site_files_never_stop_a_build(store):
         (lambda store: (store / "sites.sqlite").rename(store / "notes.txt"), "not a site store"),
         (lambda store: (store / "sites.sqlite").write_text("junk" * 100), "not a site store"),
         (lambda store: sqlite3.connect(store / "sites.sqlite").execute("PRAGMA application_id = 7"), "another program"),
-        (lambda store: sqlite3.connect(store / "sites.sqlite").execute("PRAGMA user_version = 2"), "newer warcfilter"),
+        (lambda store: sqlite3.connect(store / "sites.sqlite").execute("PRAGMA user_version = 99"), "newer warcfilter"),
     ],
 )
 def test_a_wrong_store(harm, message, store):

@@ -23,20 +23,14 @@ from warcfilter.warc.groups import Group
 _ROWS_PER_BATCH = 2048
 _TEXT_PER_BATCH = 2 << 20  # Hostile URLs and tags must not fill the memory.
 _BATCHES_PER_GROUP = 16
+_FEW_ROWS = 15
 
 
 class PartWriter:
     def __init__(self, file: IO[bytes], input_name: str | None = None) -> None:
         self._input_name = input_name
-        self._writer = pq.ParquetWriter(
-            file,
-            SCHEMA,
-            compression="zstd",
-            use_dictionary=REPETITIVE_COLUMNS,
-            write_statistics=["url_host_name_reversed", "fetch_time", "dropped"],
-            write_page_checksum=True,
-            store_schema=False,
-        )
+        self._file = file
+        self._writer: pq.ParquetWriter | None = None
         self._rows: list[tuple[object, ...]] = []
         self._batches: list[pa.RecordBatch] = []
         self._text_size = 0
@@ -46,9 +40,10 @@ class PartWriter:
         return self
 
     def __exit__(self, *_error: object) -> None:
-        with suppress(OSError, ValueError):
-            self._writer.close()
-        self._writer.is_open = False  # Or it tries again, loudly, when it is collected.
+        if self._writer:
+            with suppress(OSError, ValueError):
+                self._writer.close()
+            self._writer.is_open = False  # Or it tries again, loudly, when it is collected.
 
     def add(self, group: Group, capture: Capture, verdict: Verdict, output: tuple[int, int] | None) -> None:
         """`output` is the offset and length of the capture's record in the filtered file."""
@@ -92,13 +87,27 @@ class PartWriter:
 
     def write(self, table: pa.Table) -> None:
         """Add one row group."""
-        self._writer.write_table(table)
+        self._opened(len(table)).write_table(table)
 
     def finish(self, footer: Footer) -> None:
         self._convert_rows()
         self._write_batches()
-        self._writer.add_key_value_metadata({FOOTER_KEY: footer.encode()})
-        self._writer.close()
+        writer = self._opened(0)
+        writer.add_key_value_metadata({FOOTER_KEY: footer.encode()})
+        writer.close()
+
+    def _opened(self, rows: int) -> pq.ParquetWriter:
+        """For a few rows, starting zstd on each column would take longer than filtering their file."""
+        self._writer = self._writer or pq.ParquetWriter(
+            self._file,
+            SCHEMA,
+            compression="zstd" if rows > _FEW_ROWS else "none",
+            use_dictionary=REPETITIVE_COLUMNS,
+            write_statistics=["url_host_name_reversed", "fetch_time", "dropped"],
+            write_page_checksum=True,
+            store_schema=False,
+        )
+        return self._writer
 
     def _convert_rows(self) -> None:
         if self._rows:

@@ -19,10 +19,9 @@ def matchable_path(url: Url) -> str:
     return url.path.replace("*", "%2A").replace("$", "%24") or "/"
 
 
-def longest_literal(pattern: str) -> str:
-    """A path that matches must hold this, which is quick to test."""
-    pattern = pattern.removesuffix("$")
-    return max(pattern.split("*"), key=len) if "*" in pattern else pattern
+def literals_of(pattern: str) -> list[str]:
+    """A path that matches holds each of these, which is quick to test."""
+    return pattern.removesuffix("$").split("*")
 
 
 def matches(pattern: str, path: str) -> bool:
@@ -30,7 +29,7 @@ def matches(pattern: str, path: str) -> bool:
     is_anchored = pattern.endswith("$")
     if "*" not in pattern:
         return path == pattern[:-1] if is_anchored else path.startswith(pattern)
-    first, *middle, last = pattern.removesuffix("$").split("*")
+    first, *middle, last = literals_of(pattern)
     if not path.startswith(first):
         return False
     position = len(first)

@@ -1,15 +1,16 @@
 """Files in robots.txt syntax (RFC 9309), parsed into a form that is quick to load and to match."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import compress
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Raw, Struct
 
 from warcfilter.agents import agent_token
 from warcfilter.model import MAX_EVIDENCE_LENGTH
-from warcfilter.parsers.patterns import longest_literal, matches, normalise_pattern
+from warcfilter.parsers.patterns import normalise_pattern
+from warcfilter.parsers.rule_sets import Rule, RuleSet, pack_rules, unpack_rules
 
 ACCESS = "access"
 """The kind of `Allow` and `Disallow` rules. The other kinds are named as they are written."""
@@ -28,27 +29,8 @@ _KEYS = {
 }
 _KEY = re.compile("|".join(f"({spellings})" for spellings in _KEYS.values()))
 _SPACE = " \t\x0b\x0c"
+_LATER_NAME = re.compile(r"[\s,;|(]([A-Za-z][A-Za-z0-9_-]*)")
 _INDEX_PAGE = re.compile(r"/index\.htm[^/]*$")
-
-
-class Rule(Struct, array_like=True, frozen=True, gc=False):
-    pattern: str
-    value: str
-    """`allow` or `disallow` for an access rule, and otherwise what follows the path."""
-    number: int
-    line: str
-
-
-class _Rules(Struct, array_like=True, gc=False):
-    """One group's rules of one kind. A rule is only decoded when its literal is in the path."""
-
-    literals: list[str]
-    rules: list[Raw]
-
-
-_encode = msgpack.Encoder().encode
-_decode_rule = msgpack.Decoder(Rule).decode
-_decode_rules = msgpack.Decoder(_Rules).decode
 
 
 class RobotsFile(Struct, array_like=True, gc=False):
@@ -56,6 +38,8 @@ class RobotsFile(Struct, array_like=True, gc=False):
     """By agent."""
     kinds: dict[str, dict[int, Raw]]
     """The rules, by kind and group. Each group is decoded in place when it is first needed."""
+    also_named: dict[str, tuple[int, ...]] = {}
+    """The groups that name an agent after the first word of a line, which the RFC does not read."""
 
     def audiences(self, agents: frozenset[str]) -> dict[tuple[int, ...], tuple[str, ...]]:
         """The agents, gathered by the groups that they obey."""
@@ -71,20 +55,17 @@ class RobotsFile(Struct, array_like=True, gc=False):
         found = []
         for group in groups:
             if rules := self._rules(kind, group):
-                for raw in compress(rules.rules, map(path.__contains__, rules.literals)):
-                    if matches((rule := _decode_rule(raw)).pattern, path):
-                        found.append(rule)
+                found += rules.matching(path)
         return found
 
     def all_rules(self, kind: str, groups: Iterable[int]) -> Iterator[Rule]:
         for group in groups:
-            if rules := self._rules(kind, group):
-                yield from map(_decode_rule, rules.rules)
+            yield from self._rules(kind, group) or ()
 
-    def _rules(self, kind: str, group: int) -> _Rules | None:
+    def _rules(self, kind: str, group: int) -> RuleSet | None:
         rules = self.kinds[kind].get(group) if kind in self.kinds else None
         if isinstance(rules, Raw):
-            rules = self.kinds[kind][group] = _decode_rules(rules)  # type: ignore[assignment]
+            rules = self.kinds[kind][group] = unpack_rules(rules)  # type: ignore[assignment]
         return rules  # type: ignore[return-value]
 
 
@@ -109,7 +90,8 @@ def disallowing(rules: list[Rule]) -> Rule | None:
 def parse_robots(data: bytes) -> RobotsFile | None:
     """None if nothing in it is a rule."""
     groups_of: dict[str, list[int]] = {NO_GROUP: [0]}
-    rules: dict[tuple[str, int], _Rules] = {}
+    also_named: dict[str, list[int]] = {}
+    rules: defaultdict[str, defaultdict[int, list[Rule]]] = defaultdict(lambda: defaultdict(list))
     group, is_naming_agents = 0, False
     # As Latin-1, each byte stays what it was until it is escaped. Google's parser skips even a part of a BOM.
     for number, raw in enumerate(re.sub(rb"^\xef(?:\xbb\xbf?)?", b"", data).splitlines(), 1):
@@ -124,17 +106,19 @@ def parse_robots(data: bytes) -> RobotsFile | None:
             group, is_naming_agents = group + (not is_naming_agents), True
             if agent := agent_token(value):
                 groups_of.setdefault(agent, []).append(group)
+            for name in _LATER_NAME.findall(value):
+                also_named.setdefault(agent_token(name), []).append(group)
         elif key:
             is_naming_agents = is_naming_agents and key == "license"  # Which, like Sitemap, is no rule.
             shown = (line if line.isascii() else line.encode("latin-1").decode(errors="replace"))[:MAX_EVIDENCE_LENGTH]
             for kind, pattern, meaning in _read_rule(key, value):
-                some = rules.get((kind, group)) or rules.setdefault((kind, group), _Rules([], []))
-                some.literals.append(longest_literal(pattern))
-                some.rules.append(Raw(_encode((pattern, meaning, number, shown))))
-    kinds: dict[str, dict[int, Raw]] = {}
-    for (kind, group), some in rules.items():
-        kinds.setdefault(kind, {})[group] = Raw(_encode(some))
-    return RobotsFile({agent: tuple(dict.fromkeys(ids)) for agent, ids in groups_of.items()}, kinds) if kinds else None
+                rules[kind][group].append(Rule(pattern, meaning, number, shown))
+    kinds = {kind: {group: pack_rules(some) for group, some in groups.items()} for kind, groups in rules.items()}
+    return RobotsFile(_distinct(groups_of), kinds, _distinct(also_named)) if kinds else None
+
+
+def _distinct(groups_of: dict[str, list[int]]) -> dict[str, tuple[int, ...]]:
+    return {agent: tuple(dict.fromkeys(groups)) for agent, groups in groups_of.items()}
 
 
 @lru_cache(maxsize=1024)

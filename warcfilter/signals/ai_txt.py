@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from warcfilter.model import Statement
 from warcfilter.parsers.patterns import matches
-from warcfilter.parsers.robots import ACCESS, Rule, disallowing
+from warcfilter.parsers.robots import ACCESS, disallowing
+from warcfilter.parsers.rule_sets import Rule
 from warcfilter.signals.convention import Convention, Visit
 from warcfilter.signals.site_rules import all_audiences, refusal, robots_files
 

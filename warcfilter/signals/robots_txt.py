@@ -17,6 +17,10 @@ def read_site(visit: Visit) -> Iterator[Statement]:
         for groups, agents in robots.audiences(visit.agents).items():
             if rule := disallowing(robots.matching(ACCESS, groups, visit.path)):
                 yield refusal(SIGNAL, "crawling", agents, file, ROBOTS_TXT, rule)
+        for agent in sorted(visit.agents.intersection(robots.also_named)) if robots.also_named else ():
+            groups = robots.also_named[agent] + robots.groups_of.get(agent, ())
+            if rule := disallowing(robots.matching(ACCESS, groups, visit.path)):
+                yield refusal(SIGNAL, "crawling", (agent,), file, ROBOTS_TXT, rule, "malformed")
 
 
 CONVENTION = Convention(title="robots.txt (RFC 9309)", signals=(SIGNAL,), site_path=ROBOTS_TXT, read_site=read_site)

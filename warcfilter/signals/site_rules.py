@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from warcfilter.model import Basis, Statement, Use
-from warcfilter.parsers.robots import NO_GROUP, RobotsFile, Rule, longest
+from warcfilter.parsers.robots import NO_GROUP, RobotsFile, longest
+from warcfilter.parsers.rule_sets import Rule
 from warcfilter.parsers.site_file import SiteFile
 from warcfilter.signals.convention import Visit
 

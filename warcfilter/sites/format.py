@@ -13,7 +13,8 @@ from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.parsers.site_file import SiteContent
 from warcfilter.urls import Url
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A body of version 1 lacks only fields that have defaults, so one store may hold both kinds."""
 APPLICATION_ID = int.from_bytes(b"WFss")
 DATABASE = "sites.sqlite"
 STAGING = "staging-{}.sqlite"
