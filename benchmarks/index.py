@@ -25,6 +25,7 @@ def questions(work: Path, template: Path, rows: int, runs: int) -> Path:
             "query --domain": ["query", folder, "--domain", "site777.example", "--format", "csv"],
             "query --sql": ["query", folder, "--sql", "SELECT reason, count(*) FROM captures GROUP BY ALL"],
             "report": ["report", folder, "-o", out / "report.html"],
+            "sites urls": ["sites", "urls", folder],
         }
         costs = compare({name: WARCFILTER + command for name, command in commands.items()}, out, runs, "CPU")
         if rows >= 20_000_000:
@@ -67,6 +68,12 @@ def main() -> None:
         costs = compare(commands, out, options.runs, "CPU")
         target("apply, against reading and writing", costs["apply"].user / costs["read and write"].user, at_most=1.5)
         target("its peak memory, in MB", costs["apply"].peak_mb, at_most=1000)
+
+    commands = {
+        "datatrove's JsonlReader": script("datatrove_filter", work / "documents/text.jsonl"),
+        "with OptOutFilter": script("datatrove_filter", work / "documents/text.jsonl", index, out),
+    }
+    compare(commands, out, options.runs, "CPU")
 
 
 if __name__ == "__main__":

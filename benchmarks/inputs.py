@@ -56,22 +56,23 @@ def groups_of(seed: Path) -> list[list[tuple[bytes, bytes]]]:
         ]
 
 
-def _copy(seed: Path, copy: int) -> bytes:
+def _copy(seed: Path, response_line: bytes, copy: int) -> bytes:
     groups, members = groups_of(seed), []
     for number, records in enumerate(groups, copy * len(groups)):
         for head, rest in records:
             head = _ID.sub(lambda m: f"<urn:uuid:{uuid.uuid5(uuid.UUID(int=copy), m[1].decode())}>".encode(), head)
             head = _ORIGIN.sub(rb"\1" + origin(number).encode(), head)
+            head = head.replace(b"Type: response\r\n", b"Type: response\r\n" + response_line)
             members.append(gzip.compress(head + rest, 6, mtime=0))
     return b"".join(members)
 
 
 @built_once
-def grown_warc(path: Path, seed: Path, size: float) -> None:
+def grown_warc(path: Path, seed: Path, size: float, response_line: bytes = b"") -> None:
     """Copies of a WARC file, with distinct record ids and a distinct host for each capture."""
     with multiprocessing.Pool() as pool, open(path, "wb") as file:
         for start in itertools.count(0, 4):
-            for copy in pool.map(partial(_copy, seed), range(start, start + 4)):
+            for copy in pool.map(partial(_copy, seed, response_line), range(start, start + 4)):
                 file.write(copy)
                 if file.tell() >= size:
                     return

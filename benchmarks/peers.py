@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks import inputs
 from benchmarks.measure import WARCFILTER, arguments, compare, once, script, target
 from tests.builders import capture, case_block, is_dropped, load_cases, read_back, write
 
 # warctools keeps the records whose bytes do not match this.
 _PATTERN = r"(?i)(x-robots-tag:[^\n]*|<meta[^>]*)\b(noai|noimageai|noml)\b|tdm-reservation[^>\n]*1"
+_IDENTIFIED = b"WARC-Identified-Payload-Type: text/html\r\n"
 
 
 def environment(work: Path, *packages: str) -> Path:
@@ -41,6 +43,7 @@ def chart(ratios: dict[str, float]) -> str:
 
 def main() -> None:
     parser = arguments(__doc__)
+    parser.add_argument("seed", type=Path, help="a small WARC file of real pages")
     parser.add_argument("--chart", type=Path, help="write the ratios as an SVG chart")
     options = parser.parse_args()
     work, warc, out = options.work, options.warc, options.work / "out"
@@ -77,7 +80,12 @@ def main() -> None:
         options.chart.write_text(
             chart({name: cost.user / read for name, cost in sorted(costs.items(), key=lambda item: item[1])})
         )
-    target("speed-up of our reader", costs["datatrove's reader"].user / costs["our datatrove reader"].user, at_least=2)
+
+    # Common Crawl has written this header since 2018. Without it, datatrove asks libmagic about every page.
+    identified = inputs.grown_warc(work / "identified.warc.gz", options.seed, 5e8, _IDENTIFIED)
+    commands = {name: script("datatrove_read", identified, name) for name in ("stock", "ours")}
+    stock, ours = compare(commands, out, options.runs, "CPU").values()
+    target("speed-up of our reader, with identified types", stock.user / ours.user, at_least=2)
 
 
 if __name__ == "__main__":

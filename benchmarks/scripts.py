@@ -50,6 +50,17 @@ def api_captures(path):
         pass
 
 
+def api_judge(path):
+    """A user's own reading loop."""
+    from fastwarc.warc import ArchiveIterator, WarcRecordType
+
+    import warcfilter
+
+    with open(path, "rb") as file:
+        for record in ArchiveIterator(file, record_types=WarcRecordType.response):
+            warcfilter.judge(record.headers["WARC-Target-URI"], record.http_headers.to_tuples(), record.reader.read())
+
+
 def look_ups(store, origins):
     """Print the microseconds that judging a URL by its site's files takes."""
     import random
@@ -99,6 +110,17 @@ def datatrove_read(path, reader):
         from datatrove.pipeline.readers import WarcReader as Reader
 
     for _ in Reader(os.path.dirname(path), glob_pattern=os.path.basename(path)).run():
+        pass
+
+
+def datatrove_filter(path, index="", cache=""):
+    """Without an index, it only reads."""
+    from datatrove.pipeline.readers import JsonlReader
+
+    from warcfilter.datatrove import OptOutFilter
+
+    documents = JsonlReader(os.path.dirname(path), glob_pattern=os.path.basename(path)).run()
+    for _ in OptOutFilter(index, cache=cache).run(documents) if index else documents:
         pass
 
 

@@ -1,7 +1,7 @@
 """Times filter and scan on a WARC file, against FastWARC's bare read and the usual script."""
 
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, arguments, compare, script, target
+from benchmarks.measure import WARCFILTER, arguments, compare, once, script, target
 
 
 def main() -> None:
@@ -23,6 +23,9 @@ def main() -> None:
     if not options.quick:
         commands["warcfilter.filter()"] = script("api_filter", warc, out)
         commands["warcfilter.captures()"] = script("api_captures", warc)
+        commands["FastWARC and warcfilter.judge()"] = script("api_judge", warc)
+        once([*WARCFILTER, "filter", warc, "-o", options.work / f"filtered-{warc.name}", "--overwrite"])
+        commands["verify"] = [*WARCFILTER, "verify", options.work / f"filtered-{warc.name}"]
         commands["filter in a pipe"] = ["sh", "-c", 'cat "$0" | "$@" filter - -o - | cat', warc, *WARCFILTER]
     costs = compare(commands, out, options.runs)
     target("filter, in R", costs["filter"].user / costs["FastWARC, reading only"].user, at_most=1.2)

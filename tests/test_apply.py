@@ -278,3 +278,37 @@ def test_real_warc_wet_and_wat_stay_in_step(crawl, suffix, denied, data, tmp_pat
         assert (
             read_back(out / path.name) == [(kind, url) for kind, url in before if denied not in (url or "")] != before
         )
+
+
+@pytest.mark.parametrize(("shape", "count"), [("FineWeb", 0), ("Dolma", 4)])
+def test_matches_by_url_are_counted(shape, count, index, tmp_path, out):
+    summary = warcfilter.apply(save(tmp_path / "a.jsonl", documents(shape)), out, index=index)
+    assert summary.counts.matched_by_url == count
+
+
+def test_an_output_of_apply_is_verified_by_its_receipts(index, tmp_path, out):
+    inputs = [save(tmp_path / name, documents()) for name in ("a.jsonl", "b.parquet")]
+    warcfilter.apply(inputs, out, index=index)
+    assert warcfilter.verify(out, inputs).counts.dropped == 4
+    assert "output of `apply`" in run("stats", out, status=2).stderr
+    assert "cannot be judged again" in run("verify", out, "--policy", "strict", status=2).stderr
+    save(out / "a.jsonl", documents())
+    save(out / "c.jsonl", documents())
+    with pytest.raises(warcfilter.FilesFailedError, match=r"a\.jsonl: its size or checksum.*c\.jsonl: it has no"):
+        warcfilter.verify(out)
+
+
+def test_what_the_scans_rules_no_longer_cover_is_said(tmp_path, out):
+    for name, hosts in (("all", "ab"), ("few", "a")):
+        files = [site_file(f"https://{host}.example/robots.txt") for host in hosts]
+        warcfilter.build_sites(write(tmp_path / f"{name}.warc", files), tmp_path / name)
+    (tmp_path / "deny.txt").write_text("b.example")
+    warcfilter.scan(
+        write(tmp_path / "a.warc", capture(URLS[0])), out, sites=tmp_path / "all", deny=tmp_path / "deny.txt"
+    )
+    rows = save(tmp_path / "a.jsonl", documents())
+    smaller, unchecked = warcfilter.apply(
+        rows, tmp_path / "d", index=out, sites=tmp_path / "few", unmatched="keep"
+    ).notes
+    assert "smaller than the scan's" in smaller
+    assert "give --deny" in unchecked

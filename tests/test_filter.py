@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import pty
+import random
 import subprocess
 import termios
 
@@ -20,6 +21,7 @@ from tests.builders import (
     http,
     read_back,
     record,
+    response,
     rows,
     run,
     tree,
@@ -148,3 +150,25 @@ def test_real_pages(data, out):
     assert dropped == expected
     with open(out / "warc/real-pages.warc.gz", "rb") as file:
         assert sum(1 for _ in ArchiveIterator(file)) == len(read_back(out / "warc/real-pages.warc.gz")) == 1 + 3 * 496
+
+
+@pytest.mark.parametrize("command", [warcfilter.filter, warcfilter.scan])
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_input_cannot_go_in_under_two_names(command, order, tmp_path, out):
+    write(tmp_path / "segment/warc/a.warc.gz", capture("https://a.example/"))
+    first, second = [tmp_path / "segment/warc", tmp_path / "segment"][::order]
+    command(first, out)
+    with pytest.raises(warcfilter.UsageError, match="already holds"):
+        command(second, out)
+    write(tmp_path / "other/more/a.warc.gz", capture("https://b.example/"))
+    assert command(tmp_path / "other", out).done == 1
+
+
+def test_captures_before_damage_are_all_given(tmp_path):
+    noise = random.Random(1).randbytes(50_000)  # Enough for full reads, which are judged in batches.
+    records = [response(f"https://a.example/{n}", noise.hex()) for n in range(70)]
+    (tmp_path / "a.warc.gz").write_bytes(gz(records[:10]) + b"junk" + gz(records[10:]))
+    seen = []
+    with pytest.raises(warcfilter.WarcfilterError, match="junk"):
+        seen.extend(warcfilter.captures(tmp_path / "a.warc.gz"))
+    assert len(seen) == 9  # The last waits for its metadata.

@@ -10,6 +10,7 @@ import warcfilter
 from tests.builders import (
     NOAI,
     PRESETS,
+    SAMPLES,
     capture,
     case_block,
     chunked,
@@ -80,8 +81,33 @@ def test_noise_is_unreadable_only_as_a_page(coding):
     assert not warcfilter.judge(URL, {"Content-Encoding": coding, "Content-Type": "video/mp4"}, noise).dropped
 
 
-def test_a_compressed_page_without_its_label_is_still_read():
-    assert warcfilter.judge(URL, {"Content-Type": "text/html"}, gzip.compress(html(NOAI).encode())).reason == "noai"
+@pytest.mark.parametrize("encode", [gzip.compress, zstd.compress, chunked, lambda data: chunked(gzip.compress(data))])
+def test_a_coded_page_without_its_label_is_still_read(encode):
+    assert warcfilter.judge(URL, {"Content-Type": "text/html"}, encode(html(NOAI).encode())).reason == "noai"
+
+
+@pytest.mark.parametrize("start", ["0\r\n", "1\r\n", "ff\n", "é"])
+def test_a_page_that_only_looks_coded(start):
+    assert warcfilter.judge(URL, {}, start + NOAI + "\x1b$B").reason == "noai"
+
+
+@pytest.mark.parametrize(("others", "reason"), [(900, "rsl"), (1100, "unreadable")])
+def test_a_refusal_after_many_licences(others, reason):
+    licence = '<script type="application/rsl+xml"><rsl><content url="{}"><license>{}</license></content></rsl></script>'
+    page = "".join(licence.format(f"/{n}.jpg", "") for n in range(others))
+    assert warcfilter.judge(URL, {}, page + licence.format("/", "<prohibits>all</prohibits>")).reason == reason
+
+
+@pytest.mark.parametrize(
+    "headers", [{"X-Robots-Tag": ["all", "noai"]}, [(b"X-Robots-Tag", b"noai")], {"Age": 1, "x-robots-tag": "noai"}]
+)
+def test_headers_as_programs_hold_them(headers):
+    assert warcfilter.judge(URL, headers).reason == "noai"
+
+
+def test_a_capture_can_be_judged_again():
+    for found, verdict in warcfilter.captures(SAMPLES / "warc"):
+        assert warcfilter.judge(found.url, found.headers, found.body).dropped == verdict.dropped
 
 
 @pytest.mark.parametrize("encode", [gzip.compress, zstd.compress, lambda data: brotli.compress(data, quality=1)])
@@ -115,6 +141,8 @@ HOSTILE = {
     "foreign nesting": lambda n: "<svg>" + "<g>" * (n // 7) + "</x>" * (n // 7) + "</svg>",
     "noscripts": lambda n: "<noscript>" * (n // 10),
     "metas": lambda n: "".join(f'<meta name="bot{i}" content="noindex">' for i in range(n // 45)),
+    "tags in a script": lambda n: '<script type="application/rsl+xml">/rsl' + "<meta noai>" * (n // 11) + "</script>",
+    "tags in a comment": lambda n: "<!--" + "<meta noai>" * (n // 11) + "-->",
     "bare metas": lambda n: "<meta>" * (n // 6),
     "scripts": lambda n: "<script></script>" * (n // 17),
     "attributes": lambda n: "<meta " + " ".join(f"a{i}=none" for i in range(n // 13)) + ">",

@@ -10,6 +10,7 @@ import subprocess
 
 import pyarrow.parquet as pq
 import pytest
+from xxhash import xxh3_128_hexdigest
 
 import warcfilter
 from tests.builders import NOAI, SAMPLES, capture, gz, read_back, record, response, rows, run, site_file, write
@@ -209,3 +210,31 @@ def test_the_report_in_a_browser(world, tmp_path):
     assert "<title>Opt-out report</title>" in dom
     assert "&lt;script&gt;document.title" in dom
     assert dom.count('<td class="bar"><div style="width: 100.0%">') >= 5
+
+
+@pytest.mark.parametrize("typed", ["https://www.a.example/private", "a.example/private/", "a.example/private?utm=x"])
+def test_explain_points_to_what_looks_like_the_same_page(world, typed):
+    assert len(warcfilter.explain(typed, world / "out")) == 0
+    text = run("explain", typed, "--index", world / "out").stdout.decode()
+    assert "never scanned" in text
+    assert "\n  https://a.example/private\n" in text
+    assert "--domain a.example`" in text
+
+
+def test_query_takes_its_format_from_the_files_ending(world, tmp_path):
+    run("query", world / "out", "-o", tmp_path / "rows.Parquet")
+    assert pq.read_table(tmp_path / "rows.Parquet").num_rows == 8
+
+
+def test_the_report_names_its_inputs_and_shows_the_statements_that_drop(tmp_path, out):
+    records = [
+        response("https://a.example/1", NOAI, ["TDM-Reservation: 0"]),
+        response("https://a.example/2", headers=["TDM-Reservation: 1"]),
+    ]
+    path = write(tmp_path / "crawl-7.warc.gz", records)
+    warcfilter.scan(path, out)
+    warcfilter.report(out, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall(r"<td>(\w+)</td><td><bdi>https://a.example/(\d)", page) == [("noai", "1"), ("tdmrep", "2")]
+    assert "crawl-7.warc.gz" in page
+    assert xxh3_128_hexdigest(path.read_bytes()) in page

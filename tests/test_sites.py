@@ -225,3 +225,26 @@ def test_a_revisit_keeps_what_it_inherited_when_judged_again(tmp_path, out, stor
     warc = write(tmp_path / "a.warc", [*capture("https://a.example/private", id="<urn:uuid:1>"), revisit])
     warcfilter.scan(warc, out, sites=store)
     assert warcfilter.query(out, sites=store).read_all()["dropped"].to_pylist() == [True, True]
+
+
+def test_a_build_says_what_the_store_holds(store):
+    assert "no robots.txt" in build(store, *capture("https://a.example/")).notes[0]
+    assert "1 of /robots.txt" in build(store, site_file("https://a.example/robots.txt")).notes[0]
+
+
+@pytest.mark.parametrize("url", ["a.example/private", " <https://a.example/private> ", "//A.example/private"])
+def test_a_judge_takes_urls_and_times_as_programs_hold_them(url, store):
+    build(store, site_file("https://a.example/robots.txt", REFUSAL))
+    judge = warcfilter.load_judge(sites=store)
+    assert judge.url(url).dropped
+    assert judge.response(url, fetch_time="2026-05-18T12:00:00Z").dropped
+    with pytest.raises(warcfilter.UsageError, match="not a time"):
+        judge.response(url, fetch_time="yesterday")
+
+
+def test_site_urls_that_a_store_lacks(tmp_path, out, store):
+    warcfilter.scan(write(tmp_path / "a.warc.gz", capture("https://a.example/")), out)
+    files = {"robots.txt": ("License: /l.xml", 200), "ai.txt": ("", 404), "learners.txt": ("", 503)}
+    build(store, *(site_file(f"https://a.example/{name}", *reply) for name, reply in files.items()))
+    listed = run("sites", "urls", out, "--sites", store).stdout.decode().split()
+    assert set(listed) == {f"https://a.example/{name}" for name in (".well-known/tdmrep.json", "learners.txt", "l.xml")}

@@ -120,7 +120,7 @@ class OptOutFilter(BaseFilter):
     def filter_batch(self, batch: list[Document]) -> list[bool | tuple[bool, str]]:
         rows = [{**doc.metadata, "id": doc.id, "metadata": doc.metadata} for doc in batch]
         ids, urls = (_texts(rows, paths) for paths in (self.columns.ids, self.columns.urls))
-        verdicts, unknown = self._matcher.verdicts(ids, urls)
+        verdicts, unknown, _ = self._matcher.verdicts(ids, urls)
         if unknown and self.unmatched == "fail":
             raise WarcfilterError(
                 f"the document {batch[unknown[0]].id} (URL {urls[unknown[0]]}) matches no capture, so it was never "

@@ -1,11 +1,12 @@
 """Brings the conventions, a site store, a deny list and a policy together into verdicts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.deny import DenyList
+from warcfilter.errors import UsageError
 from warcfilter.model import DENY_LIST, Coverage, Statement, Verdict
 from warcfilter.parsers.patterns import matchable_path
 from warcfilter.policy import Policy
@@ -13,11 +14,11 @@ from warcfilter.settings import Settings
 from warcfilter.signals import SIGNALS, read_capture_statements, read_site_statements
 from warcfilter.signals.convention import Visit
 from warcfilter.sites.store import SiteStore
-from warcfilter.urls import Url, parse_url
-from warcfilter.warc.captures import make_capture
+from warcfilter.urls import Url, parse_typed_url
+from warcfilter.warc.captures import make_capture, parse_date
 from warcfilter.warc.headers import make_headers
 
-Headers = Mapping[str, str] | Iterable[tuple[str, str]]
+Headers = Mapping[str, str | Sequence[str]] | Iterable[tuple[str, str]] | Iterable[tuple[bytes, bytes]]
 
 
 class Judge:
@@ -35,18 +36,21 @@ class Judge:
         return Settings(self.policy, tuple(SIGNALS), self.deny.digest if self.deny else None, *sites)
 
     def response(
-        self, url: str, headers: Headers = (), body: bytes | str = b"", fetch_time: datetime | None = None
+        self, url: str, headers: Headers = (), body: bytes | str | None = b"", fetch_time: datetime | str | None = None
     ) -> Verdict:
-        """Judge one HTTP response. Give repeated headers as pairs."""
-        pairs = headers.items() if hasattr(headers, "items") else headers
-        content = memoryview(body.encode(errors="replace") if isinstance(body, str) else body)
-        capture = make_capture(url, make_headers(pairs), content, None)
-        capture.fetch_time = fetch_time and fetch_time.replace(tzinfo=fetch_time.tzinfo or UTC)
-        return self.reconsider(read_capture_statements(capture), capture.address, capture.fetch_time)
+        """Judge one HTTP response. Give a repeated header as several pairs, or as a list of lines."""
+        content = body.encode(errors="replace") if isinstance(body, str) else body
+        capture = make_capture(url, make_headers(_lines(headers)), None if content is None else memoryview(content))
+        return self._firmest(read_capture_statements(capture), url, _time(fetch_time))
 
     def url(self, url: str) -> Verdict:
         """Judge by the site's newest files and the deny list alone."""
-        return self.reconsider([], parse_url(url), None)
+        return self._firmest([], url, None)
+
+    def _firmest(self, statements: list[Statement], url: str, time: datetime | None) -> Verdict:
+        """A URL without a scheme has two readings."""
+        verdicts = [self.reconsider(statements, reading, time) for reading in parse_typed_url(url)]
+        return verdicts[0] if verdicts[0].dropped or not verdicts[-1].dropped else verdicts[-1]
 
     def reconsider(
         self,
@@ -74,3 +78,20 @@ class Judge:
             return Verdict(False, None, (), coverage)
         deciding = self.policy.deciding(statements)
         return Verdict(deciding is not None, deciding, tuple(statements), coverage)
+
+
+def _lines(headers: Headers) -> Iterator[tuple[str, str]]:
+    for name, value in headers.items() if hasattr(headers, "items") else headers:
+        for line in value if isinstance(value, list | tuple) else [value]:
+            yield _text(name), _text(line)
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def _time(given: datetime | str | None) -> datetime | None:
+    time = parse_date(given) if isinstance(given, str) else given
+    if given and not time:
+        raise UsageError(f"fetch_time {given!r} is not a time such as 2026-05-18T12:00:00Z")
+    return time and time.replace(tzinfo=time.tzinfo or UTC)

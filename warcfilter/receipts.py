@@ -27,6 +27,7 @@ class Counts(Struct):
     records_kept: int = 0
     records_dropped: int = 0
     unmatched: int = 0
+    matched_by_url: int = 0
     reasons: dict[str, int] = field(default_factory=dict)
     signals: dict[str, int] = field(default_factory=dict)
     robots_txt: dict[str, int] = field(default_factory=dict)

@@ -3,6 +3,7 @@
 import re
 import string
 from contextlib import suppress
+from itertools import product
 from urllib.parse import unquote, urljoin
 
 from msgspec import Struct
@@ -47,10 +48,18 @@ def parse_url(text: str) -> Url:
 
 def parse_typed_url(text: str) -> list[Url]:
     """Read a URL as a person pastes it. Without a scheme it means both https and http."""
-    text = re.sub(r"^<(.*)>$", r"\1", text.strip())
+    text = text.strip().removeprefix("<").removesuffix(">") if text.lstrip()[:1] == "<" else text.strip()
     if _URL.match(text):
         return [parse_url(text)]
     return [parse_url(f"{scheme}://{text.removeprefix('//')}") for scheme in ("https", "http")]
+
+
+def lookalikes(url: Url) -> set[Url]:
+    """Itself, and what people take for the same page: the other scheme, `www.`, a closing slash, or no query."""
+    host, (path, mark, query) = url.host.removeprefix("www."), url.path.partition("?")
+    paths = (path.rstrip("/") or "/", path.rstrip("/") + "/")
+    choices = product(("https", "http"), (host, f"www.{host}"), paths, ("", mark + query))
+    return {url, *(Url(scheme, name, url.port, start + rest) for scheme, name, start, rest in choices)}
 
 
 def resolve(base: str, reference: str) -> str:

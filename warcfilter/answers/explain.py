@@ -6,13 +6,12 @@ import pyarrow.compute as pc
 
 from warcfilter.agents import TRAINING
 from warcfilter.answers.query import USER_COLUMNS
-from warcfilter.index.reader import Index
 from warcfilter.index.schema import VERDICT_FIELDS, full_statements, url_key, verdict_values
 from warcfilter.jobs.view import View, schema_of
 from warcfilter.judging import Judge
-from warcfilter.model import Statement, Verdict
+from warcfilter.model import Statement
 from warcfilter.policy import Policy
-from warcfilter.urls import Url, reverse_host
+from warcfilter.urls import Url, lookalikes, parse_url, reverse_host
 
 _ANSWERS = [
     pa.field("scanned", pa.bool_()),
@@ -24,27 +23,29 @@ _ANSWERS = [
 SCHEMA = pa.schema([*schema_of(USER_COLUMNS), *_ANSWERS])
 
 
-def explain_url(urls: list[Url], index: Index | None, judge: Judge | None) -> pa.Table:
+def explain_url(urls: list[Url], view: View | None, judge: Judge | None) -> pa.Table:
     """`urls` are the readings of what the user typed. A page that was never scanned is judged by its URL alone."""
-    rows = []
-    for settings, parts in index.parts_by_settings if index else ():
-        assert index is not None
-        policy = judge.policy if judge else settings.policy
-        for row in _captures(View(index.only(parts), judge), urls):
-            rows.append(row | _answers(full_statements(row["statements"], row["evidence"]), policy, scanned=True))
+    rows, similar = [], set()
+    for policy, some in view.by_policy() if view else ():
+        for row in _captures(some, {near for url in urls for near in lookalikes(url)}):
+            if parse_url(row["url"]) in urls:
+                rows.append(row | _answers(full_statements(row["statements"], row["evidence"]), policy, scanned=True))
+            else:
+                similar.add(row["url"])
     if not rows and judge and judge.goes_by_url:
         for url in urls:
-            verdict: Verdict = judge.url(str(url))
+            verdict = judge.url(str(url))
             values = dict(zip((field.name for field in VERDICT_FIELDS), verdict_values(verdict), strict=True))
             answers = _answers(list(verdict.statements), judge.policy, scanned=False)
             rows.append({"url": str(url), "url_host_name": url.host} | values | answers)
-    return pa.Table.from_pylist(rows, SCHEMA).sort_by("fetch_time")
+    schema = SCHEMA.with_metadata({"similar": msgspec.json.encode(sorted(similar))})
+    return pa.Table.from_pylist(rows, schema).sort_by("fetch_time")
 
 
-def _captures(view: View, urls: list[Url]) -> list[dict[str, str]]:
-    keys, host = pa.array(map(url_key, urls), pa.int64()), reverse_host(urls[0].host)
+def _captures(view: View, urls: set[Url]) -> list[dict[str, str]]:
+    keys, hosts = pa.array(map(url_key, urls), pa.int64()), {reverse_host(url.host) for url in urls}
     batches = view.index.matching(
-        view.needs(USER_COLUMNS), "url_key", lambda column: pc.is_in(column, keys), [(host, host)]
+        view.needs(USER_COLUMNS), "url_key", lambda column: pc.is_in(column, keys), [(host, host) for host in hosts]
     )
     return [row for batch in batches for row in view.judged(batch, USER_COLUMNS).to_pylist()]
 

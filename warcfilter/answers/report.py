@@ -1,15 +1,19 @@
 """One self-contained HTML page about an index."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 
 import jinja2
-import pyarrow.compute as pc
+import numpy as np
 
 from warcfilter.answers import wording
 from warcfilter.answers.stats import compute_stats
 from warcfilter.index.holders import read_receipt
 from warcfilter.index.schema import full_statements
+from warcfilter.index.statement_sets import StatementSets
 from warcfilter.jobs.view import View
 from warcfilter.model import Statement
 from warcfilter.settings import Settings, distinct_settings
@@ -29,7 +33,7 @@ def render_report(view: View, top: int) -> str:
         "source": wording.source,
     }
     runs = distinct_settings(_effective(found, view) for found in view.index.settings)
-    were_salvaged = [bool(read_receipt(holder).losses) for _, holder in view.index.receipts()]
+    receipts = sorted((read_receipt(holder) for _, holder in view.index.receipts()), key=attrgetter("name"))
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
         **stats,
         share=wording.share,
@@ -37,8 +41,8 @@ def render_report(view: View, top: int) -> str:
         runs=runs,
         protocols=list(_protocols(runs)),
         examples=_examples(view, {row["signal"]: row["dropped"] for row in stats["by_signal"]}),
-        inputs=len(were_salvaged),
-        salvaged=sum(were_salvaged),
+        inputs=receipts,
+        salvaged=sum(bool(receipt.losses) for receipt in receipts),
         is_rejudged=view.judge is not None,
         version=__version__,
     )
@@ -62,28 +66,28 @@ def _protocols(runs: list[Settings]) -> Iterator[tuple[str, str, str]]:
 
     for convention in CONVENTIONS:
         known, path = [convention.signals[0] in run.signals for run in runs], convention.site_path
-        in_store = [bool(run.sites and run.sites.captures.get(path or "")) for run in runs]
+        stored = [run.sites.captures.get(path or "", 0) if run.sites else 0 for run in runs]
         why_not = f"no {path} in the site store" if any(run.sites for run in runs) else "no site store"
+        extent = f" where the store has the file ({max(stored):,} of {path})" if any(stored) else ""
         yield (
             convention.title,
             answer(known, "not checked") if convention.read_page else "",
-            answer(in_store, f"not checked: {why_not}") if path else "",
+            answer(list(map(bool, stored)), f"not checked: {why_not}") + extent if path else "",
         )
 
 
 def _examples(view: View, dropped: dict[str, int]) -> list[tuple[str, Statement]]:
+    """A few pages for each signal, with the statement that drops them."""
     examples: list[tuple[str, Statement]] = []
-    wanted = {signal: min(count, _EXAMPLES_PER_SIGNAL) for signal, count in dropped.items() if count}
-    for batch in view.batches(["url", "dropped", "statements", "evidence"]):
-        batch = batch.filter(batch["dropped"])
-        for signal in list(wanted):
-            found = batch.filter(pc.match_substring(batch["statements"], f'"signal":"{signal}"'))
-            for row in found[: wanted[signal]].to_pylist():
-                statements = (
-                    said for said in full_statements(row["statements"], row["evidence"]) if said.signal == signal
-                )
-                examples.append((row["url"], min(statements, key=lambda said: said.stance != "refuses")))
-                wanted[signal] -= 1
-        if not (wanted := {signal: count for signal, count in wanted.items() if count}):
-            break
+    wanted = Counter({signal: min(count, _EXAMPLES_PER_SIGNAL) for signal, count in dropped.items()})
+    for policy, some in view.by_policy():
+        sets = StatementSets(lambda statements: {said.signal for said in policy.dropping(statements)})  # noqa: B023
+        for batch in takewhile(lambda _: +wanted, some.batches(["url", "statements", "evidence"], ["statements"])):
+            numbers, places = sets.split(batch["statements"])
+            for signal, count in (+wanted).items():
+                drops = np.array([signal in sets.answers[number] for number in numbers], bool)
+                for row in batch.take(np.flatnonzero(drops[places])[:count]).to_pylist():
+                    dropping = policy.dropping(full_statements(row["statements"], row["evidence"]))
+                    examples.append((row["url"], next(said for said in dropping if said.signal == signal)))
+                    wanted[signal] -= 1
     return sorted(examples, key=lambda example: example[1].signal)

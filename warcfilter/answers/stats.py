@@ -75,9 +75,8 @@ def compute_stats(view: View, top: int) -> Stats:
     tally = _Tally()
 
     def dropped_rows() -> Iterator[pa.RecordBatch]:
-        for settings, parts in view.index.parts_by_settings:
-            policy = view.judge.policy if view.judge else settings.policy
-            yield from tally.dropped_rows(View(view.index.only(parts), view.judge), policy)
+        for policy, some in view.by_policy():
+            yield from tally.dropped_rows(some, policy)
 
     with connect(Rows(_LOST, dropped_rows)) as database:
         query = """SELECT host, count(*) AS dropped, sum(bytes)::BIGINT AS dropped_bytes

@@ -28,11 +28,12 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     """A row for each capture of the page, oldest first.
 
     For a page that was never scanned there is none or, with `sites` or `deny`, one whose `scanned` is false.
+    The table's metadata lists, as JSON under `similar`, the scanned URLs that look like the same page.
     """
     refuse_unknown(rules, Rules)
     if as_list(index):
         view = _view(index, rules)
-        return explain_url(parse_typed_url(url), view.index, view.judge)
+        return explain_url(parse_typed_url(url), view, view.judge)
     if rules.get("sites") is None and rules.get("deny") is None:
         raise UsageError("name an index with --index, or a site store with --sites")
     return explain_url(parse_typed_url(url), None, make_judge(rules))

@@ -125,9 +125,9 @@ def _captures(sources: list[Source], judge: Judge, max_record_size: int) -> Iter
 def judge(
     url: str,
     headers: Headers = (),
-    body: bytes | str = b"",
+    body: bytes | str | None = b"",
     *,
-    fetch_time: datetime | None = None,
+    fetch_time: datetime | str | None = None,
     **rules: Unpack[Rules],
 ) -> Verdict:
     """Judge one HTTP response. For many, `load_judge` reads the rules only once."""

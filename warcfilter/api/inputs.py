@@ -12,6 +12,7 @@ from warcfilter.storage.source import Source
 
 COMPRESSED = r"(?:\.(?:gz|zstd?|lz4))?$"
 WARC_NAME = re.compile(rf"\.w?arc{COMPRESSED}", re.IGNORECASE)
+APPLIED_NAME = re.compile(rf"\.(?:warc|wet|wat|jsonl?|ndjson|parquet){COMPRESSED}", re.IGNORECASE)
 DERIVED_NAME = re.compile(rf"\.w[ae]t{COMPRESSED}", re.IGNORECASE)
 
 

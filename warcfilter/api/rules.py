@@ -48,4 +48,4 @@ def judge_for(index: Index, rules: Rules) -> Judge | None:
 def local_store(location: Location) -> Path:
     if scheme(path := normalise(location)):
         raise UsageError("a site store must be a folder on a local or mounted disk; copy it there first")
-    return Path(path)
+    return Path(path).absolute()

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 from typing import Unpack
 
 from warcfilter.api.inputs import WARC_NAME, gather, own_share
 from warcfilter.api.options import Location, Locations, Work, as_list, refuse_unknown
-from warcfilter.api.rules import local_store
+from warcfilter.api.rules import local_store, make_judge
 from warcfilter.api.running import run
 from warcfilter.api.summary import Summary
+from warcfilter.index.reader import Index
 from warcfilter.jobs.sites import SitesJob, input_stamp
 from warcfilter.runners.task import Failure
 from warcfilter.sites.builder import building
+from warcfilter.sites.format import DATABASE, open_finished, stored_facts
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
 
@@ -40,12 +43,23 @@ def build_sites(
                 summary.done += 1
                 summary.counts.captures += len(batch.captures)
                 summary.losses |= losses
+    summary.notes.append(_contents(local_store(store)))
     return summary.checked()
 
 
-def site_urls(index: Locations) -> Iterator[str]:
-    """The URL of each site file of each indexed origin, and of each linked licence, once and in order."""
-    from warcfilter.answers.site_urls import list_site_urls
-    from warcfilter.index.reader import Index
+def _contents(store: Path) -> str:
+    if (store / DATABASE).exists():
+        with closing(open_finished(store)) as database:
+            if captures := stored_facts(database).captures:
+                return "The store holds " + ", ".join(f"{count:,} of {path}" for path, count in captures.items())
+    return "The store holds no robots.txt or other site file. Common Crawl keeps those in its robotstxt folders."
 
-    return list_site_urls(Index(as_list(index)))
+
+def site_urls(index: Locations, *, sites: Location | None = None) -> Iterator[str]:
+    """The URL of each site file of each indexed origin, and of each linked licence, once.
+
+    With `sites`, only those that this store lacks, the licences that its robots.txt files name included.
+    """
+    from warcfilter.answers.site_urls import list_site_urls
+
+    return list_site_urls(Index(as_list(index)), make_judge({"sites": sites}))

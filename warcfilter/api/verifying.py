@@ -5,21 +5,20 @@ from functools import partial
 from itertools import chain
 from typing import Unpack
 
-from warcfilter.api.inputs import WARC_NAME, gather, own_share
-from warcfilter.api.options import Location, Locations, Options, as_list, refuse_unknown
+from warcfilter.api.inputs import APPLIED_NAME, WARC_NAME, gather, own_share
+from warcfilter.api.options import Location, Locations, Options, Rules, as_list, refuse_unknown
 from warcfilter.api.rules import make_judge
 from warcfilter.api.running import run
 from warcfilter.api.summary import Summary
-from warcfilter.errors import WarcfilterError
+from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.by_input import RowsByInput
-from warcfilter.index.holders import read_receipt
-from warcfilter.index.layout import WARCS, output_folder, read_layout
+from warcfilter.index.layout import APPLY_RECEIPTS, output_folder, read_layout
 from warcfilter.index.reader import Index
-from warcfilter.jobs.output import IndexOutput
+from warcfilter.jobs.output import IndexOutput, PlainOutput
 from warcfilter.jobs.resume import Survey
-from warcfilter.jobs.verify import COLUMNS, VerifyJob
+from warcfilter.jobs.verify import COLUMNS, VerifyAppliedJob, VerifyJob
 from warcfilter.receipts import Receipt, ReceiptName
-from warcfilter.runners.task import Failure
+from warcfilter.runners.task import Failure, Job
 from warcfilter.storage.scratch import scratch
 from warcfilter.storage.source import Source, name_key
 
@@ -27,28 +26,34 @@ from warcfilter.storage.source import Source, name_key
 def verify(out: Location, inputs: Locations = (), **options: Unpack[Options]) -> Summary:
     """Check the receipts, the index and the filtered files against each other, and judge the files again.
 
+    In an output of `apply`, the files are checked against their receipts.
     Raises `FilesFailedError` for any fault, or if some of the given inputs are unfinished.
     """
     refuse_unknown(options, Options)
     folder, summary = output_folder(out), Summary()
-    expected = gather(inputs, options, WARC_NAME, folder, summary) if as_list(inputs) or options.get("paths") else []
-    survey = Survey(IndexOutput(folder, ""))
-    if read_layout(folder).parts or not expected:
-        index = Index([folder.location])
-        for result in chain(_check_folder(index, survey), _check_outputs(index, survey, options)):
-            summary.add(result)
+    has_index = bool(read_layout(folder).parts)
+    is_applied = not has_index and folder.exists(APPLY_RECEIPTS)
+    if is_applied and any(options.get(rule) for rule in Rules.__optional_keys__):
+        raise UsageError(f"{folder} is an output of `apply`, which cannot be judged again; leave out the rules")
+    wanted = APPLIED_NAME if is_applied else WARC_NAME
+    expected = gather(inputs, options, wanted, folder, summary) if as_list(inputs) or options.get("paths") else []
+    index = Index([folder.location]) if has_index or not (expected or is_applied) else None
+    survey = Survey(PlainOutput(folder, "") if is_applied else IndexOutput(folder, ""))
+    for result in chain(_check_folder(survey, index), _check_outputs(survey, index, options)):
+        summary.add(result)
     survey.output.fingerprint = min(survey.fingerprints, default="")  # Finished, under whatever rules it holds.
     to_do = survey.unfinished(own_share(expected, options), needs_file=bool(survey.sizes), overwrite=True)
     summary.unfinished = [source.name if options.get("paths") else source.shown for source in to_do]
-    return summary.checked()
+    summary.checked().notes.append("Verified: no faults were found.")
+    return summary
 
 
-def _check_folder(index: Index, survey: Survey) -> Iterator[Failure]:
+def _check_folder(survey: Survey, index: Index | None) -> Iterator[Failure]:
     """What does not belong in it."""
     for name in survey.sizes:
         if name_key(name) not in survey.receipts:
-            yield Failure(WARCS + name, "it has no receipt")
-    for part in index.parts:
+            yield Failure(survey.output.files + name, "it has no receipt")
+    for part in index.parts if index else ():
         if not part.is_sorted and ReceiptName.parse(part.filename) is None:
             yield Failure(part.name, "it is no input's part")
     if len(survey.fingerprints) > 1:
@@ -56,21 +61,24 @@ def _check_folder(index: Index, survey: Survey) -> Iterator[Failure]:
         yield Failure(str(survey.output.folder), problem)
 
 
-def _check_outputs(index: Index, survey: Survey, options: Options) -> Iterator[Receipt | Failure]:
-    folder, sources, holders = survey.output.folder, [], {}
-    for name, holder in index.receipts():
+def _check_outputs(survey: Survey, index: Index | None, options: Options) -> Iterator[Receipt | Failure]:
+    output, holders, receipts = survey.output, {}, {}
+    for name, holder in chain.from_iterable(survey.receipts.values()):
         try:
-            receipt = read_receipt(holder)
+            receipt = output.read(holder)
         except WarcfilterError as error:
             yield Failure(name.label, str(error))
             continue
-        if receipt.name in holders:
+        if receipt.name in receipts:
             yield Failure(receipt.name, "the index holds two parts for it")
-        holders[receipt.name], policy = holder, receipt.settings.policy
-        location = folder.path(WARCS + receipt.name) if receipt.output else receipt.name
-        sources.append(Source(receipt.name, location, survey.sizes.get(receipt.name)))
-    if sources:
-        with scratch() as shared:
+        holders[receipt.name], receipts[receipt.name] = holder, receipt
+    sources = [
+        Source(name, output.folder.path(output.files + name) if found.output else name, survey.sizes.get(name))
+        for name, found in receipts.items()
+    ]
+    with scratch() as shared:
+        job: Job[Receipt] = VerifyAppliedJob(output.folder, receipts)
+        if index and receipts:
             rows = RowsByInput(index, partial(list, holders), COLUMNS, shared)
-            job = VerifyJob(folder, make_judge(options, policy), holders, rows)
-            yield from run(job, own_share(sources, options), options)
+            job = VerifyJob(output.folder, make_judge(options, receipt.settings.policy), holders, rows)
+        yield from run(job, own_share(sources, options), options)

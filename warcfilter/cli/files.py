@@ -124,14 +124,15 @@ def build_command(**arguments: Any) -> None:
 
 @sites_group.command("urls")
 @options.indexes
-def urls_command(index: tuple[str, ...]) -> None:
+@click.option("--sites", metavar="STORE", help="List only what this store lacks.")
+def urls_command(**arguments: Any) -> None:
     """List the site files and licences of the indexed pages, for wget to fetch.
 
     \b
     Example:
       warcfilter sites urls out > urls.txt
     """
-    sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(index))
+    sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(**arguments))
 
 
 def _load_pyarrow_lightly() -> None:

@@ -11,6 +11,7 @@ from warcfilter.answers.wording import COVERAGE, meaning, share, size, source
 from warcfilter.cli.formats import table_lines
 from warcfilter.index.schema import full_statements
 from warcfilter.model import Statement
+from warcfilter.urls import parse_typed_url
 
 
 def explanation_json(url: str, table: pa.Table) -> dict[str, Any]:
@@ -18,12 +19,17 @@ def explanation_json(url: str, table: pa.Table) -> dict[str, Any]:
     for row in rows:
         row["statements"] = [asdict(said) for said in full_statements(row["statements"], row.pop("evidence"))]
         row["deciding"] = row["deciding"] and asdict(msgspec.json.decode(row["deciding"], type=Statement))
-    return {"url": url, "scanned": any(row["scanned"] for row in rows), "captures": rows}
+    return {"url": url, "scanned": any(row["scanned"] for row in rows), "captures": rows, "similar": _similar(table)}
+
+
+def _similar(table: pa.Table) -> list[str]:
+    return msgspec.json.decode(table.schema.metadata[b"similar"])
 
 
 def explanation_lines(url: str, table: pa.Table) -> Iterator[str]:
     rows = table.to_pylist()
-    if not any(row["scanned"] for row in rows):
+    is_scanned = any(row["scanned"] for row in rows)
+    if not is_scanned:
         yield f"{url} was never scanned."
         yield (
             "Its own headers and tags are unknown. By its URL alone:" if rows else "--sites STORE answers for any URL."
@@ -33,6 +39,11 @@ def explanation_lines(url: str, table: pa.Table) -> Iterator[str]:
             yield ""
         yield row["url"]
         yield from (f"  {label:<12}{text}" for label, text in _facts(row))
+    if similar := _similar(table):
+        yield from ("", "The index holds what may be the same page as:", *(f"  {other}" for other in similar))
+    if not is_scanned:
+        domain = parse_typed_url(url)[0].host.removeprefix("www.")
+        yield f"`warcfilter query OUT --domain {domain}` lists the site's other pages."
 
 
 def _facts(row: dict[str, Any]) -> Iterator[tuple[str, str]]:

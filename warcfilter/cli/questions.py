@@ -41,10 +41,15 @@ def explain_command(url: str, as_json: bool, **arguments: Any) -> None:
 @click.option("--dropped/--kept", default=None, help="Only captures with this verdict.")
 @click.option("--columns", default="", metavar="A,B", help="The columns to give.")
 @click.option("--sql", metavar="SQL", help="Run DuckDB SQL over those rows, as the view `captures`.")
-@click.option("--format", "form", type=click.Choice(["table", "csv", "jsonl", "parquet"]), default="table")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "jsonl", "parquet"]),
+    help="[default: by the ending of -o, or else table]",
+)
 @click.option("-o", "--out", default="-", metavar="FILE", help="Write to a file, not to standard output.")
 @options.rules
-def query_command(form: str, out: str, columns: str, **arguments: Any) -> None:
+def query_command(form: str | None, out: str, columns: str, **arguments: Any) -> None:
     """List captures, or run SQL over them.
 
     \b
@@ -55,6 +60,8 @@ def query_command(form: str, out: str, columns: str, **arguments: Any) -> None:
     from warcfilter.cli.formats import WRITERS
     from warcfilter.storage.opening import split_file
 
+    ending = out.rpartition(".")[2].lower()
+    form = form or (ending if ending in WRITERS else "table")
     if form == "parquet" and out == "-" and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
     names = (columns or (_TABLE_COLUMNS if form == "table" else "")).replace(",", " ").split()

@@ -15,6 +15,8 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"Captures: {counts.captures:,} read{judged}"
     if counts.unmatched:
         yield f"Unmatched: {counts.unmatched:,} of them are not in the index"
+    if counts.matched_by_url:
+        yield f"Matched by URL, not by record id: {counts.matched_by_url:,} of them"
     if signals := sorted(counts.signals.keys() | counts.reasons.keys()):
         yield f"  {'signal':<16}{'found on':>12}{'dropped for':>14}"
     for signal in signals:

@@ -17,6 +17,8 @@ from warcfilter.storage.opening import open_folder
 
 INDEX = "index"
 WARCS = "warc/"
+APPLY_RECEIPTS = ".warcfilter"
+"""Marks a folder that `apply` wrote, which has no index."""
 STAGING = "compacting"
 PLAN = f"{STAGING}/plan.json"
 RECEIPTS = "receipts.jsonl.gz"

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import UsageError
 from warcfilter.index.holders import Compacted, Holder, list_receipts
-from warcfilter.index.layout import output_folder, read_layout
+from warcfilter.index.layout import APPLY_RECEIPTS, output_folder, read_layout
 from warcfilter.index.parts import Part
 from warcfilter.index.schema import SCHEMA
 from warcfilter.receipts import Footer, ReceiptName
@@ -32,6 +32,8 @@ class Index:
             raise UsageError("name at least one index")
         self._layouts = [(folder, read_layout(folder)) for folder in folders.values()]
         for folder, layout in self._layouts:
+            if not layout.parts and folder.exists(APPLY_RECEIPTS):
+                raise UsageError(f"{folder} is an output of `apply`; name the index and the rules that it was given")
             if not layout.parts:
                 raise UsageError(f"{folder} holds no index; name the output folder of `filter` or `scan`")
         self.parts = [Part(folder, name) for folder, layout in self._layouts for name in layout.parts]

@@ -40,6 +40,14 @@ class _Table(NamedTuple):
     verdicts: list[Verdict]
 
 
+class Matches(NamedTuple):
+    verdicts: list[Verdict]
+    unknown: list[int]
+    """The positions of the documents that nothing is known about."""
+    by_url: int
+    """How many the index knows only by their URL, and so perhaps from another crawl."""
+
+
 class Matcher:
     def __init__(self, index: Index | None, judge: Judge | None, unmatched: Unmatched, scratch: Scratch) -> None:
         self._index = index
@@ -49,10 +57,10 @@ class Matcher:
         self.unmatched = unmatched
         self.needs_url = index is None or bool(judge and judge.sites)
 
-    def verdicts(self, ids: Texts, urls: Texts) -> tuple[list[Verdict], list[int]]:
-        """A verdict for each document, and the positions of those that nothing is known about."""
+    def verdicts(self, ids: Texts, urls: Texts) -> Matches:
         urls = [url if url and url.startswith(("http://", "https://")) else _as_url(url) for url in urls]
         found: list[Verdict | None] = [None] * len(ids)
+        by_url: list[int] = []
         if self._index:
             by_id = [n for n, record_id in enumerate(ids) if record_id]
             self._look_up("record_id_key", by_id, [record_id_key(ids[n] or "") for n in by_id], urls, found)
@@ -66,11 +74,12 @@ class Matcher:
                 for url, verdict in zip(urls, found, strict=True)
             ]
         unknown = [n for n, verdict in enumerate(found) if verdict is None]
+        matched_by_url = sum(found[n] is not None for n in by_url)
         unmatched = UNMATCHED_DROPPED if self.unmatched == "drop" else UNMATCHED_KEPT
         for n in unknown:
             by_url_alone = self._judge.url(urls[n] or "") if self._judge else CLEAN
             found[n] = by_url_alone if by_url_alone.dropped else unmatched
-        return found, unknown  # type: ignore[return-value]
+        return Matches(found, unknown, matched_by_url)  # type: ignore[arg-type]
 
     def _look_up(
         self, column: str, positions: list[int], keys: list[int], urls: Texts, found: list[Verdict | None]

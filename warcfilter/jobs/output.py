@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from warcfilter.index.holders import Holder, list_receipts, read_receipt
-from warcfilter.index.layout import INDEX, PLAN, WARCS, carry_out_plan, read_layout
+from warcfilter.index.layout import APPLY_RECEIPTS, INDEX, PLAN, WARCS, carry_out_plan, read_layout
 from warcfilter.index.parts import Part
 from warcfilter.receipts import Receipt, ReceiptName
 from warcfilter.storage.folder import Folder
@@ -55,14 +55,13 @@ class PlainOutput:
     """The output of `apply`: the filtered files, and their receipts in a hidden folder."""
 
     files = ""
-    _RECEIPTS = ".warcfilter"
 
     def __init__(self, folder: Folder, fingerprint: str) -> None:
         self.folder = folder
         self.fingerprint = fingerprint
 
     def receipts(self) -> list[tuple[ReceiptName, Holder]]:
-        names = filter(None, map(ReceiptName.parse, self.folder.names(self._RECEIPTS)))
+        names = filter(None, map(ReceiptName.parse, self.folder.names(APPLY_RECEIPTS)))
         return [(name, Part(self.folder, self.receipt_path(name))) for name in names]
 
     def read(self, holder: Holder) -> Receipt:
@@ -74,4 +73,4 @@ class PlainOutput:
         self.folder.remove(self.receipt_path(name) for name, _ in receipts)
 
     def receipt_path(self, name: ReceiptName) -> str:
-        return f"{self._RECEIPTS}/{name}.receipt"
+        return f"{APPLY_RECEIPTS}/{name}.receipt"

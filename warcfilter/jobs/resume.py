@@ -8,7 +8,7 @@ from warcfilter.index.holders import Holder
 from warcfilter.jobs.output import Output
 from warcfilter.receipts import Receipt, ReceiptName
 from warcfilter.storage.locations import scheme
-from warcfilter.storage.source import Source, open_source
+from warcfilter.storage.source import Source, name_key, open_source
 
 
 class Survey:
@@ -62,6 +62,7 @@ def prepare(
     if survey.fingerprints - {output.fingerprint}:
         _refuse_other_settings(survey, everything, overwrite)
     to_do = survey.unfinished(sources, needs_file, overwrite)
+    _refuse_second_names(survey, to_do)
     _refuse_to_overwrite_inputs(output, to_do, everything)
     outdated = [source.name for source in to_do if source.key in survey.receipts and source.name in survey.sizes]
     if outdated and not needs_file:
@@ -101,6 +102,20 @@ def _refuse_other_settings(survey: Survey, everything: Sequence[Source], overwri
             f"{problem}, and --overwrite would leave {len(left):,} of them (such as {left[0].label}) among the "
             "new ones; name those inputs too, or use another output folder"
         )
+
+
+def _refuse_second_names(survey: Survey, to_do: Sequence[Source]) -> None:
+    """Naming another folder above a finished input gives it another name, and would put its pages in twice."""
+    for source in to_do if survey.receipts else ():
+        parts = source.location.split("/")
+        for other in {"/".join(parts[start:]) for start in range(1, len(parts))} - {source.name}:
+            for name, holder in survey.receipts.get(name_key(other), ()):
+                is_alike = name.stamp == name.of(source, "", survey.sizes.get(other)).stamp  # Spares most reading.
+                if is_alike and survey.output.read(holder).location == source.shown:
+                    raise UsageError(
+                        f"{survey.output.folder} already holds {source.shown} as {other}, and would hold it again "
+                        f"as {source.name}; name the inputs as before, or use another output folder"
+                    )
 
 
 def _refuse_to_overwrite_inputs(output: Output, replaced: list[Source], everything: Sequence[Source]) -> None:

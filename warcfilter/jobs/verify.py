@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
+from isal import isal_zlib
 from warcio.archiveiterator import ArchiveIterator
 from warcio.recordloader import ArcWarcRecord
 
@@ -49,12 +51,8 @@ class VerifyJob:
             "the receipt's counts do not add up",
         )
         if receipt.output:
-            name = WARCS + receipt.name
-            _require(self.folder.exists(name), "the filtered file is missing")
-            with self.folder.open(name) as file:
-                stream = Stream(file.read, progress)
-                _require(stream.content() == receipt.output, "its size or checksum is not the receipt's")
-                file.seek(0)
+            _check_bytes(self.folder, WARCS + receipt.name, receipt, progress)
+            with self.folder.open(WARCS + receipt.name) as file:
                 kept = (row for row in self.by_input.rows(receipt.name, holder) if not row["dropped"])
                 with _inflated(file) as inflated:
                     records = self._check_records(inflated, kept)
@@ -63,7 +61,9 @@ class VerifyJob:
 
     def _check_records(self, file: IO[bytes], kept: Iterator[dict[str, Any]]) -> int:
         count, row = 0, next(kept, None)
-        for record in ArchiveIterator(file):
+        records = ArchiveIterator(file)
+        records.reader.DECOMPRESSORS = {"gzip": partial(isal_zlib.decompressobj, 31)}  # Three times as fast as zlib.
+        for record in records:
             count += 1
             record_id, kind = record.rec_headers.get("WARC-Record-ID"), record.rec_type.lower()
             is_known = kind in ("warcinfo", "request", "metadata", "conversion")
@@ -91,6 +91,24 @@ class VerifyJob:
         statements = [*read_capture_statements(capture), *decode_statements(row["statements"])]
         verdict = self.judge.reconsider(statements, parse_url(row["url"]), row["fetch_time"])
         _require(not verdict.dropped, f"judging it again drops {row['url']} ({verdict.reason})")
+
+
+@dataclass
+class VerifyAppliedJob:
+    """For the output of `apply`, which has no rows to check it against."""
+
+    folder: Folder
+    receipts: dict[str, Receipt]
+
+    def __call__(self, source: Source, progress: Progress) -> Receipt:
+        _check_bytes(self.folder, source.name, self.receipts[source.name], progress)
+        return self.receipts[source.name]
+
+
+def _check_bytes(folder: Folder, name: str, receipt: Receipt, progress: Progress) -> None:
+    _require(folder.exists(name), "the filtered file is missing")
+    with folder.open(name) as file:
+        _require(Stream(file.read, progress).content() == receipt.output, "its size or checksum is not the receipt's")
 
 
 def _require(condition: bool, problem: str) -> None:

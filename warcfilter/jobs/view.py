@@ -11,6 +11,7 @@ from warcfilter.index.schema import SCHEMA, VERDICT_FIELDS, full_statements, ver
 from warcfilter.index.statement_sets import StatementSets
 from warcfilter.judging import Judge
 from warcfilter.model import DENY_LIST
+from warcfilter.policy import Policy
 from warcfilter.urls import parse_url
 
 _VERDICT_COLUMNS = [field.name for field in VERDICT_FIELDS]
@@ -24,6 +25,11 @@ class View:
         self.judge = judge
         if judge:
             self._sets = StatementSets(judge.decide)
+
+    def by_policy(self) -> Iterator[tuple[Policy, "View"]]:
+        """Several indexes may each have been written under their own."""
+        for settings, parts in self.index.parts_by_settings:
+            yield self.judge.policy if self.judge else settings.policy, View(self.index.only(parts), self.judge)
 
     def batches(self, columns: Sequence[str], dictionaries: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         """The columns in `dictionaries` may come dictionary-encoded."""

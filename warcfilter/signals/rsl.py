@@ -1,12 +1,13 @@
 """Really Simple Licensing 1.0: licences in the page, and linked from it or from robots.txt."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from warcfilter.model import Basis, Statement, quote
+from warcfilter.model import UNREADABLE, Basis, Statement, quote
 from warcfilter.parsers.patterns import matchable_path, matches, normalise_pattern
-from warcfilter.parsers.robots import NO_GROUP
+from warcfilter.parsers.robots import NO_GROUP, RobotsFile
 from warcfilter.parsers.rsl import Offer, Terms, parse_rsl
 from warcfilter.signals.convention import Convention, Page, Visit, unread_terms
 from warcfilter.signals.site_rules import ROBOTS_TXT, robots_files
@@ -16,7 +17,7 @@ SIGNAL = "rsl"
 _TYPE = "application/rsl+xml"
 _TRAINING = frozenset({"all", "ai-all", "ai-train", "train-ai"})
 _NO_FEE = ("free", "attribution")
-_MAX_LICENCES = 32
+_MAX_LICENCES = 1000
 _MAX_URL_LENGTH = 2048
 # RFC 8288, section 3.
 _LINK = re.compile(r'<([^<>]*+)>((?:"[^"]*+"|[^,<"])*+)')
@@ -24,13 +25,19 @@ _PARAMETER = re.compile(r';\s*+([\w-]++)\s*+=\s*+(?:"([^"]*+)"|([^;\s]*+))')
 
 
 def read_page(page: Page) -> Iterator[Statement]:
-    scripts = [e.text for e in page.elements if e.tag == "script" and _is_rsl(e.attributes.get("type", ""))]
-    for text in scripts[:_MAX_LICENCES]:
+    scripts = dict.fromkeys(
+        e.text for e in page.elements if e.tag == "script" and _is_rsl(e.attributes.get("type", ""))
+    )
+    links = dict.fromkeys(_links(page))
+    if len(scripts) + len(links) > _MAX_LICENCES:
+        yield Statement(UNREADABLE, "any", evidence=quote("RSL licences", f"there are more than {_MAX_LICENCES:,}"))
+        return
+    for text in scripts:
         if (licence := parse_rsl(text)) is None:
             yield unread_terms("inline RSL licence", "it is not a well-formed RSL document")
         elif refusal := _refusal(licence, parse_url(page.url)):
             yield Statement(SIGNAL, "training", basis=refusal[0], evidence=quote("inline RSL licence", refusal[1]))
-    for link in dict.fromkeys(islice(_links(page), _MAX_LICENCES)):
+    for link in links:
         url = resolve(page.url, link[:_MAX_URL_LENGTH])
         yield Statement(SIGNAL, "training", stance="points", link=url)
         yield unread_terms("linked RSL licence", url, from_site=True)  # Until a site store is asked.
@@ -55,14 +62,23 @@ def read_site(visit: Visit) -> Iterator[Statement]:
         if said.signal == SIGNAL and said.link:
             yield from _read_linked(visit, said.link, (), "stated")
     for file, robots in robots_files(visit, ROBOTS_TXT):
-        for group in list(robots.kinds.get("license", ()))[:_MAX_LICENCES]:
-            named = sorted(agent for agent, groups in robots.groups_of.items() if group in groups)
-            agents = () if "*" in named or NO_GROUP in named else tuple(named)
-            for rule in islice(robots.all_rules("license", [group]), _MAX_LICENCES):
-                if re.match(r"(?i)(?:https?:)?/\S*$", rule.value):  # Some files name their own licence in words.
-                    url = resolve(file.url, rule.value[:_MAX_URL_LENGTH])
-                    yield Statement(SIGNAL, "training", stance="points", link=url, from_site=True)
-                    yield from _read_linked(visit, url, agents, file.basis)
+        for reference, agents in islice(_named_in(robots), _MAX_LICENCES) if "license" in robots.kinds else ():
+            url = resolve(file.url, reference[:_MAX_URL_LENGTH])
+            yield Statement(SIGNAL, "training", stance="points", link=url, from_site=True)
+            yield from _read_linked(visit, url, agents, file.basis)
+
+
+def _named_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each licence, and the agents that it is addressed to."""
+    agents_of = defaultdict(list)
+    for agent, groups in sorted(robots.groups_of.items()):
+        for group in groups:
+            agents_of[group].append(agent)
+    for group in robots.kinds["license"]:
+        agents = () if {"*", NO_GROUP}.intersection(agents_of[group]) else tuple(agents_of[group])
+        for reference in dict.fromkeys(rule.value for rule in robots.all_rules("license", [group])):
+            if re.match(r"(?i)(?:https?:)?/\S*$", reference):  # Some files name their own licence in words.
+                yield reference, agents
 
 
 def _read_linked(visit: Visit, url: str, agents: tuple[str, ...], basis: Basis) -> Iterator[Statement]:

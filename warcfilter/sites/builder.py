@@ -63,7 +63,6 @@ class Builder:
 @contextmanager
 def building(folder: Path, shard: str) -> Iterator[Builder]:
     """Shards stage side by side, and take turns to merge."""
-    folder = folder.absolute()
     if (folder / DATABASE).exists():
         open_finished(folder).close()
     elif folder.exists() and (folder.is_file() or not all(".sqlite" in name for name in os.listdir(folder))):

@@ -11,6 +11,7 @@ import msgspec
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.parsers.site_file import SiteContent
+from warcfilter.settings import StoreFacts
 from warcfilter.urls import Url
 
 FORMAT_VERSION = 2
@@ -88,6 +89,10 @@ def open_finished(folder: Path) -> sqlite3.Connection:
     if version > FORMAT_VERSION:
         raise UsageError(f"the site store {folder} has format version {version}, which needs a newer warcfilter")
     return database
+
+
+def stored_facts(database: sqlite3.Connection) -> StoreFacts:
+    return msgspec.json.decode(database.execute("SELECT * FROM facts").fetchone()[0], type=StoreFacts)
 
 
 @contextmanager

@@ -14,8 +14,16 @@ import msgspec
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.model import Basis, Coverage
 from warcfilter.parsers.site_file import SiteContent, SiteFile
-from warcfilter.settings import StoreFacts
-from warcfilter.sites.format import NO_RULES, STAGING, Key, open_finished, site_and_twin, store_errors, unpack
+from warcfilter.sites.format import (
+    NO_RULES,
+    STAGING,
+    Key,
+    open_finished,
+    site_and_twin,
+    store_errors,
+    stored_facts,
+    unpack,
+)
 from warcfilter.urls import Url, parse_url
 
 MAX_REDIRECTS = 10
@@ -33,7 +41,7 @@ class _Answer(NamedTuple):
 
 class SiteStore:
     def __init__(self, folder: Path, site_paths: Collection[str], expected: str | None = None) -> None:
-        self.folder = folder.absolute()
+        self.folder = folder
         self._site_paths = site_paths
         if staging := next(self.folder.glob(STAGING.format("*")), None):
             raise UsageError(
@@ -43,9 +51,7 @@ class SiteStore:
         self._database = open_finished(self.folder)
         with store_errors(folder):
             self._database.execute("BEGIN")  # Once, not for each look-up.
-            self.facts = msgspec.json.decode(
-                self._database.execute("SELECT * FROM facts").fetchone()[0], type=StoreFacts
-            )
+            self.facts = stored_facts(self._database)
         if expected not in (None, self.facts.digest):
             raise WarcfilterError(f"the site store {folder} is not the one that this run began with")
         self._histories = lru_cache(maxsize=256)(self._load_histories)

@@ -7,7 +7,7 @@ from functools import partial
 
 import brotli
 
-from warcfilter.warc.codecs import Bytes, zstd
+from warcfilter.warc.codecs import GZIP, ZSTD, Bytes, zstd
 
 MAX_BODY_SIZE = 64 << 20
 _MAX_CODINGS = 8
@@ -50,6 +50,15 @@ def decode_body(body: memoryview, codings: list[str]) -> memoryview | None:
             else:
                 skipped = True
     return body if len(body) <= MAX_BODY_SIZE and (not skipped or _is_plain(body)) else None
+
+
+def decode_unlabelled(page: memoryview) -> memoryview | None:
+    """Undo the codings that show in a page's first bytes, though no header names them."""
+    page = _dechunk(page)
+    for codec in (GZIP, ZSTD):
+        if page[: len(codec.magic)] == codec.magic:
+            return decode_body(page, [codec.name])
+    return page
 
 
 def _is_plain(body: Bytes) -> bool:

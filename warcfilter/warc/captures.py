@@ -9,8 +9,7 @@ from fastwarc.warc import HeaderMap, WarcHeader
 
 from warcfilter.model import Capture
 from warcfilter.urls import parse_url
-from warcfilter.warc.bodies import MAX_BODY_SIZE, decode_body
-from warcfilter.warc.codecs import GZIP
+from warcfilter.warc.bodies import MAX_BODY_SIZE, decode_body, decode_unlabelled
 from warcfilter.warc.headers import MAX_HEAD_SIZE, Headers, find_blank_line, make_headers, parse_head
 from warcfilter.warc.records import Record
 
@@ -51,8 +50,8 @@ def make_capture(
         body = decode_body(body, ",".join(lines).lower().replace(",", " ").split())
     content_type = ", ".join(headers.get_multiple(_TYPE)).lower()
     capture = Capture(url, parse_url(url), fields, body, status, content_type, (identified_type or "").lower())
-    if body and body[0] == 0x1F and body[:3] == GZIP.magic and capture.is_page:
-        capture.content = decode_body(body, ["gzip"])  # Compressed once more than its headers say.
+    if body and body[0] != 0x3C and capture.is_page:  # Most start with `<`.
+        capture.content = decode_unlabelled(body)
     return capture
 
 

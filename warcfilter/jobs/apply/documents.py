@@ -84,11 +84,12 @@ class Documents:
 
     def judge(self, ids: Texts, urls: Texts, place: Callable[[int], str]) -> list[Verdict]:
         """`place` says where in the file the document at a position is."""
-        verdicts, unknown = self._matcher.verdicts(ids, urls)
+        verdicts, unknown, by_url = self._matcher.verdicts(ids, urls)
         if unknown and not self._example:
             first = unknown[0]
             self._example = f"{place(first)} (id {str(ids[first])[:200]}, URL {str(urls[first])[:200]})"
         self.counts.unmatched += len(unknown)
+        self.counts.matched_by_url += by_url
         distinct = dict(zip(map(id, verdicts), verdicts, strict=True))
         for identity, times in Counter(map(id, verdicts)).items():
             self.counts.count(distinct[identity], times)
