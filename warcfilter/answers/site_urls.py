@@ -1,7 +1,7 @@
 """The URLs that someone must fetch for a site store to cover an index."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,33 +10,40 @@ from warcfilter.index.engine import Rows, connect
 from warcfilter.index.reader import BATCH_ROWS, Index
 from warcfilter.index.schema import decode_statements
 from warcfilter.judging import Judge
+from warcfilter.model import Statement
 from warcfilter.signals import SITE_PATHS, rsl
-from warcfilter.urls import parse_url
+from warcfilter.urls import Url, parse_url
 
-_SCHEMA = pa.schema([("url", pa.string()), ("is_origin", pa.bool_())])
+_SCHEMA = pa.schema([("origin", pa.string())])
 # The list is meant for wget, so a crawled URL gets in only if it is plainly a web address.
 _ORIGIN = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d+)?\Z", re.ASCII)
 
 
 def list_site_urls(index: Index, judge: Judge) -> Iterator[str]:
     """What the judge's site store already has is left out."""
+    return (url for url in _wanted(index, judge) if not (judge.sites and judge.sites.fetch(url, None)))
+
+
+def _wanted(index: Index, judge: Judge) -> Iterator[str]:
+    licences: set[Url] = set()
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in index.batches(["url", "statements"], dictionaries=["statements"]):
+            for statements in batch["statements"].dictionary.to_pylist():
+                licences.update(_licences(decode_statements(statements)))
             starts = pc.struct_field(pc.extract_regex(batch["url"], "^(?P<start>[^/]*//[^/?#]*)"), 0)
-            origins = _origins(pc.unique(starts).drop_null())
-            said = [*map(decode_statements, batch["statements"].dictionary.to_pylist())]
-            said += [judge.url(origin).statements for origin in origins.to_pylist()] if judge.sites else []
-            links = [parse_url(one.link) for some in said for one in some if one.signal == rsl.SIGNAL and one.link]
-            licences = pa.array([str(url) for url in links if _ORIGIN.match(url.origin)], pa.string())
-            for urls, is_origin in ((origins, True), (licences, False)):
-                yield pa.record_batch([urls, pa.repeat(is_origin, len(urls))], _SCHEMA)
+            yield pa.record_batch([_origins(pc.unique(starts).drop_null())], _SCHEMA)
 
     with connect(Rows(_SCHEMA, batches)) as database:
         for batch in database.sql("SELECT DISTINCT * FROM captures ORDER BY ALL").to_arrow_reader(BATCH_ROWS):
-            rows = zip(batch["url"].to_pylist(), batch["is_origin"].to_pylist(), strict=True)
-            urls = (url + path for url, is_origin in rows for path in (SITE_PATHS if is_origin else [""]))
-            yield from (url for url in urls if not judge.sites.fetch(url, None)) if judge.sites else urls
+            for origin in batch["origin"].to_pylist():
+                yield from (origin + path for path in SITE_PATHS)
+                licences.update(_licences(judge.url(origin).statements) if judge.sites else ())
+    yield from sorted(str(url) for url in licences if _ORIGIN.match(url.origin))
+
+
+def _licences(statements: Iterable[Statement]) -> Iterator[Url]:
+    return (parse_url(said.link) for said in statements if said.signal == rsl.SIGNAL and said.link)
 
 
 def _origins(starts: pa.Array) -> pa.Array:
