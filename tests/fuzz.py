@@ -30,7 +30,7 @@ URL = "https://a.example/page"
 
 def as_warc(data, salvage=False):
     with Ledger() as ledger:
-        for item in Linker(JUDGE, ledger, Reader(io.BytesIO(data).read, salvage=salvage)).judged(JUDGE.capture):
+        for item in Linker(JUDGE, ledger, Reader(io.BytesIO(data).read, salvage=salvage)).judged():
             verdict_values(item.verdict)
 
 

@@ -48,7 +48,10 @@ def test_links_lead_somewhere():
             path = (ROOT if name == "README.md" else ROOT / "docs") / (target or name)
             assert path.exists(), (name, target)
             headings = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (name, anchor)
+            assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings], (
+                name,
+                anchor,
+            )
 
 
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if name != "README.md" and EXAMPLE.search(text)])

@@ -6,16 +6,18 @@ import shutil
 import pytest
 
 import warcfilter
-from tests.builders import ROOT
+from tests.builders import ROOT, site_file, write
 
-FORMATS = sorted((ROOT / "tests/stored").iterdir())
+STORED = ROOT / "tests/stored"
+INDEXES = sorted(path.parent for path in STORED.glob("*/out"))
+STORES = sorted(path.parent for path in STORED.glob("*/sites"))
 
 
 def expected(folder):
     return [json.loads(line) for line in (folder / "expected.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", INDEXES, ids=lambda folder: folder.name)
 @pytest.mark.parametrize("rules", [{}, {"policy": "default"}])
 def test_the_index(folder, rules, tmp_path):
     """It has a compacted part, and one that was added afterwards."""
@@ -33,9 +35,20 @@ def test_the_index(folder, rules, tmp_path):
     assert summary.counts.dropped == sum(row["dropped"] for row in rows)
 
 
-@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-def test_the_site_store(folder):
-    rows = expected(folder)
-    found = warcfilter.query(folder / "out", columns=list(rows[0]), sites=folder / "sites").read_all().to_pylist()
-    assert sorted(found, key=lambda row: row["url"]) == rows
+@pytest.mark.parametrize("folder", STORES, ids=lambda folder: folder.name)
+def test_the_site_store(folder, tmp_path):
+    """As it is, and once it has been added to."""
+    store, rows = shutil.copytree(folder / "sites", tmp_path / "sites"), expected(INDEXES[0])
+    more = write(tmp_path / "more.warc", [site_file("https://new.example/robots.txt", "User-agent: *\nDisallow: /")])
+    for is_added in (False, True):
+        found = warcfilter.query(INDEXES[0] / "out", columns=list(rows[0]), sites=store).read_all().to_pylist()
+        assert sorted(found, key=lambda row: row["url"]) == rows
+        assert warcfilter.judge("https://new.example/", sites=store).dropped == is_added
+        warcfilter.build_sites(more, store)
     assert {"robots-txt", "usage-token", "tdmrep", "ai-txt", "learners", "rsl"} <= {row["reason"] for row in rows}
+
+
+def test_what_format_2_added_to_the_store():
+    """Beside the samples, it holds `User-agent: Foo, GPTBot` with `Disallow: /item-N/` for each N below 1,000."""
+    judge = warcfilter.load_judge(sites=STORED / "format-2/sites")
+    assert [n for n in range(1100) if judge.url(f"https://huge.example/item-{n}/").dropped] == list(range(1000))

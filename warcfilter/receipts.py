@@ -12,7 +12,7 @@ from warcfilter.model import Verdict
 from warcfilter.settings import Settings
 from warcfilter.storage.source import Content, Source
 from warcfilter.version import __version__
-from warcfilter.warc.reader import Loss
+from warcfilter.warc.losses import Loss
 
 FORMAT_VERSION = 1
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from warcfilter.errors import WarcfilterError
 from warcfilter.receipts import Counts, Receipt
 from warcfilter.runners.task import Failure
-from warcfilter.warc.reader import Loss
+from warcfilter.warc.losses import Loss
 
 NO_SITES_NOTE = "Site files (robots.txt and others) were not checked; use --sites STORE for those."
 

@@ -15,7 +15,8 @@ from warcfilter.storage.source import Progress, Source, open_source
 from warcfilter.urls import parse_url, resolve
 from warcfilter.warc.captures import is_capture, parse_date, read_capture
 from warcfilter.warc.derived import refuse_derived
-from warcfilter.warc.reader import Loss, Reader
+from warcfilter.warc.losses import Loss
+from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import clean_url
 
 _MAX_URL_LENGTH = 4096

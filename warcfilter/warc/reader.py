@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 
 import stringzilla
-from msgspec import Struct
 
 from warcfilter.errors import DamageError
 from warcfilter.warc.codecs import Bytes
+from warcfilter.warc.losses import Loss, add_loss, reach_past
 from warcfilter.warc.members import CutError, Members, Piece
 from warcfilter.warc.other_formats import refuse_other_formats
 from warcfilter.warc.records import (
@@ -25,14 +25,6 @@ _CUT = "the file ends inside a record: it is cut short, or a Content-Length is t
 _TRAILER = b"\r\n\r\n"
 
 
-class Loss(Struct):
-    """A range of the input that salvaging had to skip."""
-
-    start: int
-    end: int
-    cause: str
-
-
 class Reader:
     def __init__(
         self, read: Callable[[int], bytes], max_record_size: int = MAX_RECORD_SIZE, salvage: bool = False
@@ -41,6 +33,8 @@ class Reader:
         self._max_size = max_record_size
         self._salvage = salvage
         self._splitter = Splitter(max_record_size)
+        self._opened_at = 0  # The member in which the splitter's next record starts.
+        self._stored: list[Bytes] | None = None  # That member, for as long as it may prove to be exactly one record.
         self._skipping: DamageError | None = None
         self._digest_checks: set[bool | None] = set()  # Of records handed out before their member's checksum.
         self._last_trailer: Bytes = _TRAILER
@@ -89,46 +83,50 @@ class Reader:
                 if not self._salvage or not self._digest_checks <= trusted:
                     raise
                 self._members.resume(damage.offset)
-                self._lose(damage, self._members.offset)
-                self._splitter, self._skipping = Splitter(self._max_size), None
+                add_loss(self.losses, damage, self._members.offset)
+                self._splitter, self._stored, self._skipping = Splitter(self._max_size), None, None
 
     def _records_of(self, pieces: Iterator[Piece]) -> Iterator[Record]:
-        member, opened_at = -1, 0
-        stored: list[Bytes] | None = None  # Kept for as long as the member may prove to be exactly one record.
+        """A member is usually one record. The splitter takes all others, whose records may begin and end anywhere."""
+        member = -1
         for piece in pieces:
-            data = piece.data
             if piece.offset != member:
                 member = piece.offset
-                if self._splitter.size and VERSION_LINE.match(data):
-                    yield from self._split(opened_at, last_trailer=0, unfinished=WRONG_LENGTH, end=member)
+                if self._splitter.size and VERSION_LINE.match(piece.data):
+                    yield from self._split(self._opened_at, last_trailer=0, unfinished=WRONG_LENGTH, end=member)
                 if not self._splitter.size:
                     if piece.is_last and (record := self._sole_record(piece)):
                         yield record
                         continue
-                    if not member and data:
-                        refuse_other_formats(bytes(data[:512]))
-                    stored, self._skipping = [], None
-                    opened_at = member
-            self._splitter.add(data)
-            if stored is not None:
-                stored.append(piece.stored)
-                if piece.is_last and self._splitter.is_blank():
-                    self._splitter = Splitter(self._max_size)
-                    yield filler(member, b"".join(stored))
-                    continue
-            last_trailer = None if not piece.is_last else len(_TRAILER) if stored is None else 0
-            for record in self._split(opened_at, last_trailer):
-                if stored is not None and piece.is_last and not self._splitter.size and not self._lost(member):
-                    record.offset, record.stored = member, b"".join(stored)
-                elif self._salvage and not piece.is_last:
-                    self._digest_checks.add(digest_matches(record))
-                stored, opened_at = None, member
-                yield record
-            if piece.is_last or self._skipping:
-                stored = None
-            if piece.is_last:
-                self._digest_checks.clear()
-        yield from self._split(opened_at, last_trailer=1, unfinished=_CUT)
+                    if not member and piece.data:
+                        refuse_other_formats(bytes(piece.data[:512]))
+                    self._opened_at, self._stored, self._skipping = member, [], None
+            yield from self._split_piece(piece)
+        yield from self._split(self._opened_at, last_trailer=1, unfinished=_CUT)
+
+    def _split_piece(self, piece: Piece) -> Iterator[Record]:
+        member = piece.offset
+        self._splitter.add(piece.data)
+        if self._stored is not None:
+            self._stored.append(piece.stored)
+            if piece.is_last and self._splitter.is_blank():
+                self._splitter = Splitter(self._max_size)
+                yield filler(member, b"".join(self._stored))
+                return
+        # A member that is one record needs no blank line after it. In others, a record may go on in the next.
+        last_trailer = None if not piece.is_last else len(_TRAILER) if self._stored is None else 0
+        for record in self._split(self._opened_at, last_trailer):
+            ends_with_member = piece.is_last and not self._splitter.size
+            if self._stored is not None and ends_with_member and not reach_past(self.losses, member):
+                record.offset, record.stored = member, b"".join(self._stored)
+            elif self._salvage and not piece.is_last:
+                self._digest_checks.add(digest_matches(record))
+            self._opened_at, self._stored = member, None
+            yield record
+        if piece.is_last or self._skipping:
+            self._stored = None
+        if piece.is_last:
+            self._digest_checks.clear()
 
     def _sole_record(self, piece: Piece) -> Record | None:
         """The usual member: one record, and no sign of another that a wrong length might hide."""
@@ -155,7 +153,8 @@ class Reader:
         while True:
             if self._skipping:
                 found = splitter.skip_damage(resuming, at_end=bool(unfinished))
-                self._lose(self._skipping, splitter.consumed if member is None else end or self._members.offset)
+                reached = splitter.consumed if member is None else end or self._members.offset
+                add_loss(self.losses, self._skipping, reached)
                 if not found:
                     return
                 self._skipping = None
@@ -185,12 +184,3 @@ class Reader:
         if not bytes(record.inflated[-6:]).endswith((_TRAILER, b"\n\n", b"\r\r\n\r\r\n")):
             return True
         return trailer == b"\r\n" and digest_matches(record) is True
-
-    def _lost(self, offset: int) -> bool:
-        return bool(self.losses) and self.losses[-1].end > offset
-
-    def _lose(self, damage: DamageError, end: int) -> None:
-        if self._lost(damage.offset - 1):
-            self.losses[-1].end = end
-        else:
-            self.losses.append(Loss(damage.offset, end, damage.cause))
