@@ -156,7 +156,8 @@ def test_real_pages(data, out):
 @pytest.mark.parametrize("order", [1, -1])
 def test_one_input_cannot_go_in_under_two_names(command, order, tmp_path, out):
     write(tmp_path / "segment/warc/a.warc.gz", capture("https://a.example/"))
-    first, second = [tmp_path / "segment/warc", tmp_path / "segment"][::order]
+    (tmp_path / "link").symlink_to(tmp_path / "segment")
+    first, second = [tmp_path / "segment/warc", tmp_path / "link"][::order]
     command(first, out)
     with pytest.raises(warcfilter.UsageError, match="already holds"):
         command(second, out)

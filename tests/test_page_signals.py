@@ -143,6 +143,7 @@ HOSTILE = {
     "metas": lambda n: "".join(f'<meta name="bot{i}" content="noindex">' for i in range(n // 45)),
     "tags in a script": lambda n: '<script type="application/rsl+xml">/rsl' + "<meta noai>" * (n // 11) + "</script>",
     "tags in a comment": lambda n: "<!--" + "<meta noai>" * (n // 11) + "-->",
+    "words in one tag": lambda n: '<meta a="-snippet' + "0" * (n // 2) + "&#65;" * (n // 10) + '">',
     "bare metas": lambda n: "<meta>" * (n // 6),
     "scripts": lambda n: "<script></script>" * (n // 17),
     "attributes": lambda n: "<meta " + " ".join(f"a{i}=none" for i in range(n // 13)) + ">",
@@ -163,3 +164,16 @@ def test_hostile_pages_get_their_verdict_in_linear_time(form):
         return time.process_time() - start
 
     assert seconds(2_000_000) < 40 * seconds(200_000) + 0.2  # Quadratic would be a hundredfold.
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "iso2022_jp", "shift_jis", "utf-8"])
+@pytest.mark.parametrize("damage", [b"\xa9", b"\xd8\xd8a\0", b"\x1b$B<"])
+def test_damage_after_a_tag_does_not_hide_it(encoding, damage):
+    assert warcfilter.judge(URL, {}, f"<p>写真{NOAI}<p>x".encode(encoding) + damage).reason == "noai"
+
+
+def test_a_url_without_a_scheme_is_matched_by_an_inline_licence():
+    terms = '<content url="/é"><license><prohibits>ai-train</prohibits></license></content>'
+    assert warcfilter.judge(
+        "a.example/é", {}, f'<script type="application/rsl+xml"><rsl>{terms}</rsl></script>'
+    ).dropped

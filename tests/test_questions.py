@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pyarrow.parquet as pq
 import pytest
@@ -238,3 +239,14 @@ def test_the_report_names_its_inputs_and_shows_the_statements_that_drop(tmp_path
     assert re.findall(r"<td>(\w+)</td><td><bdi>https://a.example/(\d)", page) == [("noai", "1"), ("tdmrep", "2")]
     assert "crawl-7.warc.gz" in page
     assert xxh3_128_hexdigest(path.read_bytes()) in page
+
+
+def test_reading_rows_starts_no_threads(world):
+    """One of Arrow's that outlives Python aborts the process, in about one run of twenty on a busy machine."""
+    count = "len(os.listdir('/proc/self/task'))"
+    code = f"""import os, warcfilter, pyarrow.compute
+warcfilter.query(os.getcwd(), dropped=True).read_all()
+before = {count}
+warcfilter.query(os.getcwd(), domains="a.example").read_all(), warcfilter.explain("a.example/", os.getcwd())
+assert {count} == before"""
+    subprocess.run([sys.executable, "-c", code], cwd=world / "out", check=True)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import warcfilter
-from tests.builders import ROOT, site_file, write
+from tests.builders import ROOT, SAMPLES, site_file, write
 
 STORED = ROOT / "tests/stored"
 INDEXES = sorted(path.parent for path in STORED.glob("*/out"))
@@ -52,3 +52,11 @@ def test_what_format_2_added_to_the_store():
     """Beside the samples, it holds `User-agent: Foo, GPTBot` with `Disallow: /item-N/` for each N below 1,000."""
     judge = warcfilter.load_judge(sites=STORED / "format-2/sites")
     assert [n for n in range(1100) if judge.url(f"https://huge.example/item-{n}/").dropped] == list(range(1000))
+
+
+def test_the_same_input_in_a_newer_format_makes_another_store(tmp_path, out):
+    store = shutil.copytree(STORED / "format-1/sites", tmp_path / "sites")
+    warcfilter.scan(SAMPLES / "warc", out, sites=store, jobs=1)
+    assert warcfilter.build_sites(SAMPLES / "robotstxt", store).done == 1
+    with pytest.raises(warcfilter.UsageError, match="another policy, deny list, site store"):
+        warcfilter.scan(SAMPLES / "warc", out, sites=store, jobs=1)

@@ -39,18 +39,15 @@ class Judge:
         self, url: str, headers: Headers = (), body: bytes | str | None = b"", fetch_time: datetime | str | None = None
     ) -> Verdict:
         """Judge one HTTP response. Give a repeated header as several pairs, or as a list of lines."""
-        content = body.encode(errors="replace") if isinstance(body, str) else body
-        capture = make_capture(url, make_headers(_lines(headers)), None if content is None else memoryview(content))
-        return self._firmest(read_capture_statements(capture), url, _time(fetch_time))
+        body = body.encode(errors="replace") if isinstance(body, str) else body
+        content = None if body is None else memoryview(body)
+        fields, time = make_headers(_lines(headers)), _time(fetch_time)
+        captures = (make_capture(str(each), fields, content) for each in parse_typed_url(url))
+        return _firmest([self.reconsider(read_capture_statements(each), each.address, time) for each in captures])
 
     def url(self, url: str) -> Verdict:
         """Judge by the site's newest files and the deny list alone."""
-        return self._firmest([], url, None)
-
-    def _firmest(self, statements: list[Statement], url: str, time: datetime | None) -> Verdict:
-        """A URL without a scheme has two readings."""
-        verdicts = [self.reconsider(statements, reading, time) for reading in parse_typed_url(url)]
-        return verdicts[0] if verdicts[0].dropped or not verdicts[-1].dropped else verdicts[-1]
+        return _firmest([self.reconsider([], each, None) for each in parse_typed_url(url)])
 
     def reconsider(
         self,
@@ -78,6 +75,11 @@ class Judge:
             return Verdict(False, None, (), coverage)
         deciding = self.policy.deciding(statements)
         return Verdict(deciding is not None, deciding, tuple(statements), coverage)
+
+
+def _firmest(verdicts: list[Verdict]) -> Verdict:
+    """A URL without a scheme has two readings."""
+    return verdicts[-1] if verdicts[-1].dropped and not verdicts[0].dropped else verdicts[0]
 
 
 def _lines(headers: Headers) -> Iterator[tuple[str, str]]:

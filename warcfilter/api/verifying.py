@@ -80,5 +80,6 @@ def _check_outputs(survey: Survey, index: Index | None, options: Options) -> Ite
         job: Job[Receipt] = VerifyAppliedJob(output.folder, receipts)
         if index and receipts:
             rows = RowsByInput(index, partial(list, holders), COLUMNS, shared)
-            job = VerifyJob(output.folder, make_judge(options, receipt.settings.policy), holders, rows)
+            policy = next(iter(receipts.values())).settings.policy
+            job = VerifyJob(output.folder, make_judge(options, policy), holders, rows)
         yield from run(job, own_share(sources, options), options)

@@ -30,6 +30,7 @@ class Part(NamedTuple):
 
     @contextmanager
     def open(self, dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+        """Read it with `use_threads=False`: an Arrow thread that still holds Python's bytes at exit aborts it."""
         try:
             with self.folder.open(self.name) as file:
                 part = pq.ParquetFile(

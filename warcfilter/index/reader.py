@@ -86,7 +86,7 @@ class Index:
                         continue
                     mask = test(file.read_row_group(group, [by], use_threads=False)[by].combine_chunks())
                     if mask.true_count:
-                        yield from file.read_row_group(group, list(columns)).filter(mask).to_batches()
+                        yield from file.read_row_group(group, columns, use_threads=False).filter(mask).to_batches()
 
     def dataset(self) -> object | None:
         """The parts as a pyarrow dataset, if all are local."""

@@ -111,7 +111,7 @@ def _refuse_second_names(survey: Survey, to_do: Sequence[Source]) -> None:
         for other in {"/".join(parts[start:]) for start in range(1, len(parts))} - {source.name}:
             for name, holder in survey.receipts.get(name_key(other), ()):
                 is_alike = name.stamp == name.of(source, "", survey.sizes.get(other)).stamp  # Spares most reading.
-                if is_alike and survey.output.read(holder).location == source.shown:
+                if is_alike and _inode(survey.output.read(holder).location) == _inode(source.shown):
                     raise UsageError(
                         f"{survey.output.folder} already holds {source.shown} as {other}, and would hold it again "
                         f"as {source.name}; name the inputs as before, or use another output folder"

@@ -10,7 +10,7 @@ from warcfilter.model import Capture
 from warcfilter.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent, parse_site_file
 from warcfilter.signals import SITE_PATHS
 from warcfilter.sites.builder import Batch
-from warcfilter.sites.format import NO_RULES, UNDECODABLE, Key, pack
+from warcfilter.sites.format import FORMAT_VERSION, NO_RULES, UNDECODABLE, Key, pack
 from warcfilter.storage.source import Progress, Source, open_source
 from warcfilter.urls import parse_url, resolve
 from warcfilter.warc.captures import is_capture, parse_date, read_capture
@@ -24,7 +24,8 @@ _FOUND = 302
 
 
 def input_stamp(source: Source) -> str:
-    return f"{source.shown} {source.size} {source.version}"
+    """An input that an earlier format parsed is read again."""
+    return f"{source.shown} {source.size} {source.version} format {FORMAT_VERSION}"
 
 
 @dataclass
@@ -41,9 +42,9 @@ class SitesJob:
                 body = bodies.add(capture.content) if 200 <= status < 300 and capture.content else NO_RULES
                 time = int(capture.fetch_time.timestamp()) if capture.fetch_time else 0
                 batch.captures.append((*Key.of(capture.address, SITE_PATHS), time, status, target, body))
-            batch.xxh128 = stream.content().xxh128
+            batch.checksum = f"{stream.content().xxh128} format {FORMAT_VERSION}"
         if not source.version:
-            batch.stamp += f" {batch.xxh128}"  # Without a version, it must be read again to be recognised.
+            batch.stamp += f" {batch.checksum}"  # Without a version, it must be read again to be recognised.
         return batch, {source.shown: reader.losses} if reader.losses else {}
 
 

@@ -6,6 +6,7 @@ linear time.
 """
 
 import re
+from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from itertools import pairwise
@@ -52,41 +53,54 @@ class ElementFinder:
         for tag, pattern in tag_words:
             words[tag] += f"|{pattern}"
         finders = {tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{pattern})") for tag, pattern in words.items()}
-        self._scripts, self._others = finders.pop("script"), list(finders.values())
+        self._scripts, self._others = finders.pop("script", None), list(finders.values())
         self._script_marks = [mark.encode() for mark in script_marks]
 
     def find(self, page: memoryview, is_xml: bool) -> list[Element]:
         """Every element that matters, and perhaps others."""
         page = ascii_compatible(page)
-        if not (ends := self._ends(page)):
-            return []
-        # Kanji in this encoding look like markup, and in XML a script or title may close itself.
-        if contains(page, _ISO_2022_KANJI):
-            ends = self._ends(page := memoryview(to_text(page, "iso2022_jp").encode()))
-        if is_xml:
-            ends = self._ends(page := memoryview(_EMPTY_XML_ELEMENT.sub(b"", page)))
-        return elements_at(page, sorted({end - 1 for end in ends})) if ends else []
+        ends = self._ends(page)
+        if ends and (plain := _as_plain_html(page, is_xml)) is not page:
+            page, ends = plain, self._ends(plain)
+        return elements_at(page, _one_for_each_tag(page, sorted(ends))) if ends else []
 
     def _ends(self, page: memoryview) -> list[int]:
         ends = []
         for finder in self._others:
             ends += finder.ends(page)
         for mark in self._script_marks:
-            if contains(page, mark):
+            if self._scripts and contains(page, mark):
                 return ends + self._scripts.ends(page)
         return ends
+
+
+def _as_plain_html(page: memoryview, is_xml: bool) -> memoryview:
+    """Kanji in ISO-2022-JP look like markup, and in XML a script or a title may close itself."""
+    if contains(page, _ISO_2022_KANJI):
+        page = memoryview(to_text(page, "iso2022_jp").encode())
+    return memoryview(_EMPTY_XML_ELEMENT.sub(b"", page)) if is_xml else page
+
+
+def _one_for_each_tag(page: memoryview, ends: list[int]) -> list[int]:
+    """The offset of each match's last byte. Those without a `>` between them are in one tag, so the first will do."""
+    offsets, number = [], 0
+    while number < len(ends):
+        offsets.append(ends[number] - 1)
+        tag_end = _TAG_END.search(page, offsets[-1])
+        number = bisect_right(ends, tag_end.end(), number) if tag_end else len(ends)
+    return offsets
 
 
 def elements_at(page: memoryview, offsets: list[int]) -> list[Element]:
     """For each offset, the element whose start tag is open there or, if none is, perhaps the next one."""
     from turbohtml import Tokenizer, TokenType
 
-    tokenizer, script = Tokenizer(), None
+    page, tokenizer, script = _without_noscript(page), Tokenizer(), None
     elements: list[Element] = []
-    tokens: Iterator[Token] = tokenizer.feed(_markup(page[: offsets[0]]))
+    tokens: Iterator[Token] = tokenizer.feed(to_text(page[: offsets[0]]))
     for start, stop in pairwise([*offsets, None]):
         deque(tokens, 0)  # What lies between the offsets only moves the tokenizer on.
-        tokens = tokenizer.feed(_markup(page[start:stop])) if stop else _last_tokens(tokenizer, page[start:])
+        tokens = tokenizer.feed(to_text(page[start:stop])) if stop else _last_tokens(tokenizer, page[start:])
         for token in tokens:
             if token.type is TokenType.TEXT:
                 if script:
@@ -105,14 +119,14 @@ def _last_tokens(tokenizer: "Tokenizer", rest: memoryview) -> Iterator["Token"]:
     start, step = 0, 128
     while start < len(rest):
         end = tag_end.end() if (tag_end := _TAG_END.search(rest, start + step)) else len(rest)
-        yield from tokenizer.feed(_markup(rest[start:end]))
+        yield from tokenizer.feed(to_text(rest[start:end]))
         start, step = end, 4 * step
     yield from tokenizer.close()
 
 
-def _markup(piece: memoryview) -> str:
+def _without_noscript(page: memoryview) -> memoryview:
     """The tokenizer reads <noscript> as a browser with scripts would. To a crawler it holds markup, so rename it."""
-    data = bytearray(piece)
-    for end in _NOSCRIPT.ends(piece):
-        data[end - 1] = ord("_")
-    return to_text(data)
+    renamed = bytearray(page)
+    for end in _NOSCRIPT.ends(page):
+        renamed[end - 1] = ord("_")
+    return memoryview(renamed)

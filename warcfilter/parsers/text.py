@@ -9,8 +9,9 @@ from resiliparse.parse.encoding import bytes_to_str
 _UTF16 = re.compile(rb"(\xff\xfe|[^\0]\0[^\0]\0)|\xfe\xff|\0[^\0]\0[^\0]")
 
 
-def to_text(data: bytes | bytearray | memoryview, encoding: str = "utf-8") -> str:
-    return bytes_to_str(bytes(data), encoding, errors="replace")
+def to_text(data: bytes | memoryview, encoding: str = "utf-8") -> str:
+    """UTF-8 stands for any encoding in which ASCII is itself. One bad byte must not change any other encoding."""
+    return bytes_to_str(bytes(data), encoding, "replace", ("cp1252",) if encoding == "utf-8" else ())
 
 
 def ascii_compatible(data: memoryview) -> memoryview:

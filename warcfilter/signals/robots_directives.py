@@ -30,7 +30,7 @@ _DIRECTIVES = frozenset(_SIGNALS_OF)
 # Hyperscan skips ahead fastest when few bytes can start a word, so two of them start at their hyphen.
 # `max-snippet:-1` is on a large share of all pages, and refuses nothing.
 _WORDS = "|".join([*sorted(_USES.keys() - {"ai-training"}), "none(?:[^a-z]|$)"])
-_WORDS += "|-training[^!-~]*[:&]|-snippet[^-1-9a-z>]*[0&]"
+_WORDS += "|-training[^!-~]*[:&]|-snippet[^-0-9a-z>&]*[0&]"
 _ANY_WORD = re.compile(_WORDS)
 
 # Under these names a page describes itself, so `noai` there is a topic or a tag.

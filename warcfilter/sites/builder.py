@@ -35,7 +35,8 @@ class Batch(msgspec.Struct):
     """The rows that one input adds."""
 
     stamp: str
-    xxh128: str
+    checksum: str
+    """The store's digest is made of these, so it also names the format, which decides what is parsed."""
     captures: list[tuple[str, str, int, int, int, str, int]]
     bodies: dict[int, bytes]
 
@@ -53,7 +54,7 @@ class Builder:
     def add(self, batch: Batch) -> None:
         self._staging.executemany("INSERT INTO captures VALUES (?, ?, ?, ?, ?, ?, ?)", batch.captures)
         self._staging.executemany("INSERT INTO bodies VALUES (?, ?)", batch.bodies.items())
-        self._staging.execute("INSERT INTO inputs VALUES (?, ?)", (batch.stamp, batch.xxh128))
+        self._staging.execute("INSERT INTO inputs VALUES (?, ?)", (batch.stamp, batch.checksum))
         self._uncommitted += len(batch.captures) + 100
         if self._uncommitted >= _ROWS_PER_COMMIT:  # Not for each of many tiny files: a commit waits for the disk.
             self._staging.commit()
@@ -93,7 +94,7 @@ def _merge(folder: Path, staging: Path) -> None:
             store.executescript(
                 """
                 INSERT OR IGNORE INTO main.captures SELECT * FROM staging.captures ORDER BY 1, 2, 3, 4;
-                INSERT OR IGNORE INTO main.bodies
+                INSERT OR REPLACE INTO main.bodies
                     SELECT id, (SELECT content FROM staging.bodies WHERE rowid = first)
                     FROM (SELECT id, min(rowid) AS first FROM staging.bodies GROUP BY id ORDER BY id);
                 INSERT OR IGNORE INTO main.inputs SELECT * FROM staging.inputs;
