@@ -95,38 +95,47 @@ def elements_at(page: memoryview, offsets: list[int]) -> list[Element]:
     """For each offset, the element whose start tag is open there or, if none is, perhaps the next one."""
     from turbohtml import Tokenizer, TokenType
 
-    page, tokenizer, script = _without_noscript(page), Tokenizer(), None
+    # As Latin-1, offsets stay what they are and decoding costs nothing. Only what is kept is decoded properly.
+    text, tokenizer, script = _without_noscript(page).decode("latin-1"), Tokenizer(capture_source=True), None
     elements: list[Element] = []
-    tokens: Iterator[Token] = tokenizer.feed(to_text(page[: offsets[0]]))
+    tokens: Iterator[Token] = tokenizer.feed(text[: offsets[0]])
     for start, stop in pairwise([*offsets, None]):
         deque(tokens, 0)  # What lies between the offsets only moves the tokenizer on.
-        tokens = tokenizer.feed(to_text(page[start:stop])) if stop else _last_tokens(tokenizer, page[start:])
+        tokens = tokenizer.feed(text[start:stop]) if stop else _last_tokens(tokenizer, text[start:])
         for token in tokens:
             if token.type is TokenType.TEXT:
                 if script:
-                    script.text += token.data or ""
+                    script.text += _decoded(token.data or "")
                 continue
+            script = None
             if token.type is TokenType.START_TAG:
-                elements.append(Element(token.tag or "", dict(reversed(token.attrs or ()))))
-            script = elements[-1] if token.type is TokenType.START_TAG and token.tag == "script" else None
+                elements.append(_element(token))
+                script = elements[-1] if token.tag == "script" else None
             if not script:
                 break
     return elements
 
 
-def _last_tokens(tokenizer: "Tokenizer", rest: memoryview) -> Iterator["Token"]:
-    """Usually only the first is wanted, so the rest of the page is decoded in growing pieces."""
-    start, step = 0, 128
-    while start < len(rest):
-        end = tag_end.end() if (tag_end := _TAG_END.search(rest, start + step)) else len(rest)
-        yield from tokenizer.feed(to_text(rest[start:end]))
-        start, step = end, 4 * step
+def _last_tokens(tokenizer: "Tokenizer", rest: str) -> Iterator["Token"]:
+    yield from tokenizer.feed(rest)
     yield from tokenizer.close()
 
 
-def _without_noscript(page: memoryview) -> memoryview:
+def _element(token: "Token") -> Element:
+    if token.source and not token.source.isascii():
+        from turbohtml import tokenize
+
+        token = next(tokenize(_decoded(token.source)))
+    return Element(token.tag or "", dict(reversed(token.attrs or ())))
+
+
+def _decoded(text: str) -> str:
+    return to_text(text.encode("latin-1", "replace"))
+
+
+def _without_noscript(page: memoryview) -> bytearray:
     """The tokenizer reads <noscript> as a browser with scripts would. To a crawler it holds markup, so rename it."""
     renamed = bytearray(page)
     for end in _NOSCRIPT.ends(page):
         renamed[end - 1] = ord("_")
-    return memoryview(renamed)
+    return renamed
