@@ -305,3 +305,11 @@ def test_other_tools_files(data, tmp_path):
         types = [line.strip() for line in inflate(content, kind).split(b"\n") if line.startswith(b"WARC-Type: ")]
         expected = sum(line.endswith((b"response", b"resource", b"revisit")) for line in types)
         assert summary.counts.captures == expected or "dict" in path.name, path
+
+
+def test_a_swallowed_record_is_found_whatever_its_page_holds(tmp_path, out):
+    inner = record("response", "https://b.example/", b"HTTP/1.1 200 X\r\nX-Robots-Tag: noai\r\n\r\n" + b"WARC/ " * 2000)
+    outer = record("response", "https://a.example/", b"HTTP/1.1 200 X\r\n\r\nText\r\n\r\n" + inner[:-4])
+    (tmp_path / "a.warc").write_bytes(outer)
+    with pytest.raises(warcfilter.FilesFailedError, match="takes in the records after it"):
+        warcfilter.filter(tmp_path / "a.warc", out)

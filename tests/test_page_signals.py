@@ -177,3 +177,7 @@ def test_a_url_without_a_scheme_is_matched_by_an_inline_licence():
     assert warcfilter.judge(
         "a.example/é", {}, f'<script type="application/rsl+xml"><rsl>{terms}</rsl></script>'
     ).dropped
+
+
+def test_a_stray_escape_before_a_tag_does_not_hide_it():
+    assert warcfilter.judge(URL, {}, f"<title>é \x1b$B3</title>{NOAI}").reason == "noai"

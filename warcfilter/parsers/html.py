@@ -59,10 +59,13 @@ class ElementFinder:
     def find(self, page: memoryview, is_xml: bool) -> list[Element]:
         """Every element that matters, and perhaps others."""
         page = ascii_compatible(page)
-        ends = self._ends(page)
-        if ends and (plain := _as_plain_html(page, is_xml)) is not page:
-            page, ends = plain, self._ends(plain)
-        return elements_at(page, _one_for_each_tag(page, sorted(ends))) if ends else []
+        if not (ends := self._ends(page)):
+            return []
+        elements = []
+        for reading in _readings(page, is_xml):
+            if found := ends if reading is page else self._ends(reading):
+                elements += elements_at(reading, _one_for_each_tag(reading, sorted(found)))
+        return elements
 
     def _ends(self, page: memoryview) -> list[int]:
         ends = []
@@ -74,11 +77,13 @@ class ElementFinder:
         return ends
 
 
-def _as_plain_html(page: memoryview, is_xml: bool) -> memoryview:
-    """Kanji in ISO-2022-JP look like markup, and in XML a script or a title may close itself."""
-    if contains(page, _ISO_2022_KANJI):
-        page = memoryview(to_text(page, "iso2022_jp").encode())
-    return memoryview(_EMPTY_XML_ELEMENT.sub(b"", page)) if is_xml else page
+def _readings(page: memoryview, is_xml: bool) -> list[memoryview]:
+    """Kanji in ISO-2022-JP look like markup, and in XML a script or a title may close itself.
+
+    The escape that starts kanji also strays into other encodings, so such a page is read both ways.
+    """
+    readings = [page, memoryview(to_text(page, "iso2022_jp").encode())] if contains(page, _ISO_2022_KANJI) else [page]
+    return [memoryview(_EMPTY_XML_ELEMENT.sub(b"", reading)) for reading in readings] if is_xml else readings
 
 
 def _one_for_each_tag(page: memoryview, ends: list[int]) -> list[int]:

@@ -1,6 +1,8 @@
 """Finds the records in inflated bytes that arrive in arbitrary pieces."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 import stringzilla
 
@@ -89,13 +91,15 @@ class Splitter:
 
         The capture of a WARC file ends in a record too, but that one is known to be whole.
         """
+        starts = islice(self._versions_in(record), _MAX_INNER_RECORDS)
+        return any(self._ends_with(record, start) for start in starts) and not _is_whole(record)
+
+    def _versions_in(self, record: Record) -> Iterator[int]:
+        """Where a record may start inside its block, the last first."""
         start = record.block_end
-        for _ in range(_MAX_INNER_RECORDS):
-            if (start := stringzilla.rfind(self._data, RECORD_MAGIC, record.block_start, start)) < 0:
-                break
-            if self._ends_with(record, start):
-                return not _is_whole(record)
-        return False
+        while (start := stringzilla.rfind(self._data, RECORD_MAGIC, record.block_start, start)) >= 0:
+            if VERSION_LINE.match(self._data, start):
+                yield start
 
     def _ends_with(self, outer: Record, start: int) -> bool:
         try:
