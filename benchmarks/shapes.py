@@ -1,5 +1,6 @@
 """Times filter on files unlike the usual one, and start-up. Give a small WARC file of real pages."""
 
+import shutil
 from pathlib import Path
 
 from benchmarks import inputs
@@ -25,6 +26,24 @@ def main() -> None:
     helping, sampling = compare(commands, out, 5, "CPU").values()
     target("--help, in seconds", helping.wall, at_most=0.15)
     target("filtering the samples, in seconds", sampling.wall, at_most=1)
+
+    store, index = work / "sample-sites", work / "sample-out"
+    once([*WARCFILTER, "sites", "build", SAMPLES / "robotstxt", "-o", store])
+    once([*WARCFILTER, "filter", SAMPLES / "warc", "-o", index, "--sites", store, "--overwrite"])
+    small = {
+        "scan": ["scan", SAMPLES / "warc", "-o", out],
+        "sites build": ["sites", "build", SAMPLES / "robotstxt", "-o", out],
+        "sites urls": ["sites", "urls", index],
+        "verify": ["verify", index],
+        "explain": ["explain", "news.example/politics/budget", "--index", index],
+        "query": ["query", index, "--dropped"],
+        "stats": ["stats", index],
+        "report": ["report", index, "-o", out / "report.html"],
+        "apply": ["apply", SAMPLES / "text", "--index", index, "-o", out],
+    }
+    compare({f"{name}, on the samples": WARCFILTER + command for name, command in small.items()}, out, 5, "CPU")
+    print("compact, on the samples:", once([*WARCFILTER, "compact", index]))
+    shutil.rmtree(index)
 
 
 if __name__ == "__main__":

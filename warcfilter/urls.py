@@ -48,7 +48,8 @@ def parse_url(text: str) -> Url:
 
 def parse_typed_url(text: str) -> list[Url]:
     """Read a URL as a person pastes it. Without a scheme it means both https and http."""
-    text = text.strip().removeprefix("<").removesuffix(">") if text.lstrip()[:1] == "<" else text.strip()
+    if (text := text.strip()).startswith("<"):
+        text = text[1:].removesuffix(">")
     if _URL.match(text):
         return [parse_url(text)]
     return [parse_url(f"{scheme}://{text.removeprefix('//')}") for scheme in ("https", "http")]

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import takewhile
-from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import jinja2
 import numpy as np
@@ -16,11 +16,28 @@ from warcfilter.index.schema import full_statements
 from warcfilter.index.statement_sets import StatementSets
 from warcfilter.jobs.view import View
 from warcfilter.model import Statement
+from warcfilter.receipts import Receipt
 from warcfilter.settings import Settings, distinct_settings
 from warcfilter.signals import CONVENTIONS
 from warcfilter.version import __version__
 
 _EXAMPLES_PER_SIGNAL = 2
+
+
+class _Input(NamedTuple):
+    """What the page shows of a receipt. A whole crawl's receipts would take far more memory."""
+
+    name: str
+    size: int
+    checksum: str
+    captures: int
+    dropped: int
+    was_salvaged: bool
+
+    @classmethod
+    def of(cls, receipt: Receipt) -> Self:
+        read, counts = receipt.input, receipt.counts
+        return cls(receipt.name, read.size, read.xxh128, counts.captures, counts.dropped, bool(receipt.losses))
 
 
 def render_report(view: View, top: int) -> str:
@@ -33,7 +50,7 @@ def render_report(view: View, top: int) -> str:
         "source": wording.source,
     }
     runs = distinct_settings(_effective(found, view) for found in view.index.settings)
-    receipts = sorted((read_receipt(holder) for _, holder in view.index.receipts()), key=attrgetter("name"))
+    inputs = sorted(_Input.of(read_receipt(holder)) for _, holder in view.index.receipts())
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
         **stats,
         share=wording.share,
@@ -41,8 +58,8 @@ def render_report(view: View, top: int) -> str:
         runs=runs,
         protocols=list(_protocols(runs)),
         examples=_examples(view, {row["signal"]: row["dropped"] for row in stats["by_signal"]}),
-        inputs=receipts,
-        salvaged=sum(bool(receipt.losses) for receipt in receipts),
+        inputs=inputs,
+        salvaged=sum(found.was_salvaged for found in inputs),
         is_rejudged=view.judge is not None,
         version=__version__,
     )

@@ -17,6 +17,7 @@ from warcfilter.index.reader import Index
 from warcfilter.jobs.output import IndexOutput, PlainOutput
 from warcfilter.jobs.resume import Survey
 from warcfilter.jobs.verify import COLUMNS, VerifyAppliedJob, VerifyJob
+from warcfilter.policy import PRESETS
 from warcfilter.receipts import Receipt, ReceiptName
 from warcfilter.runners.task import Failure, Job
 from warcfilter.storage.scratch import scratch
@@ -62,24 +63,22 @@ def _check_folder(survey: Survey, index: Index | None) -> Iterator[Failure]:
 
 
 def _check_outputs(survey: Survey, index: Index | None, options: Options) -> Iterator[Receipt | Failure]:
-    output, holders, receipts = survey.output, {}, {}
+    output, holders, sources = survey.output, {}, {}
+    policy = PRESETS["default"]  # Until a receipt tells the stored one.
     for name, holder in chain.from_iterable(survey.receipts.values()):
         try:
             receipt = output.read(holder)
         except WarcfilterError as error:
             yield Failure(name.label, str(error))
             continue
-        if receipt.name in receipts:
+        if receipt.name in holders:
             yield Failure(receipt.name, "the index holds two parts for it")
-        holders[receipt.name], receipts[receipt.name] = holder, receipt
-    sources = [
-        Source(name, output.folder.path(output.files + name) if found.output else name, survey.sizes.get(name))
-        for name, found in receipts.items()
-    ]
+        location = output.folder.path(output.files + receipt.name) if receipt.output else receipt.name
+        sources[receipt.name] = Source(receipt.name, location, survey.sizes.get(receipt.name))
+        holders[receipt.name], policy = holder, receipt.settings.policy
     with scratch() as shared:
-        job: Job[Receipt] = VerifyAppliedJob(output.folder, receipts)
-        if index and receipts:
+        job: Job[Receipt] = VerifyAppliedJob(output, holders)
+        if index and holders:
             rows = RowsByInput(index, partial(list, holders), COLUMNS, shared)
-            policy = next(iter(receipts.values())).settings.policy
             job = VerifyJob(output.folder, make_judge(options, policy), holders, rows)
-        yield from run(job, own_share(sources, options), options)
+        yield from run(job, own_share(list(sources.values()), options), options)

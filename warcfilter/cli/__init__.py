@@ -45,6 +45,6 @@ for command in [*files.COMMANDS, *questions.COMMANDS]:
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start a spinning thread for each core.
-    gc.set_threshold(50_000)  # We make few cycles, and looking for them as often as usual takes 2% of a run.
+    gc.set_threshold(50_000)  # We make few cycles, and the usual search for them takes over 1% of a run.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Schedulers stop jobs this way: clean up too.
     program(prog_name="warcfilter")

@@ -15,6 +15,7 @@ from warcfilter.index.by_input import RowsByInput
 from warcfilter.index.holders import Holder, read_receipt
 from warcfilter.index.layout import WARCS
 from warcfilter.index.schema import decode_statements
+from warcfilter.jobs.output import Output
 from warcfilter.judging import Judge
 from warcfilter.receipts import Receipt
 from warcfilter.signals import read_capture_statements
@@ -62,7 +63,7 @@ class VerifyJob:
     def _check_records(self, file: IO[bytes], kept: Iterator[dict[str, Any]]) -> int:
         count, row = 0, next(kept, None)
         records = ArchiveIterator(file)
-        records.reader.DECOMPRESSORS = {"gzip": partial(isal_zlib.decompressobj, 31)}  # Three times as fast as zlib.
+        records.reader.DECOMPRESSORS = {"gzip": partial(isal_zlib.decompressobj, 31)}  # Over twice as fast as zlib.
         for record in records:
             count += 1
             record_id, kind = record.rec_headers.get("WARC-Record-ID"), record.rec_type.lower()
@@ -97,12 +98,13 @@ class VerifyJob:
 class VerifyAppliedJob:
     """For the output of `apply`, which has no rows to check it against."""
 
-    folder: Folder
-    receipts: dict[str, Receipt]
+    output: Output
+    holders: dict[str, Holder]
 
     def __call__(self, source: Source, progress: Progress) -> Receipt:
-        _check_bytes(self.folder, source.name, self.receipts[source.name], progress)
-        return self.receipts[source.name]
+        receipt = self.output.read(self.holders[source.name])
+        _check_bytes(self.output.folder, source.name, receipt, progress)
+        return receipt
 
 
 def _check_bytes(folder: Folder, name: str, receipt: Receipt, progress: Progress) -> None:

@@ -113,7 +113,8 @@ def open_source(source: Source, progress: Progress | None = None) -> Iterator[St
             yield Stream(reader.read, progress, lambda: remote_file.remote.version)
     else:
         with open(source.location, "rb", buffering=0) as file:
-            _widen_pipe(file)
+            if source.is_pipe:
+                _widen_pipe(file)
             yield Stream(file.read, progress, lambda: source.version)
             if source.size not in (None, os.fstat(file.fileno()).st_size):
                 raise WarcfilterError("its size changed during the run; is it still being written?")
