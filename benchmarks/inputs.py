@@ -152,7 +152,7 @@ def _index_part(folder: Path, template: Path, part: int) -> None:
     from warcfilter.index.receipts import ReceiptName
     from warcfilter.index.schema import SCHEMA, record_id_key, url_key
     from warcfilter.index.writer import PartWriter
-    from warcfilter.storage.source import Source
+    from warcfilter.storage.locations import Source
     from warcfilter.urls import parse_url, reverse_host
 
     [found] = open_indexes(template)[0].layout.receipts()

@@ -23,7 +23,8 @@ with atheris.instrument_imports(include=["warcfilter"]):
     from warcfilter.signals.convention import SiteContext
     from warcfilter.signals.parsers.site_file import SiteFile, parse_site_file
     from warcfilter.sites.format import pack, pack_screen, unpack
-    from warcfilter.storage.source import Source, Stream
+    from warcfilter.storage.locations import Source
+    from warcfilter.storage.streams import Stream
     from warcfilter.urls import parse_url
     from warcfilter.warc.ledger import Ledger
     from warcfilter.warc.reader import Reader

@@ -10,8 +10,8 @@ import pytest
 import warcfilter
 from tests.builders import NOAI, SAMPLES, capture, jsonl, new_id, response, run, site_file, store_of, write
 from tests.servers import http_server
-from warcfilter.commands.reply import MOST_PAGES
-from warcfilter.commands.wording import SIGNAL_WORDS
+from warcfilter.reports.reply import MOST_PAGES
+from warcfilter.reports.wording import SIGNAL_WORDS
 from warcfilter.signals import SIGNALS
 
 HOSTS = ["steady", "newly", "relented", "forgotten", "refusing"]

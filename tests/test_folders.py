@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from datatrove.data import Document
 
 import warcfilter
 from tests.builders import (
@@ -30,7 +31,7 @@ A, B = "https://a.example/", "https://b.example/"
 
 
 def test_a_piped_index_is_known_by_its_content(tmp_path, out):
-    from warcfilter.datatrove import Document, OptOutFilter
+    from warcfilter.datatrove import OptOutFilter
 
     data = jsonl(tmp_path / "d.jsonl", {"url": A})
     for name, head in (("clean", ""), ("refused", NOAI)):

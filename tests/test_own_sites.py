@@ -16,9 +16,9 @@ from warcio.archiveiterator import ArchiveIterator
 import warcfilter
 from tests.builders import CRAWL, ROOT, capture, common_crawl, gz, record, response, rows, run, site_file, tree, write
 from tests.servers import free_port, http_server, is_listening, wait_for
-from warcfilter.commands import filter as filtering
-from warcfilter.commands import own_sites
 from warcfilter.datatrove import OptOutWarcReader
+from warcfilter.jobs import bundled as own_sites
+from warcfilter.jobs import captures as filtering
 
 A, B = "https://a.example/", "https://b.example/"
 REFUSAL = "User-agent: GPTBot\nDisallow: /\n"

@@ -3,8 +3,8 @@ import pytest
 import warcfilter
 from tests.builders import NOAI, capture, gz, response, run, write
 from tests.test_damage import QUIRKS
-from warcfilter.commands import filter as filtering
-from warcfilter.storage.source import Sink
+from warcfilter.jobs import captures as filtering
+from warcfilter.storage.streams import Sink
 from warcfilter.warc.reader import Reader
 
 A, B = "https://a.example/", "https://b.example/"

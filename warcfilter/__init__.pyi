@@ -7,8 +7,6 @@ from .commands.judging import judge as judge
 from .commands.judging import load_judge as load_judge
 from .commands.query import query as query
 from .commands.report import report as report
-from .commands.running import FilesFailedError as FilesFailedError
-from .commands.running import Summary as Summary
 from .commands.scan import scan as scan
 from .commands.site_urls import site_urls as site_urls
 from .commands.sites import build_sites as build_sites
@@ -17,6 +15,8 @@ from .commands.verify import verify as verify
 from .errors import UsageError as UsageError
 from .errors import WarcfilterError as WarcfilterError
 from .index.compact import compact as compact
+from .jobs.running import FilesFailedError as FilesFailedError
+from .jobs.running import Summary as Summary
 from .model import Capture as Capture
 from .model import Evidence as Evidence
 from .model import Statement as Statement

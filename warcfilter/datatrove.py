@@ -7,18 +7,17 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Unpack
 
-from warcfilter.commands.basis import Basis
-from warcfilter.commands.inputs import refuse_unknown
 from warcfilter.commands.judging import load_judge
-from warcfilter.commands.own_sites import OwnSites
 from warcfilter.datasets.columns import Columns, Table, find_keys
 from warcfilter.errors import WarcfilterError, describe, import_extra, notify
+from warcfilter.jobs.bundled import OwnSites
+from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.model import Batch, Capture
 from warcfilter.pipeline import stream_captures
 from warcfilter.rules.judge import Judge, Unmatched
-from warcfilter.rules.loading import Rules
+from warcfilter.rules.loading import Rules, refuse_unknown
 from warcfilter.sites.collecting import Watcher
-from warcfilter.storage.source import Location, Locations, Source, as_list, local_source
+from warcfilter.storage.locations import Location, Locations, Source, as_list, local_source
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcBatch
 from warcfilter.warc.records import MAX_RECORD_SIZE, Record
@@ -134,7 +133,7 @@ class OptOutFilter(BaseFilter):
 
     @cached_property
     def _judge(self) -> Judge:
-        return Basis(self.index, self.unmatched, self.rules).cached_judge(self.cache)
+        return DatasetRules(self.index, self.unmatched, self.rules).cached_judge(self.cache)
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:
         return self.filter_batch([doc])[0]

@@ -20,7 +20,7 @@ DENY_LIST = "deny-list"
 
 Use = Literal["training", "crawling", "search", "following", "caching", "excerpts", "any", "unknown"]
 Stance = Literal["refuses", "allows", "points"]
-Basis = Literal["stated", "malformed", "inferred"]
+Certainty = Literal["stated", "malformed", "inferred"]
 Coverage = Literal["found", "borrowed", "absent", "blocked", "failing", "uncaptured", "unchecked"]
 
 
@@ -92,7 +92,7 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     use: Use
     agents: tuple[str, ...] = ()
     """To whom it applies; empty for everyone. `*` is any crawler that a site file does not name."""
-    basis: Basis = "stated"
+    basis: Certainty = "stated"
     """`malformed`: plain, but its spec would ignore it. `inferred`: said of something close to the capture."""
     stance: Stance = "refuses"
     """A statement that `points` only says where terms can be found, in `link`."""

@@ -15,7 +15,8 @@ from warcfilter.output.folder import Output
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import read_statements
-from warcfilter.storage.source import Sink, Source, Stream
+from warcfilter.storage.locations import Source
+from warcfilter.storage.streams import Sink, Stream
 from warcfilter.warc.ledger import Ledger
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import ReadAgain, WarcBatch, WarcReading, Watch

@@ -9,9 +9,9 @@ import pyarrow as pa
 from msgspec.structs import asdict
 
 from warcfilter.cli.formats import table_lines
-from warcfilter.commands.wording import COVERAGE, meaning, share, size, source
 from warcfilter.index.schema import full_statements
 from warcfilter.model import Statement
+from warcfilter.reports.wording import COVERAGE, meaning, share, size, source
 from warcfilter.urls import parse_typed_url
 
 

@@ -63,7 +63,7 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
       warcfilter query out --sql 'SELECT reason, count(*) FROM captures GROUP BY ALL'
     """
     from warcfilter.cli.formats import WRITERS
-    from warcfilter.storage.folder import new_file
+    from warcfilter.storage.opening import new_file
 
     ending = out.rpartition(".")[2].lower()
     form = form or (ending if ending in WRITERS else "table")

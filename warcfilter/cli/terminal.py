@@ -29,7 +29,7 @@ def tell(*lines: str) -> None:
 
 
 def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
-    from warcfilter.commands.wording import share
+    from warcfilter.reports.wording import share
 
     counts = summary.counts
     yield f"Files: {summary.done:,} done, {summary.skipped:,} already finished, {len(summary.failures):,} failed"

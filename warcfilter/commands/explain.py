@@ -8,17 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.agents import TRAINING
-from warcfilter.commands.inputs import refuse_unknown
 from warcfilter.commands.query import USER_COLUMNS
-from warcfilter.commands.selection import noun_for
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.reader import Wanted
 from warcfilter.index.rejudged import RejudgedIndex, open_rejudged
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, VERDICT_COLUMNS, full_statements, url_key, verdict_values
 from warcfilter.model import Statement
-from warcfilter.rules.loading import Rules, make_judge
+from warcfilter.reports.selection import noun_for
+from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.rules.policy import Policy
-from warcfilter.storage.source import Locations, as_list
+from warcfilter.storage.locations import Locations, as_list
 from warcfilter.urls import Url, lookalikes, parse_typed_url, parse_url, reverse_host
 
 _ANSWERS = [

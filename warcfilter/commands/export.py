@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from warcfilter.commands.selection import Selection
 from warcfilter.errors import UsageError
 from warcfilter.index.exported import LIST_SCHEMA, LIST_VERSION, ListFooter, write_list
+from warcfilter.reports.selection import Selection
 from warcfilter.rules.loading import Rules
 from warcfilter.rules.settings import combined
-from warcfilter.storage.folder import new_file
-from warcfilter.storage.source import Location, Locations
+from warcfilter.storage.locations import Location, Locations
+from warcfilter.storage.opening import new_file
 
 
 def export(index: Locations, out: Location, **rules: Unpack[Rules]) -> int:

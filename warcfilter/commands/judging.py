@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Unpack
 
-from warcfilter.commands.inputs import WARC_NAME, gather, refuse_unknown
-from warcfilter.commands.own_sites import OwnSites
 from warcfilter.errors import WarcfilterError, describe, notify
+from warcfilter.jobs.bundled import OwnSites
+from warcfilter.jobs.inputs import WARC_NAME, gather
 from warcfilter.model import Capture, Verdict
 from warcfilter.pipeline import stream_captures
 from warcfilter.rules.judge import Headers, Judge, Unmatched
-from warcfilter.rules.loading import Rules, make_judge
+from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.sites.collecting import Watcher
-from warcfilter.storage.source import Location, Locations, Source, as_list, open_source
+from warcfilter.storage.locations import Location, Locations, Source, as_list
+from warcfilter.storage.opening import open_source
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
@@ -39,9 +40,9 @@ def load_judge(
     refuse_unknown(rules, Rules)
     if not as_list(index) and unmatched == "fail":
         return make_judge(rules)
-    from warcfilter.commands.basis import Basis
+    from warcfilter.jobs.dataset_rules import DatasetRules
 
-    return Basis(index, unmatched, rules).cached_judge(cache)
+    return DatasetRules(index, unmatched, rules).cached_judge(cache)
 
 
 def captures(

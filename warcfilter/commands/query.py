@@ -7,13 +7,13 @@ from typing import Unpack
 
 import pyarrow as pa
 
-from warcfilter.commands.selection import Selection, known_names
 from warcfilter.errors import UsageError
 from warcfilter.index.parts import BATCH_ROWS
 from warcfilter.index.rejudged import CHANGE_COLUMNS
 from warcfilter.index.schema import SCHEMA
+from warcfilter.reports.selection import Selection, known_names
 from warcfilter.rules.loading import Rules
-from warcfilter.storage.source import Locations
+from warcfilter.storage.locations import Locations
 
 USER_COLUMNS = [name for name in SCHEMA.names if not name.endswith(("_key", "_reversed")) and "_group_" not in name]
 _BRIEF_COLUMNS = {

@@ -9,19 +9,19 @@ from typing import Any, Unpack
 import jinja2
 import numpy as np
 
-from warcfilter.commands import wording
-from warcfilter.commands.reply import reply
-from warcfilter.commands.selection import Selection
-from warcfilter.commands.stats import DOMAIN, Count, numeric_columns
 from warcfilter.index.rejudged import all_caveats, distinct_rows
 from warcfilter.index.schema import decode_statements, full_statements
 from warcfilter.model import Statement
+from warcfilter.reports import wording
+from warcfilter.reports.counting import DOMAIN, Count, numeric_columns
+from warcfilter.reports.reply import reply
+from warcfilter.reports.selection import Selection
 from warcfilter.rules.loading import Rules
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import CONVENTIONS
 from warcfilter.signals.convention import Convention
-from warcfilter.storage.folder import new_file
-from warcfilter.storage.source import Location, Locations
+from warcfilter.storage.locations import Location, Locations
+from warcfilter.storage.opening import new_file
 from warcfilter.version import __version__
 
 _EXAMPLES_PER_SIGNAL = 2
@@ -44,7 +44,7 @@ def report(
     examined = selection.examined()
     is_list = any(view.index.is_list for view in views)
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("warcfilter.commands"),
+        loader=jinja2.PackageLoader("warcfilter.reports"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )

@@ -3,12 +3,13 @@
 import os
 from typing import Unpack
 
-from warcfilter.commands.inputs import CrawlOptions, DatasetKeywords, gather_one_kind, refuse_unknown
-from warcfilter.commands.running import Summary
 from warcfilter.errors import UsageError
+from warcfilter.jobs.inputs import CrawlOptions, DatasetKeywords, gather_one_kind
+from warcfilter.jobs.running import Summary
+from warcfilter.rules.loading import refuse_unknown
 from warcfilter.rules.settings import Kind
-from warcfilter.storage.folder import open_folder
-from warcfilter.storage.source import Location, Locations
+from warcfilter.storage.locations import Location, Locations
+from warcfilter.storage.opening import open_folder
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
 
@@ -38,11 +39,11 @@ def scan(
     kinds: list[Kind] = ["wat"] if wat else ["documents"] if is_for_rows else ["warc", "wat", "documents"]
     kind, sources = gather_one_kind(inputs, options, kinds, folder, summary.notes)
     if kind == "documents":
-        from warcfilter.commands.apply import judge_documents
+        from warcfilter.jobs.documents import judge_documents
 
         return judge_documents(sources, folder, "nowhere", options, summary, overwrite, max_record_size)
     if is_for_rows:
         raise UsageError("--index, --unmatched and the options for columns are for datasets")
-    from warcfilter.commands.filter import index_captures
+    from warcfilter.jobs.captures import index_captures
 
     return index_captures(sources, folder, "nowhere", options, summary, overwrite, salvage, max_record_size, kind)

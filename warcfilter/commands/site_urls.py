@@ -19,7 +19,7 @@ from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import make_judge
 from warcfilter.signals import SITE_PATHS, rsl
 from warcfilter.sites.store import NEWEST
-from warcfilter.storage.source import Location, Locations, as_list
+from warcfilter.storage.locations import Location, Locations, as_list
 from warcfilter.urls import Url, parse_url
 
 _SCHEMA = pa.schema([("origin", pa.string()), ("pages", pa.int64())])

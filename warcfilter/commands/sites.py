@@ -1,27 +1,24 @@
 """Building a site store."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from warcfilter.commands.inputs import COMPRESSED, WARC_NAME, Work, gather, names_inputs, own_share, refuse_unknown
-from warcfilter.commands.running import Summary, run
 from warcfilter.errors import NothingFoundError
-from warcfilter.rules.loading import local_store
-from warcfilter.runners.task import Failure, attempt
+from warcfilter.jobs.inputs import WARC_NAME, Work, gather, names_inputs, own_share
+from warcfilter.jobs.running import Summary
+from warcfilter.jobs.site_inputs import TABLE_NAME, add_inputs
+from warcfilter.rules.loading import local_store, refuse_unknown
 from warcfilter.signals import SITE_PATHS
-from warcfilter.sites.builder import Builder, building
-from warcfilter.sites.collecting import collect_site_files
+from warcfilter.sites.builder import building
 from warcfilter.sites.format import DATABASE, open_finished, stored_facts
 from warcfilter.sites.store import SiteStore
-from warcfilter.storage.source import Location, Locations, Source, as_list
+from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
-_TABLE_NAME = re.compile(rf"\.(?:jsonl|ndjson|parquet){COMPRESSED}", re.IGNORECASE)
-_INPUT_NAME = re.compile(f"{WARC_NAME.pattern}|{_TABLE_NAME.pattern}", re.IGNORECASE)
+_INPUT_NAME = re.compile(f"{WARC_NAME.pattern}|{TABLE_NAME.pattern}", re.IGNORECASE)
 
 
 class _BuildOptions(Work, total=False):
@@ -49,7 +46,7 @@ def build_sites(
     is_upkeep = not names_inputs(inputs, work) and (others or any(folder.glob("*.sqlite")))
     everything = [] if is_upkeep else _gather(inputs, work, summary.notes)
     with building(folder, "{}-of-{}".format(*work.get("shard") or (0, 1)), give_up) as builder:
-        builder.promise(everything)
+        builder.expect(everything)
         add_inputs(builder, own_share(everything, work), work, summary, max_record_size, salvage)
         added = sum(builder.add_store(other.folder, other.facts) for other in others)
         summary.done, summary.skipped = summary.done + added, summary.skipped + len(others) - added
@@ -70,39 +67,16 @@ def _store_at(name: str) -> Path | None:
     return path.parent if path.name == DATABASE else path if (path / DATABASE).exists() else None
 
 
-def add_inputs(
-    builder: Builder, sources: Sequence[Source], work: Work, summary: Summary, max_record_size: int, salvage: bool
-) -> None:
-    to_do = [source for source in sources if not builder.has(source)]
-    summary.skipped = len(sources) - len(to_do)
-    for table in (source for source in to_do if _TABLE_NAME.search(source.name)):  # One may outgrow a worker's memory.
-        from warcfilter.commands.site_tables import add_table
-
-        if isinstance(count := attempt(partial(add_table, builder, max_record_size), table, lambda _: None), Failure):
-            summary.add(count)
-        else:
-            summary.done, summary.counts.captures = summary.done + 1, summary.counts.captures + count
-    to_do = [source for source in to_do if not _TABLE_NAME.search(source.name)]
-    with closing(run(partial(collect_site_files, max_record_size, salvage), to_do, work)) as results:
-        for _, result in results:
-            if isinstance(result, Failure):
-                summary.add(result)
-                continue
-            additions, losses = result
-            builder.add(additions)
-            summary.done += 1
-            summary.counts.captures += len(additions.captures)
-            summary.losses |= losses
-
-
 def _contents(store: Path) -> Iterator[str]:
     with closing(open_finished(store)) as database:
         facts = stored_facts(database)
-        owed = 0 if facts.without_text is None else database.execute("SELECT count(*) FROM owed").fetchone()[0]
+        pending_inputs = (
+            0 if facts.without_text is None else database.execute("SELECT count(*) FROM owed").fetchone()[0]
+        )
     if facts.captures:
         yield "The store holds " + ", ".join(f"{count:,} of {path}" for path, count in facts.captures.items())
     else:
         yield "The store holds no robots.txt or other site file. Common Crawl keeps those in its robotstxt folders."
-    if owed:
-        yield f"It cannot be used until it has {owed:,} more input(s), or --give-up does without them."
+    if pending_inputs:
+        yield f"It cannot be used until it has {pending_inputs:,} more input(s), or --give-up does without them."
     yield from facts.caveats()

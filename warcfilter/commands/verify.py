@@ -9,33 +9,26 @@ from typing import IO, Any, Unpack
 from warcio.archiveiterator import ArchiveIterator
 from warcio.recordloader import ArcWarcRecord
 
-from warcfilter.commands.inputs import (
-    APPLIED_NAME,
-    NAMES,
-    CrawlOptions,
-    gather,
-    names_inputs,
-    own_share,
-    refuse_unknown,
-)
-from warcfilter.commands.own_sites import overtaken
-from warcfilter.commands.running import Summary, run
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import Index, RowsByInput, open_indexes
 from warcfilter.index.receipts import Footer, Receipt
 from warcfilter.index.rejudged import stored_batch
+from warcfilter.jobs.bundled import overtaken
+from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, gather, names_inputs, own_share
+from warcfilter.jobs.running import Summary, run
 from warcfilter.model import Batch, Verdict
 from warcfilter.output.resume import Survey
 from warcfilter.patches import inflate_with_isal
 from warcfilter.rules.judge import Judge
-from warcfilter.rules.loading import make_judge, names_a_rule
+from warcfilter.rules.loading import make_judge, names_a_rule, refuse_unknown
 from warcfilter.rules.policy import PRESETS
 from warcfilter.rules.settings import Kind
 from warcfilter.runners.task import Failure
 from warcfilter.signals import read_statements
+from warcfilter.storage.locations import Location, Locations, Source, name_key
 from warcfilter.storage.scratch import scratch
-from warcfilter.storage.source import Location, Locations, Progress, Source, Stream, name_key
+from warcfilter.storage.streams import Progress, Stream
 from warcfilter.urls import Url, parse_url
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture

@@ -5,7 +5,7 @@ from typing import Any
 
 from warcfilter.datasets.columns import Columns, Table
 from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
-from warcfilter.storage.source import Sink, Stream
+from warcfilter.storage.streams import Sink, Stream
 from warcfilter.warc.derived import as_original
 from warcfilter.warc.groups import Group, group_records
 from warcfilter.warc.reader import Reader

@@ -11,7 +11,7 @@ from msgspec import field
 from warcfilter.datasets.columns import USUAL_CARRIED, Columns, Table, as_texts, find_keys, likely_url_columns
 from warcfilter.errors import WarcfilterError
 from warcfilter.model import Batch, Reading
-from warcfilter.storage.source import Sink
+from warcfilter.storage.streams import Sink
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
 ANNOTATIONS = ("warcfilter_dropped", "warcfilter_reason", "warcfilter_signals")

@@ -10,7 +10,9 @@ from warcfilter.datasets.derived import DerivedReading
 from warcfilter.datasets.documents import DatasetOptions, DocumentReading
 from warcfilter.datasets.jsonl import JsonlReading
 from warcfilter.errors import DamageError, WarcfilterError
-from warcfilter.storage.source import Progress, Sink, Source, Stream, open_file, open_source, scheme
+from warcfilter.storage.locations import Source, scheme
+from warcfilter.storage.opening import open_file, open_source
+from warcfilter.storage.streams import Progress, Sink, Stream
 from warcfilter.warc.codecs import sniff_codec
 from warcfilter.warc.members import Members
 from warcfilter.warc.reader import refuse_other_formats

@@ -14,7 +14,7 @@ from isal import igzip
 from warcfilter.datasets.columns import Table
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.errors import WarcfilterError
-from warcfilter.storage.source import Sink, Stream
+from warcfilter.storage.streams import Sink, Stream
 from warcfilter.warc.codecs import DECODING_ERRORS, open_compressed, sniff_codec
 
 _BATCH_BYTES = 4 << 20

@@ -16,7 +16,7 @@ from warcfilter.datasets.columns import Table, is_needed
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.errors import WarcfilterError
 from warcfilter.patches import abandon_parquet_writer
-from warcfilter.storage.source import Content, Sink
+from warcfilter.storage.streams import Content, Sink
 
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 32768

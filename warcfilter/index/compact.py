@@ -17,8 +17,9 @@ from warcfilter.index.reader import Index, open_indexes
 from warcfilter.index.receipts import Footer, ReceiptName, Seal
 from warcfilter.index.schema import SORT_ORDER
 from warcfilter.index.writer import PartWriter
+from warcfilter.storage.locations import Location
 from warcfilter.storage.scratch import scratch
-from warcfilter.storage.source import Location, Sink
+from warcfilter.storage.streams import Sink
 
 ROWS_PER_GROUP = 32768
 GROUPS_PER_PART = 128

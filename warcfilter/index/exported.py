@@ -17,8 +17,8 @@ from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Examined, Footer
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, SORT_COLUMN, SORT_ORDER, VERDICT_COLUMNS
 from warcfilter.index.writer import PartWriter
-from warcfilter.storage.folder import split_file
-from warcfilter.storage.source import Source, is_http, normalise, open_file, scheme
+from warcfilter.storage.locations import Source, is_http, normalise, scheme
+from warcfilter.storage.opening import open_file, split_file
 
 LIST_VERSION = 1
 _COLUMNS = ["record_id", "url", "url_host_name", "fetch_time", *VERDICT_COLUMNS]

@@ -18,8 +18,9 @@ from xxhash import xxh3_128_hexdigest
 from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.index.parts import Part
 from warcfilter.index.receipts import Footer, Receipt, ReceiptName
-from warcfilter.storage.folder import Folder, open_folder
-from warcfilter.storage.source import Location
+from warcfilter.storage.folder import Folder
+from warcfilter.storage.locations import Location
+from warcfilter.storage.opening import open_folder
 
 HIDDEN = ".warcfilter"
 """The subfolder in which `apply` keeps its index."""

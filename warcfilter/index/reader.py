@@ -19,8 +19,8 @@ from warcfilter.index.schema import OTHER_URLS, SCHEMA, SORT_COLUMN
 from warcfilter.rules.policy import Policy, firmest_policy
 from warcfilter.rules.settings import Settings, all_gaps, combined
 from warcfilter.sites.format import StoreFacts
+from warcfilter.storage.locations import Locations, as_list
 from warcfilter.storage.scratch import Scratch
-from warcfilter.storage.source import Locations, as_list
 from warcfilter.urls import Url, parse_url
 
 HostRange = tuple[str, str]

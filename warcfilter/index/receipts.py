@@ -12,7 +12,8 @@ from warcfilter.errors import WarcfilterError
 from warcfilter.model import Batch
 from warcfilter.rules.policy import Policy
 from warcfilter.rules.settings import Settings
-from warcfilter.storage.source import Content, Source
+from warcfilter.storage.locations import Source
+from warcfilter.storage.streams import Content
 from warcfilter.version import __version__
 from warcfilter.warc.reader import Loss
 

@@ -27,7 +27,7 @@ from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules, judge_in_place_of
 from warcfilter.rules.policy import Policy
 from warcfilter.runners.local import map_in_order
-from warcfilter.storage.source import Locations, as_list
+from warcfilter.storage.locations import Locations, as_list
 from warcfilter.urls import parse_url
 
 CHANGE_FIELDS = [

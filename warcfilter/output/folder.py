@@ -13,7 +13,8 @@ from warcfilter.index.layout import HIDDEN, Layout
 from warcfilter.index.receipts import Receipt, ReceiptName
 from warcfilter.rules.settings import Settings
 from warcfilter.storage.folder import Folder, NewFile
-from warcfilter.storage.source import Sink, Source
+from warcfilter.storage.locations import Source
+from warcfilter.storage.streams import Sink
 
 PUBLISHING = f"{HIDDEN}/publishing"
 """Here `apply` marks a file as its own until the receipt stands, since users keep other files in that folder."""

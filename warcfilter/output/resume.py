@@ -9,7 +9,9 @@ from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.receipts import Receipt, label_of, stamp_of
 from warcfilter.output.folder import PUBLISHING, Output
-from warcfilter.storage.source import Content, Source, open_source, scheme
+from warcfilter.storage.locations import Source, scheme
+from warcfilter.storage.opening import open_source
+from warcfilter.storage.streams import Content
 
 IsUnaffected = Callable[[Source, ReceiptLocation], bool]
 

@@ -17,7 +17,8 @@ from warcfilter.rules.policy import PRESETS, Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import SIGNALS, SITE_PATHS
 from warcfilter.sites.store import SiteStore
-from warcfilter.storage.source import Location, Locations, as_list, normalise, read_text, scheme
+from warcfilter.storage.locations import Location, Locations, as_list, normalise, scheme
+from warcfilter.storage.opening import read_text
 
 
 class Rules(TypedDict, total=False):
@@ -121,3 +122,9 @@ def _agent_tokens(names: Iterable[str], place: str) -> tuple[str, ...]:
             notify(f"Warning: {place}: {name!r} is no crawler that we know. Did you mean {meant}?")
         tokens.add(agent_token(name))
     return tuple(sorted(tokens))
+
+
+def refuse_unknown(options: Iterable[str], known: type) -> None:
+    """A misspelt `deny=` must not be passed over in silence."""
+    if unknown := set(options) - known.__optional_keys__:  # type: ignore[attr-defined]
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -17,7 +17,7 @@ from typing import Any
 from warcfilter.errors import WarcfilterError
 from warcfilter.patches import starting_a_worker
 from warcfilter.runners.task import Bar, Failure, Job, Result, attempt
-from warcfilter.storage.source import Source
+from warcfilter.storage.locations import Source
 
 _ROWS_WORTH_WORKERS = 60_000
 

@@ -14,7 +14,7 @@ from typing import Any
 from warcfilter.errors import UsageError, WarcfilterError, describe, import_extra
 from warcfilter.patches import ray_without_usage_reports
 from warcfilter.runners.task import Failure, Job, Result, attempt, block_of
-from warcfilter.storage.source import Source
+from warcfilter.storage.locations import Source
 
 _RETRIES_AFTER_A_LOST_WORKER = 3
 _SECONDS_WITHOUT_WORKERS = 300

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 from warcfilter.errors import BlockedError, PipeClosedError, describe
-from warcfilter.storage.source import Progress, Source
+from warcfilter.storage.locations import Source
+from warcfilter.storage.streams import Progress
 
 Result = TypeVar("Result")
 Job = Callable[[Source, Progress], Result]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from warcfilter.model import Basis, Statement, quote
+from warcfilter.model import Certainty, Statement, quote
 from warcfilter.signals.convention import (
     ROBOTS_TXT,
     Convention,
@@ -19,7 +19,7 @@ SIGNAL = "content-signal"
 _TRAINING = re.compile(r"""(?<![\w-])((?:ai-train|train-ai)\s*+[=:]\s*+["']?\w++)""", re.IGNORECASE)
 
 
-def _refusal(preference: str) -> Basis | None:
+def _refusal(preference: str) -> Certainty | None:
     values = {"".join(value.lower().split()) for value in _TRAINING.findall(straighten_quotes(preference))}
     if "ai-train=no" in values:
         return "stated"

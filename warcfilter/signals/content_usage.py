@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from warcfilter.model import Basis, Statement, quote
+from warcfilter.model import Certainty, Statement, quote
 from warcfilter.signals.convention import (
     ROBOTS_TXT,
     Convention,
@@ -25,7 +25,7 @@ _MEMBER = re.compile(r"""(?<![\w-])([\w-]++)\s*+[=:]\s*+(?:"([^"]*+)"|'?([\w?]++
 
 
 @lru_cache(maxsize=1024)
-def _refusal(preference: str) -> Basis | None:
+def _refusal(preference: str) -> Certainty | None:
     import http_sf
 
     try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warcfilter.model import UNREAD_TERMS, Basis, Statement, Use, quote
+from warcfilter.model import UNREAD_TERMS, Certainty, Statement, Use, quote
 from warcfilter.signals.parsers.html import Element
 from warcfilter.signals.parsers.media import Media
 from warcfilter.signals.parsers.robots import ACCESS, NO_GROUP, RobotsFile, access_on, disallowing, longest
@@ -118,14 +118,16 @@ def all_audiences(robots: RobotsFile, site: SiteContext) -> dict[tuple[int, ...]
 
 
 def refusal(
-    signal: str, use: Use, agents: tuple[str, ...], file: SiteFile, path: str, rule: Rule, basis: Basis = "stated"
+    signal: str, use: Use, agents: tuple[str, ...], file: SiteFile, path: str, rule: Rule, basis: Certainty = "stated"
 ) -> Statement:
     evidence = file.evidence(path[1:], rule.line, rule.number)
     basis = file.basis if basis == "stated" else basis
     return Statement(signal, use, agents, basis, from_site=True, evidence=evidence)
 
 
-def read_preference_metas(page: Page, signal: str, refusal_in: Callable[[str], Basis | None]) -> Iterator[Statement]:
+def read_preference_metas(
+    page: Page, signal: str, refusal_in: Callable[[str], Certainty | None]
+) -> Iterator[Statement]:
     """No spec puts these preferences into a meta tag, but publishers do."""
     for content in [*page.metas(signal), *page.misplaced_metas(signal)] if page.elements else ():
         if refusal_in(content):
@@ -134,7 +136,7 @@ def read_preference_metas(page: Page, signal: str, refusal_in: Callable[[str], B
 
 
 def read_preferences(
-    site: SiteContext, signal: str, refusal_in: Callable[[str], Basis | None], counts: Callable[[Rule], bool]
+    site: SiteContext, signal: str, refusal_in: Callable[[str], Certainty | None], counts: Callable[[Rule], bool]
 ) -> Iterator[Statement]:
     """Rules of the form `Signal: [/path ]preference`. The longest path decides, and among equals a refusal."""
     for file, robots in robots_files(site, ROBOTS_TXT):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from warcfilter.agents import KNOWN, TRAINING, agent_token
-from warcfilter.model import Basis, Evidence, Statement, Use, quote
+from warcfilter.model import Certainty, Evidence, Statement, Use, quote
 from warcfilter.signals.convention import Convention, Page
 from warcfilter.signals.parsers.directives import MAX_AGENTS, parse_directives
 from warcfilter.signals.parsers.html import Element
@@ -89,7 +89,7 @@ def _read_meta(page: Page, meta: Element, has_many_agents: bool) -> Iterator[Sta
     if _DESCRIPTIVE.search(name):
         return
     evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
-    basis: Basis = "malformed" if meta.is_mended else "stated"
+    basis: Certainty = "malformed" if meta.is_mended else "stated"
     for addressee in name.split(",", 0 if has_many_agents else 16):
         token = "*" if addressee.strip() == "robots" else agent_token(addressee) or "unknown"
         is_crawler = token == "*" or token in KNOWN or _CRAWLER_LIKE.search(token)
@@ -102,7 +102,7 @@ def _read_meta(page: Page, meta: Element, has_many_agents: bool) -> Iterator[Sta
 
 
 def _statements(
-    page: Page, directives: Iterable[tuple[str | None, str]], evidence: Evidence, basis: Basis = "stated"
+    page: Page, directives: Iterable[tuple[str | None, str]], evidence: Evidence, basis: Certainty = "stated"
 ) -> Iterator[Statement]:
     for agent, directive in directives:
         agents = () if agent in (None, "*", "robots", "all") else (agent or "unknown",)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from warcfilter.model import UNREADABLE, Basis, Statement, quote
+from warcfilter.model import UNREADABLE, Certainty, Statement, quote
 from warcfilter.signals.convention import ROBOTS_TXT, Convention, Page, SiteContext, robots_files, unread_terms
 from warcfilter.signals.parsers.robots import NO_GROUP, RobotsFile
 from warcfilter.signals.parsers.rsl import NAMESPACE, Offer, Terms, embedded_terms, parse_rsl
@@ -88,7 +88,7 @@ def _named_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
                 yield reference, agents
 
 
-def _read_linked(site: SiteContext, url: str, agents: tuple[str, ...], basis: Basis) -> Iterator[Statement]:
+def _read_linked(site: SiteContext, url: str, agents: tuple[str, ...], basis: Certainty) -> Iterator[Statement]:
     files = [file for file in site.fetch(url) if file.content.licence is not None]
     if not files:
         yield unread_terms("linked RSL licence", url, from_site=True)
@@ -99,13 +99,13 @@ def _read_linked(site: SiteContext, url: str, agents: tuple[str, ...], basis: Ba
             yield Statement(SIGNAL, "training", agents, weakest, from_site=True, evidence=evidence)
 
 
-def _refusal(licence: list[Terms], page: Url) -> tuple[Basis, str] | None:
+def _refusal(licence: list[Terms], page: Url) -> tuple[Certainty, str] | None:
     ranked = [(_narrowness(terms.url, page), terms) for terms in licence]
     narrowest = max((rank for rank, _ in ranked), default=0)
     return _first_refusal(terms for rank, terms in ranked if rank == narrowest and rank)
 
 
-def _under_canonical_url(licence: list[Terms]) -> tuple[Basis, str] | None:
+def _under_canonical_url(licence: list[Terms]) -> tuple[Certainty, str] | None:
     """A page that is reached under many URLs names only one. So a licence for one whole URL is taken for its own."""
     if len(licence) == 1 and parse_url(licence[0].url).host and not _NOT_A_PAGE.search(licence[0].url):
         refusal = _first_refusal(licence)
@@ -113,7 +113,7 @@ def _under_canonical_url(licence: list[Terms]) -> tuple[Basis, str] | None:
     return None
 
 
-def _first_refusal(applying: Iterable[Terms]) -> tuple[Basis, str] | None:
+def _first_refusal(applying: Iterable[Terms]) -> tuple[Certainty, str] | None:
     for terms in applying:
         if refusal := _why_refused(terms.offers):
             return refusal[0] if terms.is_well_formed else "malformed", f'content url="{terms.url}" {refusal[1]}'
@@ -131,7 +131,7 @@ def _narrowness(url: str, page: Url) -> float:
     return len(pattern) if matches(pattern, matchable_path(page)) else 0
 
 
-def _why_refused(offers: list[Offer]) -> tuple[Basis, str] | None:
+def _why_refused(offers: list[Offer]) -> tuple[Certainty, str] | None:
     if prohibited := _TRAINING.intersection(usage for offer in offers for usage in offer.prohibits):
         return "stated", f"prohibits {min(prohibited)}"
     permitting = [offer for offer in offers if offer.permits is None or _TRAINING.intersection(offer.permits)]

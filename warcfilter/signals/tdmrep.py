@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from warcfilter.model import Basis, Stance, Statement, quote
+from warcfilter.model import Certainty, Stance, Statement, quote
 from warcfilter.signals.convention import Convention, Page, SiteContext
 from warcfilter.signals.parsers.rule_sets import matches
 from warcfilter.signals.parsers.text import straighten_quotes
@@ -35,7 +35,7 @@ def read_page(page: Page) -> Iterator[Statement]:
     policies = (url.strip()[:_MAX_URL_LENGTH] for carrier in strongest_first for url in carrier.policies)
     policy = next(filter(None, policies), None)
 
-    def statement(carrier: _Carrier, value: str, basis: Basis, stance: Stance = "refuses") -> Statement:
+    def statement(carrier: _Carrier, value: str, basis: Certainty, stance: Stance = "refuses") -> Statement:
         evidence = quote(carrier.name, f"tdm-reservation: {value}", policy if stance == "refuses" else None)
         return Statement(SIGNAL, "training", basis=basis, stance=stance, evidence=evidence)
 

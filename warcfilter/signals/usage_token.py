@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from warcfilter.model import Basis, Statement
+from warcfilter.model import Certainty, Statement
 from warcfilter.signals.convention import ROBOTS_TXT, Convention, SiteContext, disallowing_rule, refusal, robots_files
 
 SIGNAL = "usage-token"
 # GENAI and `disallow-ai` were only floated in a position paper, but leave no doubt about what they mean.
-_TOKENS: dict[str, Basis] = {"__usage_ai-training": "stated", "genai": "malformed"}
+_TOKENS: dict[str, Certainty] = {"__usage_ai-training": "stated", "genai": "malformed"}
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:

@@ -32,7 +32,7 @@ from warcfilter.sites.format import (
     stored_facts,
 )
 from warcfilter.storage.folder import locked
-from warcfilter.storage.source import Source
+from warcfilter.storage.locations import Source
 from warcfilter.version import REVISION
 from warcfilter.warc.codecs import zstd
 
@@ -102,10 +102,10 @@ class Builder:
     def has(self, source: Source) -> bool:
         return input_stamp(source) in self._stamps
 
-    def promise(self, sources: Iterable[Source]) -> None:
+    def expect(self, sources: Iterable[Source]) -> None:
         """Readers refuse the store until these inputs are in it, whichever build or shard adds them."""
-        owed = ((input_stamp(source), source.name) for source in sources if not self.has(source))
-        self._staging.executemany("INSERT INTO owed VALUES (substr(?1, 1, 16), ?1, ?2)", owed)
+        pending = ((input_stamp(source), source.name) for source in sources if not self.has(source))
+        self._staging.executemany("INSERT INTO owed VALUES (substr(?1, 1, 16), ?1, ?2)", pending)
         self._staging.commit()
 
     def add(self, additions: Additions) -> None:

@@ -12,7 +12,9 @@ from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE, parse_site_file
 from warcfilter.sites.builder import Additions, input_stamp
 from warcfilter.sites.format import CUT, FORMAT_VERSION, NO_RULES, NOT_A_SITE_FILE, UNDECODABLE, Key, pack, pack_screen
-from warcfilter.storage.source import Progress, Source, open_source
+from warcfilter.storage.locations import Source
+from warcfilter.storage.opening import open_source
+from warcfilter.storage.streams import Progress
 from warcfilter.urls import copy_prefix, parse_url, resolve
 from warcfilter.warc.captures import is_capture, read_capture
 from warcfilter.warc.codecs import zstd
@@ -21,7 +23,7 @@ from warcfilter.warc.reader import Loss, Reader
 from warcfilter.warc.records import Record, clean_url
 
 _MAX_URL_LENGTH = 4096
-WAYS_ON = "give a store of the site files with --sites STORE, or go without them with --no-sites (sites=False)"
+SITES_ADVICE = "give a store of the site files with --sites STORE, or go without them with --no-sites (sites=False)"
 _FOUND = 302
 _COMMON_CRAWL = re.compile(rb"(?i)isPartOf: *CC-MAIN-")
 _RULE_WORDS = (b"user-agent", b"rslstandard", b"tdm-reservation", b"training")
@@ -67,7 +69,7 @@ class Watcher:
         elif capture.address.path in SITE_PATHS and capture.url[:4].lower() == "http":
             if self._is_stream:
                 raise WarcfilterError(
-                    f"it holds {capture.url}, but can be read only once, so that cannot be honoured; {WAYS_ON}"
+                    f"it holds {capture.url}, but can be read only once, so that cannot be honoured; {SITES_ADVICE}"
                 )
             self._has_site_files = True
             self._add(record, capture)

@@ -184,7 +184,7 @@ class SiteStore:
             if kinds == {(_ROBOTS_TXT, 404)}:
                 return _ABSENT
             screen = join_screens(self._plain_outline(body).screen for *_, body in own)
-            if kinds == {(_ROBOTS_TXT, 200)} and not (screen.agents or screen.oddity):
+            if kinds == {(_ROBOTS_TXT, 200)} and not (screen.agents or screen.invalid_kind):
                 return Outline(screen, "found")
         return self._whole_outline(site)
 
@@ -197,10 +197,10 @@ class SiteStore:
         """That of an origin which has only this capture of its robots.txt."""
         if "*" in screen.agents:
             return Outline(screen)
-        if screen.oddity not in self._coverages:
+        if screen.invalid_kind not in self._coverages:
             answer = self._answer(Key("", _ROBOTS_TXT, 0), 0, 200, body, self._site_paths[_ROBOTS_TXT])
-            self._coverages[screen.oddity] = _coverage([answer], [], was_tried=True)
-        return Outline(screen, self._coverages[screen.oddity])
+            self._coverages[screen.invalid_kind] = _coverage([answer], [], was_tried=True)
+        return Outline(screen, self._coverages[screen.invalid_kind])
 
     def _whole_outline(self, site: str) -> Outline:
         """Go through every capture that can speak for any of a site's origins, at any time."""

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import IO, Self
 
 from warcfilter.errors import WarcfilterError
-from warcfilter.storage.source import is_http, normalise, scheme
 
 _PARTIAL = re.compile(r"\.partial-(\w+)-\w+")
 
@@ -214,26 +213,3 @@ def walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
                     yield prefix + entry.name, entry.stat(follow_symlinks=entry.is_file())
             elif (real := os.path.realpath(entry)) not in above:
                 pending.append((f"{prefix}{entry.name}/", above | {real}))
-
-
-def open_folder(location: str | os.PathLike[str]) -> Folder:
-    if not scheme(text := normalise(location)):
-        return LocalFolder(text)
-    from warcfilter.storage.remote_folder import HttpFolder, RemoteFolder
-
-    return HttpFolder(text) if is_http(text) else RemoteFolder(text)
-
-
-def split_file(location: str | os.PathLike[str]) -> tuple[Folder, str]:
-    """Open the folder of a file, and give the file's name with it."""
-    folder, name = os.path.split(normalise(location))
-    return open_folder(folder), name
-
-
-@contextmanager
-def new_file(location: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Write one file, which appears only if the block ends well."""
-    folder, name = split_file(location)
-    with folder.create("file", name) as new:
-        yield new.file
-        new.publish(name)

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from warcfilter.errors import NothingFoundError, UsageError, WarcfilterError, describe, redact
-from warcfilter.storage.folder import is_hidden, open_folder, walk
-from warcfilter.storage.source import STDIN, Source, is_http, local_source, normalise, read_text, scheme, version_of
+from warcfilter.storage.folder import is_hidden, walk
+from warcfilter.storage.locations import STDIN, Source, is_http, local_source, normalise, scheme, version_of
+from warcfilter.storage.opening import open_folder, read_text
 
 if TYPE_CHECKING:  # Local runs do not load the clients.
     from warcfilter.storage.remote_folder import RemoteFolder

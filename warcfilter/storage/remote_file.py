@@ -9,8 +9,9 @@ from typing import Any
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.http import HttpObject
+from warcfilter.storage.locations import filesystem, is_http, version_of
 from warcfilter.storage.retries import TransientError, classified, connection_to, with_retries
-from warcfilter.storage.source import Readable, filesystem, is_http, version_of
+from warcfilter.storage.streams import Readable
 
 _BYTES_AHEAD = 16 << 20
 _MOST_FAILURES = 400  # For a server that gives a few bytes each time.

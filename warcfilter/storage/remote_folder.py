@@ -14,9 +14,9 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from warcfilter.errors import UsageError, redact
 from warcfilter.patches import abandon_upload
 from warcfilter.storage.folder import Folder, NewFile, is_hidden
+from warcfilter.storage.locations import filesystem, scheme
 from warcfilter.storage.remote_file import RemoteFile
 from warcfilter.storage.retries import call_fsspec, naming
-from warcfilter.storage.source import filesystem, scheme
 
 Result = TypeVar("Result")
 _PART_SIZE = 16 << 20

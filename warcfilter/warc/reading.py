@@ -25,7 +25,7 @@ from warcfilter.model import (
     parse_date,
     quote,
 )
-from warcfilter.storage.source import Sink
+from warcfilter.storage.streams import Sink
 from warcfilter.urls import copy_prefix, parse_url
 from warcfilter.warc.captures import read_capture
 from warcfilter.warc.derived import DerivedFileError, refuse_derived

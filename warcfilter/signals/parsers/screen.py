@@ -22,7 +22,7 @@ class Screen(Struct, array_like=True, frozen=True, gc=False):
     words: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
     """Those to whom the file refuses a path that passes. `*` is among them if it says anything else about it."""
-    oddity: str = ""
+    invalid_kind: str = ""
     """Empty for a real robots.txt. Otherwise it is the same for all files that were not one in the same way."""
 
     def passes(self, path: str) -> bool:
@@ -41,7 +41,7 @@ def screen_of(content: SiteContent) -> Screen:
     prefixes, words = {"/robots.txt"}, set()  # That path is always allowed.
     agents = set("*" * content.is_cut)
     is_real = "robots" in (content.syntax or ()) or content.syntax == ("blank",)
-    oddity = "" if is_real else f"{content.syntax} {content.has_rules}"
+    invalid_kind = "" if is_real else f"{content.syntax} {content.has_rules}"
     for robots in filter(None, (content.robots, content.mended_robots)):
         if "license" in robots.kinds:
             return STOPS_EVERY_PATH
@@ -59,7 +59,7 @@ def screen_of(content: SiteContent) -> Screen:
         agents.update(agent for agent, groups in named if not refusing.isdisjoint(groups))
     if len(prefixes) + len(words) > _MOST_PATTERNS:  # The matcher's buckets are quicker for so many.
         return STOPS_EVERY_PATH
-    return _screen(prefixes, words, agents, oddity)
+    return _screen(prefixes, words, agents, invalid_kind)
 
 
 def join_screens(screens: Iterable[Screen]) -> Screen:
@@ -69,11 +69,11 @@ def join_screens(screens: Iterable[Screen]) -> Screen:
         {prefix for each in distinct for prefix in (*each.prefixes.splitlines(), *each.short_prefixes)},
         {word for each in distinct for word in each.words},
         {agent for each in distinct for agent in each.agents},
-        max(each.oddity for each in distinct),
+        max(each.invalid_kind for each in distinct),
     )
 
 
-def _screen(prefixes: set[str], words: set[str], agents: set[str], oddity: str) -> Screen:
+def _screen(prefixes: set[str], words: set[str], agents: set[str], invalid_kind: str) -> Screen:
     kept: list[str] = []
     for prefix in sorted(prefixes):
         if not (kept and prefix.startswith(kept[-1])):
@@ -82,4 +82,4 @@ def _screen(prefixes: set[str], words: set[str], agents: set[str], oddity: str) 
         "\n".join(each for each in kept if len(each) >= _SHORT),
         (each for each in kept if len(each) < _SHORT),
     )
-    return Screen(lines, tuple(short), tuple(sorted(words)), tuple(sorted(agents)), oddity)
+    return Screen(lines, tuple(short), tuple(sorted(words)), tuple(sorted(agents)), invalid_kind)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from warcfilter.model import MAX_EVIDENCE_LENGTH, Basis, Evidence
+from warcfilter.model import MAX_EVIDENCE_LENGTH, Certainty, Evidence
 from warcfilter.signals.parsers.robots import RobotsFile, parse_mended_robots, parse_robots
 from warcfilter.signals.parsers.rsl import Terms, parse_rsl
 from warcfilter.signals.parsers.rule_sets import normalise_pattern
@@ -122,7 +122,7 @@ class SiteFile(Struct, gc=False):
     url: str
     time: int
     content: SiteContent
-    basis: Basis
+    basis: Certainty
     """`stated` for the page's own site's file that was in force, and `inferred` for any other."""
     is_cut: bool = False
 

@@ -7,16 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warcfilter.commands.inputs import refuse_unknown
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.reader import Wanted, widest_schema
 from warcfilter.index.receipts import Examined
 from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged
 from warcfilter.index.schema import SCHEMA, SORT_COLUMN
 from warcfilter.model import DENY_LIST
-from warcfilter.rules.loading import Rules, names_a_rule
+from warcfilter.rules.loading import Rules, names_a_rule, refuse_unknown
 from warcfilter.signals import SIGNALS
-from warcfilter.storage.source import Locations, as_list
+from warcfilter.storage.locations import Locations, as_list
 from warcfilter.urls import Url, parse_typed_url, reverse_host
 
 _IDENTITY = ["record_id_key", "url_key", "warc_filename", "capture_number"]

@@ -13,7 +13,7 @@ from warcfilter.rules.settings import Kind
 from warcfilter.runners.task import block_of
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.inputs import distinct, find_sources, read_listing, sources_below
-from warcfilter.storage.source import Location, Locations, Source, as_list
+from warcfilter.storage.locations import Location, Locations, Source, as_list
 
 COMPRESSED = r"(?:\.(?:gz|zstd?|lz4))?$"
 WARC_NAME = re.compile(rf"\.w?arc{COMPRESSED}", re.IGNORECASE)
@@ -61,12 +61,6 @@ class DatasetKeywords(TypedDict, total=False):
     date_column: str | None
     keep_columns: Iterable[str]
     unmatched: Unmatched
-
-
-def refuse_unknown(options: Iterable[str], known: type) -> None:
-    """A misspelt `deny=` must not be passed over in silence."""
-    if unknown := set(options) - known.__optional_keys__:  # type: ignore[attr-defined]
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
 
 
 def gather(

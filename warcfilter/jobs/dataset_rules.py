@@ -6,18 +6,18 @@ from typing import get_args
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from warcfilter.commands.running import NO_SITES_NOTE
 from warcfilter.errors import UsageError
 from warcfilter.index.matching import IndexMatcher
 from warcfilter.index.rejudged import RejudgedIndex, open_rejudged
+from warcfilter.jobs.running import NO_SITES_NOTE
 from warcfilter.rules.judge import Judge, Unmatched
 from warcfilter.rules.loading import Rules, make_judge
 from warcfilter.rules.settings import Settings, combined
+from warcfilter.storage.locations import Location, Locations, as_list
 from warcfilter.storage.scratch import Scratch, cache
-from warcfilter.storage.source import Location, Locations, as_list
 
 
-class Basis:
+class DatasetRules:
     """Any indexes, under whatever rules are given, or else the rules alone."""
 
     def __init__(self, index: Locations, unmatched: Unmatched, rules: Rules) -> None:

@@ -4,10 +4,10 @@ from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from warcfilter.commands import wording
-from warcfilter.commands.selection import Selection, is_within
 from warcfilter.index.schema import OTHER_URLS, full_statements
 from warcfilter.model import statements_about
+from warcfilter.reports import wording
+from warcfilter.reports.selection import Selection, is_within
 from warcfilter.rules.policy import Policy
 from warcfilter.urls import parse_url
 

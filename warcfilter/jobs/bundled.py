@@ -15,21 +15,22 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from warcfilter.commands.inputs import CRAWL, WARC_NAME, Work, crawl_base, crawl_listing, crawls_of
-from warcfilter.commands.running import Summary
-from warcfilter.commands.sites import add_inputs
 from warcfilter.errors import BlockedError, DamageError, MissingFileError, OtherFormatError, UsageError, WarcfilterError
 from warcfilter.index.layout import FINDS, Layout
+from warcfilter.jobs.inputs import CRAWL, WARC_NAME, Work, crawl_base, crawl_listing, crawls_of
+from warcfilter.jobs.running import Summary
+from warcfilter.jobs.site_inputs import add_inputs
 from warcfilter.rules.judge import Judge
 from warcfilter.runners.task import Blocked
 from warcfilter.signals import SITE_PATHS
 from warcfilter.sites.builder import Additions, building, input_stamp
-from warcfilter.sites.collecting import WAYS_ON, Watcher
+from warcfilter.sites.collecting import SITES_ADVICE, Watcher
 from warcfilter.sites.store import SiteStore
-from warcfilter.storage.folder import Folder, locked, open_folder, walk
+from warcfilter.storage.folder import Folder, locked, walk
 from warcfilter.storage.inputs import sources_below
+from warcfilter.storage.locations import Source, local_source, scheme
+from warcfilter.storage.opening import open_folder, open_source
 from warcfilter.storage.scratch import cache
-from warcfilter.storage.source import Source, local_source, open_source, scheme
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import is_capture, read_capture
 from warcfilter.warc.reader import Reader
@@ -91,7 +92,9 @@ class OwnSites:
         if blocked := [failure for failure in summary.failures if isinstance(failure, Blocked)]:
             raise BlockedError(str(blocked[0]))
         if summary.failures:
-            raise WarcfilterError(f"cannot read the site files in {min(summary.failures)}; mend that, or {WAYS_ON}")
+            raise WarcfilterError(
+                f"cannot read the site files in {min(summary.failures)}; mend that, or {SITES_ADVICE}"
+            )
         return folder
 
     def _key(self, source: Source) -> str:
@@ -220,7 +223,7 @@ def _listed_segments(sources: Sequence[Source], work: Work) -> dict[str, list[So
     segments = {}
     for folder, source in {_folder_of(each): each for each in sources if each.name.startswith("crawl-data/")}.items():
         if (segment := source.name.rsplit("/", 2)[0]) not in names:
-            raise UsageError(f"{crawl} lists no robots.txt files for {segment}; {WAYS_ON}")
+            raise UsageError(f"{crawl} lists no robots.txt files for {segment}; {SITES_ADVICE}")
         segments[folder] = list(sources_below(crawl_base(work), names[segment]))
     return segments
 

@@ -7,17 +7,18 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from warcfilter.commands.inputs import Work, crawls_of, own_share
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import ReceiptLocation
 from warcfilter.index.receipts import Counts, Receipt
+from warcfilter.jobs.inputs import Work, crawls_of, own_share
 from warcfilter.output.folder import Output
 from warcfilter.output.resume import prepare
 from warcfilter.runners.local import run_locally, usable_cores
 from warcfilter.runners.task import Bar, Blocked, Failure, Job, Result
 from warcfilter.storage.folder import Folder
+from warcfilter.storage.locations import CONNECTIONS, Source, is_http, scheme
 from warcfilter.storage.scratch import scratch
-from warcfilter.storage.source import CONNECTIONS, Progress, Source, is_http, scheme
+from warcfilter.storage.streams import Progress
 from warcfilter.warc.reader import Loss
 
 NO_SITES_NOTE = "Site files (robots.txt and others) were not checked; use --sites STORE for those."

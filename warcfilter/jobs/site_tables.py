@@ -13,7 +13,8 @@ from warcfilter.model import Capture, as_time
 from warcfilter.signals import SITE_PATHS
 from warcfilter.sites.builder import Additions, Builder, input_stamp
 from warcfilter.sites.collecting import add_capture
-from warcfilter.storage.source import Progress, Source
+from warcfilter.storage.locations import Source
+from warcfilter.storage.streams import Progress
 from warcfilter.urls import parse_typed_url, parse_url, resolve
 from warcfilter.warc.captures import make_capture
 

@@ -18,8 +18,10 @@ from warcfilter.model import Batch, Capture, Reading, Verdict, any_refusal
 from warcfilter.output.folder import Output
 from warcfilter.pipeline import write_output
 from warcfilter.rules.judge import Judge
+from warcfilter.storage.locations import Source
+from warcfilter.storage.opening import open_source
 from warcfilter.storage.scratch import Scratch
-from warcfilter.storage.source import Content, Progress, Sink, Source, Stream, open_source
+from warcfilter.storage.streams import Content, Progress, Sink, Stream
 from warcfilter.warc.ledger import Ledger
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcReading

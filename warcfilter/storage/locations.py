@@ -1,0 +1,112 @@
+"""Where a file is, as a path or a URL, and what is known of an input before it is opened."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
+
+from warcfilter.errors import UsageError, import_extra, redact
+
+STDIN = "-"
+CONNECTIONS = 10
+Location = str | os.PathLike[str]
+Locations = Location | Iterable[Location]
+_SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
+
+
+def as_list(locations: Locations | None) -> list[str]:
+    """Take one name, several, or none."""
+    return [os.fspath(item) for item in ([locations] if isinstance(locations, str | os.PathLike) else locations or ())]
+
+
+def normalise(location: Location) -> str:
+    """Turn a path or a `file:` URL into a plain path, and leave other URLs as they are."""
+    text = os.fspath(location)
+    return unquote(text.removeprefix("file://")) if text.startswith("file://") else text
+
+
+def scheme(location: str) -> str:
+    """The scheme of a URL, or nothing for a local path."""
+    match = _SCHEME.match(location.rpartition("::")[2])
+    return match[1].lower() if match else ""
+
+
+def is_http(location: str) -> bool:
+    return scheme(location) in ("http", "https") and "::" not in location.partition("://")[0]
+
+
+def filesystem(location: str) -> tuple[Any, str]:
+    """The fsspec file system, and the path within it."""
+    import fsspec
+
+    options = {"use_listings_cache": False}
+    if scheme(location) == "s3":
+        options["fixed_upload_size"] = True  # Cloudflare R2 takes no other upload.
+        import_extra("s3fs", "s3")
+        if redact(location) != location.partition("?")[0]:
+            raise UsageError(f"{redact(location)}: S3 credentials go in the environment or a profile, not in the URL")
+    if scheme(location) == "hf":
+        import_extra("huggingface_hub", "hf")
+        del options["use_listings_cache"]  # Its file system learns of files only through that cache.
+    try:
+        return fsspec.url_to_fs(location, **options)
+    except (ImportError, ValueError) as error:
+        raise UsageError(f"{redact(location)}: {redact(str(error))}") from None
+
+
+def version_of(info: dict[str, Any]) -> str | None:
+    """Find what changes with a file's content among its details in an fsspec listing."""
+    keys = (
+        "ETag",
+        "etag",
+        "xet_hash",
+        "blob_id",
+        "generation",
+        "LastModified",
+        "last_modified",
+        "mtime",
+        "modify",
+        "created",
+    )
+    return next((str(info[key]) for key in keys if info.get(key)), None)
+
+
+class Source(Struct, frozen=True):
+    name: str
+    """What its output is called."""
+    location: str
+    size: int | None = None
+    version: str | None = None
+    """Changes when the content may have. None where that cannot be known without reading."""
+    is_pipe: bool = False
+    connections: int = CONNECTIONS
+    """The most that this machine may have to its host, if that is an HTTP server."""
+    context: str = ""
+    """A hash of the site files that came with it, if any did."""
+
+    @property
+    def key(self) -> str:
+        return name_key(self.name)
+
+    @property
+    def shown(self) -> str:
+        """The location without credentials, which is safe to print and to store."""
+        return (
+            "standard input" if self.location == STDIN else redact(os.fsencode(self.location).decode(errors="replace"))
+        )
+
+
+def name_key(name: str) -> str:
+    return xxh3_64_hexdigest(name.encode())
+
+
+def local_source(name: str, path: str, status: os.stat_result) -> Source:
+    name = os.fsencode(name).decode(errors="replace")
+    if stat.S_ISFIFO(status.st_mode) or stat.S_ISCHR(status.st_mode):
+        return Source(name, path, is_pipe=True)
+    return Source(name, path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")

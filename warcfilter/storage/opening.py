@@ -1,0 +1,87 @@
+"""The one place that chooses between local and remote files. Local runs never load the remote clients."""
+
+import fcntl
+import gzip
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from warcfilter.errors import MissingFileError, UsageError, WarcfilterError, describe
+from warcfilter.storage.folder import Folder, LocalFolder
+from warcfilter.storage.locations import STDIN, Location, Source, is_http, normalise, scheme
+from warcfilter.storage.streams import Progress, Stream
+
+
+@contextmanager
+def open_source(source: Source, progress: Progress | None = None) -> Iterator[Stream]:
+    if source.location == STDIN:
+        _widen_pipe(sys.stdin)
+        yield Stream(sys.stdin.buffer.read1, progress)  # type: ignore[union-attr]
+    elif scheme(source.location):
+        from warcfilter.storage.remote_file import RemoteFile, streaming
+
+        with streaming(remote_file := RemoteFile(source.location), source.connections) as reader:
+            yield Stream(reader.read, progress, lambda: remote_file.remote.version)
+    else:
+        with open(source.location, "rb", buffering=0) as file:
+            if source.is_pipe:
+                _widen_pipe(file)
+            yield Stream(file.read, progress, lambda: source.version)
+            if source.size not in (None, os.fstat(file.fileno()).st_size):
+                raise WarcfilterError("its size changed during the run; is it still being written?")
+
+
+def _widen_pipe(file: IO[Any]) -> None:
+    """A pipe's usual 64 KiB hold few whole members, and those inflate fastest. Only Linux offers this."""
+    with suppress(AttributeError, OSError):
+        fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+def open_file(source: Source) -> IO[bytes]:
+    """Open an input for a format that must seek."""
+    if not scheme(source.location):
+        return open(source.location, "rb")
+    from warcfilter.storage.remote_file import RemoteFile
+
+    return RemoteFile(source.location)  # type: ignore[return-value]
+
+
+def read_text(location: str) -> str:
+    """Read a policy, a deny list or a listing. Common Crawl publishes its listings gzipped."""
+    source = Source("", normalise(location))
+    try:
+        with open_source(source) as stream:
+            data = stream.read()
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        return data.replace(b"\0", b"\xff").decode("utf-8-sig")  # NUL means UTF-16.
+    except UnicodeDecodeError:
+        raise UsageError(f"{source.shown} is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, EOFError, zlib.error, WarcfilterError) as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else UsageError
+        raise kind(f"cannot read {source.shown}: {getattr(error, 'strerror', None) or describe(error)}") from None
+
+
+def open_folder(location: Location) -> Folder:
+    if not scheme(text := normalise(location)):
+        return LocalFolder(text)
+    from warcfilter.storage.remote_folder import HttpFolder, RemoteFolder
+
+    return HttpFolder(text) if is_http(text) else RemoteFolder(text)
+
+
+def split_file(location: Location) -> tuple[Folder, str]:
+    """Open the folder of a file, and give the file's name with it."""
+    folder, name = os.path.split(normalise(location))
+    return open_folder(folder), name
+
+
+@contextmanager
+def new_file(location: Location) -> Iterator[IO[bytes]]:
+    """Write one file, which appears only if the block ends well."""
+    folder, name = split_file(location)
+    with folder.create("file", name) as new:
+        yield new.file
+        new.publish(name)
