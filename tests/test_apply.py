@@ -311,8 +311,5 @@ def test_what_the_scans_rules_no_longer_cover_is_said(tmp_path, out):
         write(tmp_path / "a.warc", capture(URLS[0])), out, sites=tmp_path / "all", deny=tmp_path / "deny.txt"
     )
     rows = save(tmp_path / "a.jsonl", documents())
-    smaller, unchecked = warcfilter.apply(
-        rows, tmp_path / "d", index=out, sites=tmp_path / "few", unmatched="keep"
-    ).notes
-    assert "smaller than the scan's" in smaller
-    assert "give --deny" in unchecked
+    [note] = warcfilter.apply(rows, tmp_path / "d", index=out, sites=tmp_path / "few", unmatched="keep").notes
+    assert "give --deny" in note

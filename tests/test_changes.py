@@ -22,8 +22,11 @@ HOSTILE = "<script>alert(1)</script>\x1b[2J"
 def shipped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipped")
     old = store_of(folder / "old", "relented.example", "forgotten.example", "refusing.example")
-    store_of(folder / "new", "newly.example", "refusing.example", site_file("https://relented.example/robots.txt"))
+    store_of(
+        folder / "new", "newly.example", "refusing.example", site_file("https://relented.example/robots.txt", days=0)
+    )
     rows = [{"id": new_id(), "url": f"https://{host}.example/", "language": "en", "token_count": 10} for host in HOSTS]
+    rows[2]["date"] = "2026-06-01"
     warcfilter.apply(jsonl(folder / "a.jsonl", *rows), folder / "released", sites=old)
     return folder
 
@@ -52,11 +55,10 @@ def test_what_changed(shipped, tmp_path):
     assert {row["host"]: row["change"] for row in stats["changes"]} == {
         "newly.example": "opted out",
         "relented.example": "opted back in",
-        "forgotten.example": "unknown to the store",
     }
-    assert (stats["totals"]["dropped"], stats["totals"]["kept"]) == (1, 2)
+    assert (stats["totals"]["dropped"], stats["totals"]["kept"]) == (1, 1)
     assert re.search(r"newly.example +opted out +kept +dropped \(robots-txt\)", run("stats", *command).stdout.decode())
-    assert b"3" in run("query", *command, "--sql", "SELECT count(*) FROM documents WHERE dropped != was_dropped").stdout
+    assert b"2" in run("query", *command, "--sql", "SELECT count(*) FROM documents WHERE dropped != was_dropped").stdout
     text = text_of(command[0], tmp_path / "r.html", sites=shipped / "new", changed=True)
     assert "1 that were kept would now be removed" in text
     assert "refusing.example" not in text

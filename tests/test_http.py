@@ -113,7 +113,7 @@ def test_lasting_403s_stop_the_whole_run(server, out):
     server.faults = [{}, *[{"status": 403, "retry_after": 100}] * 999]
     with pytest.raises(warcfilter.FilesFailedError, match="probably blocked") as caught:
         warcfilter.scan(urls, out, jobs=1)
-    assert (caught.value.summary.done, len(server.requests)) == (1, 8)
+    assert (caught.value.summary.done, len(server.requests)) == (0, 8)
 
 
 def test_the_waits_are_those_that_common_crawl_asks_for(monkeypatch):

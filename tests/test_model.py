@@ -311,7 +311,7 @@ class World:
         assert done == len(written), "an input was redone, though none of its verdicts changed"
         assert stale.isdisjoint(named), "a named input still keeps a page that is now refused"
         assert stale <= reported <= maybe_stale - set(named), "the run reports the wrong inputs"
-        _, unfinished = named_by_failure(self.call, "verify", out.path, jobs=1)
+        _, unfinished = named_by_failure(self.call, "verify", out.path, jobs=1, sites=out.options.get("sites"))
         assert stale <= unfinished <= maybe_stale, "verify reports the wrong inputs"
         out.kept, out.is_stale = kept, bool(maybe_stale)
 

@@ -17,8 +17,8 @@ import warcfilter
 from tests.builders import CRAWL, ROOT, capture, common_crawl, gz, record, response, rows, run, site_file, tree, write
 from tests.servers import free_port, http_server, is_listening, wait_for
 from warcfilter.datatrove import OptOutWarcReader
-from warcfilter.jobs import bundled as own_sites
 from warcfilter.jobs import captures as filtering
+from warcfilter.sites import preview
 
 A, B = "https://a.example/", "https://b.example/"
 REFUSAL = "User-agent: GPTBot\nDisallow: /\n"
@@ -29,7 +29,7 @@ ROBOTS = site_file(f"{A}robots.txt", REFUSAL)
 def readings(monkeypatch):
     """How often each file is opened."""
     opened, original = Counter(), filtering.open_source
-    for module in (filtering, own_sites):
+    for module in (filtering, preview):
         monkeypatch.setattr(
             module, "open_source", lambda source, *more: opened.update([source.name]) or original(source, *more)
         )
@@ -63,7 +63,7 @@ def test_site_files_that_arrive_later_redo_only_what_they_change(tmp_path, out):
     errors = run("filter", *pages, "-o", out).stderr
     assert errors.index("warcfilter sites build --crawl") < errors.index("Files:") < errors.index("were not checked")
     write(tmp_path / "robotstxt/0.warc", [site_file("https://c.example/robots.txt")])
-    assert warcfilter.filter(pages, out).done == 2
+    assert warcfilter.filter(pages, out).done == 0
     write(tmp_path / "robotstxt/1.warc", [ROBOTS])
     assert (warcfilter.filter(pages, out).done, dropped(out)) == (1, [A])
     shutil.rmtree(tmp_path / "robotstxt")
@@ -115,12 +115,17 @@ def test_the_command_finds_them_in_a_later_input(tmp_path, out):
     assert dropped(out) == [A]
 
 
-def test_inputs_without_site_files_and_common_crawls_are_read_once(tmp_path, out, readings):
+@pytest.mark.parametrize("first", ["a page", "a site file"])
+def test_common_crawls_files_are_told_apart_by_more_than_their_first_capture(first, tmp_path, out, monkeypatch):
     info = record("warcinfo", None, f"isPartOf: {CRAWL}\r\n".encode())
-    write(tmp_path / "in/crawl.warc", [info, response(A), ROBOTS])  # There, it is only another page.
-    write(tmp_path / "in/plain.warc", [response(B)])
-    assert warcfilter.filter(tmp_path / "in", out, jobs=1).counts.dropped == 0
-    assert set(readings.values()) == {1}
+    odd = [response(B), site_file(f"{B}robots.txt", REFUSAL)][:: 1 if first == "a page" else -1]
+    write(tmp_path / "in/pages.warc", [info, *odd, response(A), *(response(f"{B}{n}") for n in range(200))])
+    others = (site_file(f"https://{n}.example/robots.txt") for n in range(40))
+    write(tmp_path / "in/robots.warc", [info, response("https://c.example/"), *others, ROBOTS])
+    previewed, original = [], preview.read_capture
+    monkeypatch.setattr(preview, "read_capture", lambda each: previewed.append(each) or original(each))
+    warcfilter.filter(tmp_path / "in", out, jobs=1)
+    assert (dropped(out), len(previewed)) == ([A], 32 + 42)
 
 
 def test_a_pipe_with_site_files_stops(tmp_path, out):
@@ -132,12 +137,8 @@ def test_a_pipe_with_site_files_stops(tmp_path, out):
     assert run("filter", write(tmp_path / "a.warc", [response(A), ROBOTS]), "-o", "-").stdout == ROBOTS
 
 
-def test_a_shard_tells_of_what_another_finished_too_early(tmp_path, out):
+def test_a_shard_honours_the_site_files_in_the_inputs_of_others(tmp_path, out):
     inputs = [write(tmp_path / f"{n}.warc", records) for n, records in enumerate(LAYOUTS["in a later file"])]
-    warcfilter.filter(inputs, out, shard=(0, 2))
-    with pytest.raises(warcfilter.FilesFailedError, match=r"0\.warc: .*its shard, again"):
-        warcfilter.filter(inputs, out, shard=(1, 2))
-    assert run("verify", out, *inputs, status=1).stdout.decode().split() == [str(inputs[0])]
     assert (warcfilter.filter(inputs, out, shard=(0, 2)).done, dropped(out)) == (1, [A])
 
 

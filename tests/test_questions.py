@@ -143,7 +143,7 @@ def test_rules_that_are_not_given_stay_as_they_were(tmp_path, out):
     (tmp_path / "none.txt").write_text("")
     warcfilter.scan(write(tmp_path / "a.warc.gz", records), out, policy="strict", deny=tmp_path / "a.txt")
     assert urls(tmp_path, dropped=True, policy="literal") == ["https://a.example/"]
-    assert urls(tmp_path, dropped=True, deny=tmp_path / "none.txt") == ["https://b.example/"]
+    assert urls(tmp_path, dropped=True, forget=["deny"]) == ["https://b.example/"]
 
 
 def test_an_index_without_rows(tmp_path, out):
@@ -171,7 +171,7 @@ def test_wrong_indexes(command, tmp_path, out):
 def test_a_newer_format_is_refused(out):
     warcfilter.scan(SAMPLES / "warc", out)
     for part in (out / "index").iterdir():
-        part.write_bytes(part.read_bytes().replace(b'"format_version":2', b'"format_version":3'))
+        part.write_bytes(part.read_bytes().replace(b'"format_version":3', b'"format_version":4'))
     with pytest.raises(warcfilter.WarcfilterError, match="newer warcfilter"):
         warcfilter.stats(out)
 

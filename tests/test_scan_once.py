@@ -53,6 +53,8 @@ def test_an_index_judged_again_agrees_with_a_direct_run(seed, tmp_path):
     if seed % 3:
         first["deny"], second["deny"] = tmp_path / "a.txt", tmp_path / "b.txt"
 
+    second["forget"] = [kind for kind in ("sites", "deny") if kind in second]
+
     index, direct = tmp_path / "index", tmp_path / "direct"
     warcfilter.scan(inputs, index, jobs=1, **first)
     warcfilter.filter(inputs, direct, jobs=1, **first | second)

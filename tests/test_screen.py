@@ -7,7 +7,7 @@ from warcio.archiveiterator import ArchiveIterator
 
 import warcfilter
 from tests.builders import FETCHED, PRESETS, site_file, store_of
-from warcfilter.model import CLEAN, Batch, milliseconds
+from warcfilter.model import NOTHING_SAID, Batch, milliseconds
 
 PIECES = ["/", "/", "a", "b", "*", "$", ".pdf", "?", "%2F", "%2A", "é", "%c3%a9", "/robots.txt", " "]
 AGENTS = ["*", "CCBot", "GPTBot", "Googlebot", "Bingbot", "nobody", "other, GPTBot"]
@@ -45,11 +45,11 @@ def captures_of(rng, host):
 
 def assert_same_verdicts(judge, urls, times):
     """Give the share of the URLs that needed the matcher."""
-    batch = Batch([None] * len(urls), times=times, are_documents=True)
-    batch.locate(urls, {})
-    expected = list(map(judge.judge, [CLEAN] * len(urls), batch.urls, times))
-    matched, match = [], judge.judge
-    judge.judge = lambda *page: matched.append(page) or match(*page)
+    batch = Batch([None] * len(urls), times=times)
+    batch.identify(batch.ids, urls, {})
+    expected = list(map(judge.judge, [NOTHING_SAID] * len(urls), batch.urls, times))
+    matched, match = [], judge._by_url._look_up
+    judge._by_url._look_up = lambda *page: matched.append(page) or match(*page)
     for url, time, quick, slow in zip(urls, times, judge.judge_batch(batch).verdicts, expected, strict=True):
         assert quick == slow, (url, time)
     assert 0 < sum(verdict.dropped for verdict in expected) < len(urls)

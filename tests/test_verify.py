@@ -3,7 +3,7 @@ import pytest
 import warcfilter
 from tests.builders import NOAI, capture, gz, response, run, write
 from tests.test_damage import QUIRKS
-from warcfilter.jobs import captures as filtering
+from warcfilter.sites import preview
 from warcfilter.storage.streams import Sink
 from warcfilter.warc.reader import Reader
 
@@ -46,7 +46,7 @@ def test_harm_to_the_folder(harm, problem, inputs, out):
     ("owner", "name", "fault", "problem"),
     [
         (
-            filtering,
+            preview,
             "read_statements",
             lambda capture: warcfilter.Verdict(),
             "judging it again drops https://b.example/",

@@ -10,17 +10,17 @@ from typing import Any, Unpack
 from warcfilter.commands.judging import load_judge
 from warcfilter.datasets.columns import Columns, Table, find_keys
 from warcfilter.errors import WarcfilterError, describe, import_extra, notify
-from warcfilter.jobs.bundled import OwnSites
+from warcfilter.jobs.bundled import BundledSiteFiles, settled
 from warcfilter.jobs.dataset_rules import DatasetRules
+from warcfilter.jobs.inputs import Limits
 from warcfilter.model import Batch, Capture
-from warcfilter.pipeline import stream_captures
 from warcfilter.rules.judge import Judge, Unmatched
 from warcfilter.rules.loading import Rules, refuse_unknown
-from warcfilter.sites.collecting import Watcher
 from warcfilter.storage.locations import Location, Locations, Source, as_list, local_source
+from warcfilter.storage.scratch import Cache
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcBatch
-from warcfilter.warc.records import MAX_RECORD_SIZE, Record
+from warcfilter.warc.records import Record
 
 import_extra("datatrove", "datatrove")
 
@@ -47,33 +47,26 @@ class OptOutWarcReader(WarcReader):
             )
 
     @cached_property
-    def _judge(self) -> Judge:
-        return load_judge(**self.rules)
-
-    @cached_property
-    def _own_sites(self) -> OwnSites:
+    def _bundled(self) -> BundledSiteFiles:
         """Any file may hold the site files for another's pages, so this looks at those of all tasks."""
-        listed = self.paths_file and get_shard_from_paths_file(self.paths_file, 0, 1)
-        names = listed or self.data_folder.list_files(recursive=self.recursive, glob_pattern=self.glob_pattern)
-        own = OwnSites(sources := [self._source(name) for name in names], {}, MAX_RECORD_SIZE)
-        own.look_ahead(sources)
-        for warning in own.warnings(sources):
-            notify(warning)
-        return own
+        names: Iterable[str] = ()
+        if self.data_folder.is_local():
+            listed = self.paths_file and get_shard_from_paths_file(self.paths_file, 0, 1)
+            names = listed or self.data_folder.list_files(recursive=self.recursive, glob_pattern=self.glob_pattern)
+        return settled(list(map(self._source, names)), load_judge(**self.rules), self.rules, Limits())
 
     def _source(self, name: str) -> Source:
+        """A remote file counts as a pipe, since only datatrove knows how to open it."""
         path = self.data_folder.resolve_paths(name)
-        return local_source(name, path, os.stat(path))
+        return (
+            local_source(name, path, os.stat(path)) if self.data_folder.is_local() else Source(name, path, is_pipe=True)
+        )
 
     def read_file(self, filepath: str) -> Iterator[Document]:
         try:
-            judge, watch = self._judge, None
-            if self.rules.get("sites") is None and self.data_folder.is_local():
-                judge = self._own_sites.judge_for(self._source(filepath), judge)
-            elif self.rules.get("sites") is None:
-                watch = Watcher(is_stream=True)
+            bundled, source = self._bundled, self._source(filepath)
             with self.data_folder.open(filepath, "rb") as file:
-                yield from self._documents(stream_captures(Reader(file.read), judge, watch), filepath)
+                yield from self._documents(bundled.stream(source, Reader(file.read)), filepath)
         except WarcfilterError as error:
             raise WarcfilterError(f"{filepath}: {describe(error)}") from None
 
@@ -133,17 +126,16 @@ class OptOutFilter(BaseFilter):
 
     @cached_property
     def _judge(self) -> Judge:
-        return DatasetRules(self.index, self.unmatched, self.rules).cached_judge(self.cache)
+        return DatasetRules(self.index, self.unmatched, self.rules).document_judge(Cache(self.cache))
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:
         return self.filter_batch([doc])[0]
 
     def filter_batch(self, batch: list[Document]) -> list[bool | tuple[bool, str]]:
         rows = [{**doc.metadata, "id": doc.id, "metadata": doc.metadata} for doc in batch]
-        urls = find_keys(Table.of_rows(rows), self.columns, documents := Batch())
-        unmatched = self._judge.judge_batch(documents).unmatched
-        if unmatched and self.unmatched == "fail":
-            raise self._judge.unmatched_error(batch[unmatched[0]].id, urls[unmatched[0]])
-        if unmatched:
-            self.stat_update("unmatched", value=len(unmatched))
+        keys = find_keys(Table.of_rows(rows), self.columns, documents := Batch())
+        for doc, url, verdict in zip(batch, keys["url"], self._judge.judge_batch(documents).verdicts, strict=True):
+            if verdict.unmatched:
+                self._judge.refuse_unchecked(verdict, doc.id, url)
+                self.stat_update("unmatched")
         return [(False, verdict.reason) if verdict.reason else True for verdict in documents.verdicts]

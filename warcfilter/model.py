@@ -1,11 +1,13 @@
 """The words that every layer shares: a capture, what its publisher said, the verdict, and a batch of them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from itertools import chain
 from numbers import Real
 from time import time as now
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct, field, structs
 
@@ -14,14 +16,21 @@ from warcfilter.urls import Url, parse_typed_url, parse_url
 MAX_EVIDENCE_LENGTH = 300
 _EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
 
+Result = TypeVar("Result")
+
 UNREADABLE = "unreadable"
 UNREAD_TERMS = "unread-terms"
 DENY_LIST = "deny-list"
+UNMATCHED = "unmatched"
 
 Use = Literal["training", "crawling", "search", "following", "caching", "excerpts", "any", "unknown"]
-Stance = Literal["refuses", "allows", "points"]
+Stance = Literal["refuses", "allows", "points", "withdrawn"]
 Certainty = Literal["stated", "malformed", "inferred"]
-Coverage = Literal["found", "borrowed", "absent", "blocked", "failing", "uncaptured", "unchecked"]
+Coverage = Literal["found", "absent", "blocked", "borrowed", "failing", "uncaptured", "unchecked"]
+"""What is known of a site's robots.txt, from most to least."""
+_COVERAGES = get_args(Coverage)
+_POSITION = re.compile(r"[/_:#-]\d{1,9}\Z")
+_SHORTEST_UNIQUE_ID = 16
 
 
 class Extract(Struct, gc=False):
@@ -79,6 +88,10 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     captured: datetime | None = None
     line: int | None = None
     tdm_policy: str | None = None
+    last_captured: datetime | None = None
+    """The time of the newest capture of the site file that says the same."""
+    is_later: bool = False
+    """Whether the capture only counts as the newest, since another was in force when the page was fetched."""
 
 
 def quote(carrier: str, text: str, tdm_policy: str | None = None) -> Evidence:
@@ -95,25 +108,64 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     basis: Certainty = "stated"
     """`malformed`: plain, but its spec would ignore it. `inferred`: said of something close to the capture."""
     stance: Stance = "refuses"
-    """A statement that `points` only says where terms can be found, in `link`."""
+    """One that `points` only says where terms are, in `link`. The user has taken back a `withdrawn` one."""
     link: str | None = None
     from_site: bool = False
-    """Whether it comes from looking in the site store, so that another store replaces it."""
+    """Whether it comes from looking in a site store."""
     inherited: bool = False
     """Whether it was said of another capture, which this revisit, rendered copy or dataset row stands for."""
     evidence: Evidence | None = None
+    about: str | None = None
+    """The URL that it is about. It is left out where that is the one URL of the capture or row that holds it."""
 
     def without_evidence(self) -> "Statement":
-        return structs.replace(self, evidence=None) if self.evidence else self
+        return structs.replace(self, evidence=None, about=None) if self.evidence or self.about else self
+
+    def subjects(self, urls: Sequence[Url]) -> list[Url]:
+        """What it is about, in a row with these URLs. Index format 2 did not say, but a site file's host tells."""
+        if self.about:
+            return [parse_url(self.about)]
+        host = self.evidence and self.evidence.url and len(urls) > 1 and parse_url(self.evidence.url).host
+        return [url for url in urls if url.host == host] or list(urls[:1])
 
 
-class Verdict(Struct, frozen=True, gc=False):
-    """What a policy makes of everything that was said about a capture."""
+class Findings(Struct, frozen=True, gc=False):
+    """All that is known to have been said about a page, before a policy has judged it."""
+
+    statements: tuple[Statement, ...] = ()
+    robots_txt: Coverage = "unchecked"
+    unmatched: bool = False
+    """Whether this is a dataset row whose page nothing could check."""
+
+    def about(self, url: Url) -> "Findings":
+        """Name the URL in each statement that does not yet say what it is about."""
+        named = (each if each.about else structs.replace(each, about=str(url)) for each in self.statements)
+        return Findings(tuple(named), self.robots_txt, self.unmatched) if self.statements else self
+
+
+NOTHING_SAID, NEVER_CHECKED = Findings(), Findings(unmatched=True)
+
+
+def add_up(*several: Findings) -> Findings:
+    """Evidence only adds up: every statement stays, and the page counts as checked if any source has checked it."""
+    statements = dict.fromkeys(statement for each in several for statement in each.statements)
+    coverage = min((each.robots_txt for each in several), key=_COVERAGES.index)
+    return Findings(tuple(statements), coverage, all(each.unmatched for each in several))
+
+
+def inherited(statements: Iterable[Statement]) -> Findings:
+    return Findings(tuple(structs.replace(each, inherited=True) for each in statements))
+
+
+class Verdict(Findings, frozen=True, gc=False):
+    """What a policy makes of the findings."""
 
     dropped: bool = False
     deciding: Statement | None = None
-    statements: tuple[Statement, ...] = ()
-    robots_txt: Coverage = "unchecked"
+
+    @property
+    def is_kept_unchecked(self) -> bool:
+        return self.unmatched and not self.dropped
 
     @property
     def reason(self) -> str | None:
@@ -123,34 +175,13 @@ class Verdict(Struct, frozen=True, gc=False):
     @property
     def signals(self) -> list[str]:
         """The signals that refuse something here, whatever the policy."""
-        return sorted(
-            {statement.signal for statement in self.statements if statement.stance == "refuses"} - {DENY_LIST}
-        )
+        return sorted({each.signal for each in self.statements if each.stance == "refuses"} - {DENY_LIST, UNMATCHED})
 
     @property
     def tdm_policy(self) -> str | None:
         """Where to ask for a licence."""
         urls = (statement.evidence.tdm_policy for statement in self.statements if statement.evidence)
         return next(filter(None, urls), None)
-
-
-CLEAN = Verdict()
-
-
-def any_refusal(verdicts: Sequence[Verdict]) -> Verdict:
-    """Combine the verdicts on one page, so that it is dropped if any of them drops it."""
-    if len(verdicts) == 1:
-        return verdicts[0]
-    firmest = max(verdicts, key=lambda verdict: (verdict.dropped, verdict.robots_txt != "unchecked"))
-    statements = tuple(dict.fromkeys(statement for verdict in verdicts for statement in verdict.statements))
-    return firmest if statements == firmest.statements else structs.replace(firmest, statements=statements)
-
-
-def statements_about(statements: Iterable[Statement], url: Url, urls: Sequence[Url]) -> list[Statement]:
-    """Of what was said about a document with several URLs, the part that may be about one of them."""
-    others = {each.host for each in urls} - {url.host}
-    places = ((each, each.evidence and each.evidence.url) for each in statements)
-    return [each for each, place in places if (parse_url(place).host not in others if place else url == urls[0])]
 
 
 @lru_cache(maxsize=256)
@@ -184,6 +215,11 @@ def plausible(time: float | None) -> int | None:
     return int(time) if time and 7e11 < time < (now() + 86400) * 1000 else None
 
 
+def map_plausible(times: list[Any]) -> list[int | None]:
+    known = [time for time in times if time is not None]
+    return times if known and plausible(min(known)) and plausible(max(known)) else list(map(plausible, times))
+
+
 class Batch(Struct, gc=False):
     """Consecutive captures or dataset rows of one input. The lists have an item for each."""
 
@@ -191,27 +227,40 @@ class Batch(Struct, gc=False):
     urls: list[Url | None] = field(default_factory=list)
     times: list[int | None] = field(default_factory=list)
     """When each was fetched, in milliseconds."""
-    verdicts: list[Verdict] = field(default_factory=list)
-    """A source fills in what each page said itself, and the judge puts the verdict in its place."""
+    findings: list[Findings] = field(default_factory=list)
+    """What each page said itself, as far as the source can tell."""
     other_urls: dict[int, list[Url]] = field(default_factory=dict)
     """The further URLs of those rows that have several, by position."""
-    are_documents: bool = False
-    """Whether these are dataset rows, whose own statements only an index can tell."""
-    unmatched: list[int] = field(default_factory=list)
-    """The positions of the rows that the judge could not check."""
+    verdicts: list[Verdict] = field(default_factory=list)
+    """The judge fills these in."""
     matched_by_url: int = 0
 
-    def locate(self, texts: Sequence[str | None], further: Mapping[int, Sequence[str]]) -> None:
-        """Take the URLs as a dataset spells them: the first of each row, and the further ones by position."""
+    def identify(
+        self, ids: Sequence[str | None], texts: Sequence[str | None], further: Mapping[int, Sequence[str]]
+    ) -> None:
+        """Take the ids and URLs as a dataset spells them: the first URL of each row, and the others by position."""
+        self.ids = [each if each and (each[0] == "<" or not _is_position(each)) else None for each in ids]
         self.urls = [parse_url(text) if text and text.startswith(("https://", "http://")) else None for text in texts]
         for position in {*further, *(n for n, url in enumerate(self.urls) if url is None)}:
-            typed = (
-                url for text in (texts[position], *further.get(position, ())) if text for url in parse_typed_url(text)
-            )
-            if urls := [url for url in dict.fromkeys(typed) if "." in url.host and " " not in url.host]:
+            written = filter(None, (texts[position], *further.get(position, ())))
+            typed = dict.fromkeys(chain.from_iterable(map(parse_typed_url, written)))
+            if urls := [url for url in typed if "." in url.host and " " not in url.host]:
                 self.urls[position] = first = self.urls[position] or urls[0]
                 if others := [url for url in urls if url != first]:
                     self.other_urls[position] = others
+        self.findings = [NOTHING_SAID if url else NEVER_CHECKED for url in self.urls]
+
+
+def _is_position(row_id: str) -> bool:
+    """A row number, also after a file's name, would match the rows of any other dataset."""
+    return not row_id.startswith("urn:") and (len(row_id) < _SHORTEST_UNIQUE_ID or bool(_POSITION.search(row_id)))
+
+
+def map_shared(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """Most rows share their findings with many others, so call the function once for each distinct object."""
+    distinct = dict(zip(map(id, items), items, strict=True))
+    results = dict(zip(distinct, map(function, distinct.values()), strict=True))
+    return list(map(results.__getitem__, map(id, items)))
 
 
 AnyBatch = TypeVar("AnyBatch", bound=Batch)

@@ -5,7 +5,9 @@ source → own statements → + site files, deny list → policy → verdict →
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import IO, Any
+from typing import Any
+
+from msgspec.structs import replace
 
 from warcfilter.errors import PipeClosedError
 from warcfilter.index.receipts import Receipt
@@ -13,13 +15,10 @@ from warcfilter.index.writer import PartWriter
 from warcfilter.model import AnyBatch, Reading
 from warcfilter.output.folder import Output
 from warcfilter.rules.judge import Judge
-from warcfilter.rules.settings import Settings
-from warcfilter.signals import read_statements
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Sink, Stream
 from warcfilter.warc.ledger import Ledger
-from warcfilter.warc.reader import Reader
-from warcfilter.warc.reading import ReadAgain, WarcBatch, WarcReading, Watch
+from warcfilter.warc.reading import ReadAgain
 
 Opener = Callable[[Sink | None, Ledger], AbstractContextManager[tuple[Reading[Any], Stream | None]]]
 """Starts a reading that writes into a sink. It gives the input's stream too, unless only a part of that is read."""
@@ -36,28 +35,23 @@ def run_pipeline(reading: Reading[AnyBatch], judge: Judge, index: PartWriter | N
         yield batch
 
 
-def stream_captures(reader: Reader, judge: Judge, watch: Watch | None = None) -> Iterator[WarcBatch]:
-    """Judge a WARC file for a caller who wants the captures themselves, and no output."""
-    with Ledger(judge.drops) as ledger:
-        reading = WarcReading(reader, read_statements, judge.decide, ledger, yields_captures=True, watch=watch)
-        yield from run_pipeline(reading, judge)
+def write_output(source: Source, start: Opener, judge: Judge, output: Output, **known: Any) -> Receipt:
+    """Write one input's filtered file and index part, and publish them once both are complete.
 
-
-def write_output(
-    source: Source, start: Opener, judge: Judge, settings: Settings, output: Output, pipe: IO[bytes] | None = None
-) -> Receipt:
-    """Write one input's filtered file and index part, and publish them once both are complete."""
+    `known` are values for the receipt that the job knows beforehand.
+    """
 
     def read_once() -> Receipt:
-        receipt = Receipt(settings=settings, name=source.name, location=source.shown, input_version=source.version)
+        receipt = Receipt(settings=output.settings, name=source.name, location=source.shown)
+        receipt = replace(receipt, input_version=source.version, **known)
         with output.pending(source) as pending, PartWriter(pending.part.file, source.name) as part:
-            with start(Sink(pipe, flushes=True) if pipe else pending.sink, ledger) as (reading, stream):
+            with start(pending.sink, ledger) as (reading, stream):
                 for batch in run_pipeline(reading, judge, part):
                     receipt.counts.count(batch, judge.policy)
                 if stream:
                     receipt.input, receipt.input_version = stream.content(), stream.version()
                 reading.finish(receipt)
-            receipt.output = pending.sink.content if pending.sink else None
+            receipt.output = pending.sink.content if pending.file and pending.sink else None
             part.finish(receipt)
             pending.publish(receipt)
         return receipt
@@ -68,4 +62,4 @@ def write_output(
         except ReadAgain:
             return read_once()
         except BrokenPipeError as error:
-            raise PipeClosedError if pipe else error from None
+            raise PipeClosedError if output.destination == "pipe" else error from None

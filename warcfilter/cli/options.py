@@ -78,6 +78,12 @@ rules = together(
     click.option(
         "--deny", multiple=True, metavar="FILE", help="Drop the domains and URL prefixes in this file; repeatable."
     ),
+    click.option(
+        "--forget",
+        multiple=True,
+        type=click.Choice(["deny", "sites"], case_sensitive=False),
+        help="Take back what earlier deny lists or site files said, and count only those given now.",
+    ),
 )
 work = together(
     click.option(

@@ -12,6 +12,7 @@ from warcfilter.cli.formats import table_lines
 from warcfilter.index.schema import full_statements
 from warcfilter.model import Statement
 from warcfilter.reports.wording import COVERAGE, meaning, share, size, source
+from warcfilter.rules.policy import PRESETS
 from warcfilter.urls import parse_typed_url
 
 
@@ -65,8 +66,12 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
         full_statements(row["statements"], row["evidence"]), key=lambda statement: statement != deciding
     ):
         yield "because" if statement == deciding else "also found", f"{statement.signal} {meaning(statement)}"
+        if statement.about not in (None, row["url"]):
+            yield "", f"said of {statement.about}"
         if statement.evidence:
             yield "", f"{source(statement)}: {statement.evidence.text}"
+    if row["unmatched"] is not False and row["scanned"]:
+        yield "unmatched", "its page was never checked, so it is not known to be clean"
     for use in ("training", "search", "following"):
         yield use, "refused" if row[f"{use}_refused"] else "not refused"
     if row["tdm_policy"]:
@@ -113,22 +118,15 @@ def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
     # A table for the rows and one for each sum, since side by side they would not fit.
     keys = list(takewhile("captures".__ne__, by_value[0])) if by_value else []
     for each in ["", *sums] if by_value else ():
-        names = [
-            each or "captures",
-            *(f"dropped{preset}{'_' * bool(each)}{each}" for preset in ("", "_literal", "_default", "_strict")),
-        ]
+        ending = f"_{each}" if each else ""
+        presets = [name for name in PRESETS if f"dropped_{name}" in by_value[0]]
+        whole, losses = each or "captures", [f"dropped{ending}", *(f"dropped_{name}{ending}" for name in presets)]
         cells = [
-            [
-                *(row[key] for key in keys),
-                f"{row[names[0]]:,}",
-                *(f"{row[name]:,} ({share(row[name], row[names[0]])})" for name in names[1:]),
-            ]
+            [*map(row.get, keys), f"{row[whole]:,}", *(f"{row[n]:,} ({share(row[n], row[whole])})" for n in losses)]
             for row in by_value
         ]
         yield ""
-        yield from table_lines(
-            [*keys, each or f"{noun}s", "dropped", "under literal", "under default", "under strict"], [cells]
-        )
+        yield from table_lines([*keys, each or f"{noun}s", "dropped", *(f"under {name}" for name in presets)], [cells])
 
 
 def _table(rows: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: list[str]) -> Iterator[str]:

@@ -38,6 +38,8 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"{summary.noun.title()}s: {counts.captures:,} read{judged if counts.kept or counts.dropped else ''}"
     if counts.unmatched:
         yield f"Unmatched: {counts.unmatched:,} of them could not be checked, so they are not known to be clean"
+    if counts.returned:
+        yield f"Returned: {counts.returned:,} of them are kept only because of --forget"
     if counts.matched_by_url:
         yield f"Matched by URL, not by record id: {counts.matched_by_url:,} of them"
     if signals := sorted(counts.signals.keys() | counts.reasons.keys() | counts.drops.keys()):

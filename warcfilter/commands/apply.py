@@ -1,16 +1,12 @@
 """Filtering files by an index, or by their URLs alone."""
 
-import os
-import tempfile
-from contextlib import ExitStack
 from typing import Unpack
 
 from warcfilter.jobs.documents import judge_documents
 from warcfilter.jobs.inputs import APPLIED_NAME, DatasetKeywords, Options, gather
-from warcfilter.jobs.running import Destination, Summary
+from warcfilter.jobs.running import Summary, output_folder
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.storage.locations import Location, Locations
-from warcfilter.storage.opening import open_folder
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
 
@@ -33,11 +29,9 @@ def apply(
     to standard output.
     """
     refuse_unknown(options, _ApplyOptions)
-    is_piped, summary = os.fspath(out) == "-", Summary()
+    summary = Summary()
     if annotate:
         summary.notes.append("Every row was written; those counted as dropped are marked in warcfilter_dropped.")
-    with ExitStack() as stack:
-        folder = open_folder(stack.enter_context(tempfile.TemporaryDirectory()) if is_piped else out)
+    with output_folder(out) as (folder, destination):
         sources = gather(inputs, options, APPLIED_NAME, folder, summary.notes)
-        destination: Destination = "pipe" if is_piped else "files"
         return judge_documents(sources, folder, destination, options, summary, overwrite, max_record_size, annotate)

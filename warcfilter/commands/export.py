@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from warcfilter.errors import UsageError
 from warcfilter.index.exported import LIST_SCHEMA, LIST_VERSION, ListFooter, write_list
+from warcfilter.model import UNMATCHED
 from warcfilter.reports.selection import Selection
-from warcfilter.rules.loading import Rules
+from warcfilter.rules.loading import Rules, one_policy
 from warcfilter.rules.settings import combined
 from warcfilter.storage.locations import Location, Locations
 from warcfilter.storage.opening import new_file
@@ -21,10 +21,11 @@ def export(index: Locations, out: Location, **rules: Unpack[Rules]) -> int:
     """Write the dropped rows to the Parquet file `out`, and give their number."""
     selection = Selection(index, rules, dropped=True)
     views = selection.views
-    if len({view.policy for view in views}) > 1:
-        raise UsageError("these indexes were written under different policies; choose one with --policy")
+    one_policy(view.settings for view in views)
     settings = combined([view.settings for view in views])
-    settings = replace(settings, gaps=tuple(dict.fromkeys([*settings.gaps, "list"])), options={})
+    settings = replace(
+        settings, gaps=tuple(dict.fromkeys([*settings.gaps, "list"])), options={}, has_own_sites=False, given_sites=None
+    )
     footer = ListFooter(
         settings=settings,
         list_version=LIST_VERSION,
@@ -40,5 +41,7 @@ def export(index: Locations, out: Location, **rules: Unpack[Rules]) -> int:
 def _opt_outs(selection: Selection) -> Iterator[pa.RecordBatch]:
     """A row that was dropped only because it could not be checked did not opt out."""
     for batch in selection.rows(LIST_SCHEMA):
-        said_something = pc.greater(pc.list_value_length(batch["signals"]), 0)
-        yield batch.filter(pc.or_(said_something, pc.not_equal(batch["reason"], "unmatched")))
+        # In format 2, being unmatched could be the reason beside a real one.
+        reasons = selection.views[0].reasons(batch["statements"])
+        batch = batch.set_column(LIST_SCHEMA.names.index("reason"), "reason", reasons)
+        yield batch.filter(pc.not_equal(reasons, UNMATCHED))

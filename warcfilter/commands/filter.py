@@ -1,17 +1,14 @@
 """Filtering WARC files."""
 
 import os
-import tempfile
-from contextlib import ExitStack
 from typing import Unpack
 
 from warcfilter.errors import UsageError
 from warcfilter.jobs.captures import index_captures
-from warcfilter.jobs.inputs import WARC_NAME, CrawlOptions, gather
-from warcfilter.jobs.running import Summary
+from warcfilter.jobs.inputs import WARC_NAME, CrawlOptions, Limits, gather
+from warcfilter.jobs.running import Summary, output_folder
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.storage.locations import Location, Locations
-from warcfilter.storage.opening import open_folder
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
 
@@ -31,12 +28,11 @@ def filter(
     Raises `FilesFailedError` if any input fails, once the others are done.
     """
     refuse_unknown(options, CrawlOptions)
-    is_piped, summary = os.fspath(out) == "-", Summary()
-    if index is not None and not is_piped:
+    if index is not None and os.fspath(out) != "-":
         raise UsageError("--index is for `-o -`; otherwise the index goes into OUT/index")
-    with ExitStack() as stack:
-        folder = open_folder((index or stack.enter_context(tempfile.TemporaryDirectory())) if is_piped else out)
+    summary = Summary()
+    with output_folder(out, index) as (folder, destination):
         sources = gather(inputs, options, WARC_NAME, folder, summary.notes)
         return index_captures(
-            sources, folder, "pipe" if is_piped else "files", options, summary, overwrite, salvage, max_record_size
+            sources, folder, destination, options, summary, overwrite, Limits(max_record_size, salvage)
         )

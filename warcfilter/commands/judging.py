@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Unpack
 
-from warcfilter.errors import WarcfilterError, describe, notify
-from warcfilter.jobs.bundled import OwnSites
-from warcfilter.jobs.inputs import WARC_NAME, gather
+from warcfilter.errors import WarcfilterError, describe
+from warcfilter.jobs.bundled import settled
+from warcfilter.jobs.inputs import WARC_NAME, Limits, gather
 from warcfilter.model import Capture, Verdict
-from warcfilter.pipeline import stream_captures
 from warcfilter.rules.judge import Headers, Judge, Unmatched
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
-from warcfilter.sites.collecting import Watcher
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.storage.opening import open_source
+from warcfilter.storage.scratch import Cache
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
@@ -42,7 +41,7 @@ def load_judge(
         return make_judge(rules)
     from warcfilter.jobs.dataset_rules import DatasetRules
 
-    return DatasetRules(index, unmatched, rules).cached_judge(cache)
+    return DatasetRules(index, unmatched, rules).document_judge(Cache(cache))
 
 
 def captures(
@@ -51,25 +50,15 @@ def captures(
     """Stream every capture with its verdict, dropped ones too. Damage raises when it is reached."""
     refuse_unknown(rules, Rules)
     sources = gather(inputs, {}, WARC_NAME, None, [], named=False)
-    judge, own = make_judge(rules), OwnSites(sources, {}, max_record_size) if rules.get("sites") is None else None
-    return _captures(sources, judge, own, max_record_size)
+    return _captures(sources, make_judge(rules), rules, Limits(max_record_size))
 
 
-def _captures(
-    sources: list[Source], judge: Judge, own: OwnSites | None, max_record_size: int
-) -> Iterator[tuple[Capture, Verdict]]:
-    if own:
-        own.look_ahead(sources)
-        for warning in own.warnings(sources):
-            notify(warning)
+def _captures(sources: list[Source], judge: Judge, rules: Rules, limits: Limits) -> Iterator[tuple[Capture, Verdict]]:
+    bundled = settled(sources, judge, rules, limits)
     for source in sources:
         try:
             with open_source(source) as stream:
-                reader, watch = (
-                    Reader(stream.read, max_record_size),
-                    Watcher(is_stream=True) if own and source.is_pipe else None,
-                )
-                for batch in stream_captures(reader, own.judge_for(source, judge) if own else judge, watch):
+                for batch in bundled.stream(source, Reader(stream.read, *limits)):
                     yield from zip(batch.captures, batch.verdicts, strict=True)
         except (WarcfilterError, OSError) as error:
             raise WarcfilterError(f"{source.shown}: {describe(error)}") from error

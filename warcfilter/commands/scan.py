@@ -4,7 +4,7 @@ import os
 from typing import Unpack
 
 from warcfilter.errors import UsageError
-from warcfilter.jobs.inputs import CrawlOptions, DatasetKeywords, gather_one_kind
+from warcfilter.jobs.inputs import CrawlOptions, DatasetKeywords, Limits, gather_one_kind
 from warcfilter.jobs.running import Summary
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.rules.settings import Kind
@@ -46,4 +46,6 @@ def scan(
         raise UsageError("--index, --unmatched and the options for columns are for datasets")
     from warcfilter.jobs.captures import index_captures
 
-    return index_captures(sources, folder, "nowhere", options, summary, overwrite, salvage, max_record_size, kind)
+    return index_captures(
+        sources, folder, "nowhere", options, summary, overwrite, Limits(max_record_size, salvage), kind
+    )

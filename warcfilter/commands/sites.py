@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Unpack
 
 from warcfilter.errors import NothingFoundError
-from warcfilter.jobs.inputs import WARC_NAME, Work, gather, names_inputs, own_share
+from warcfilter.jobs.inputs import WARC_NAME, Limits, Work, gather, names_inputs, own_share
 from warcfilter.jobs.running import Summary
 from warcfilter.jobs.site_inputs import TABLE_NAME, add_inputs
 from warcfilter.rules.loading import local_store, refuse_unknown
-from warcfilter.signals import SITE_PATHS
 from warcfilter.sites.builder import building
-from warcfilter.sites.format import DATABASE, open_finished, stored_facts
+from warcfilter.sites.format import DATABASE, open_finished, pending_inputs, stored_facts
 from warcfilter.sites.store import SiteStore
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.warc.records import MAX_RECORD_SIZE
@@ -41,14 +40,14 @@ def build_sites(
     refuse_unknown(work, _BuildOptions)
     folder, summary = local_store(store), Summary()
     stores = [path for name in as_list(inputs) if (path := _store_at(name))]
-    others = [SiteStore(path, SITE_PATHS) for path in stores]
+    others = [SiteStore([path]) for path in stores]
     inputs = [name for name in as_list(inputs) if not _store_at(name)]
     is_upkeep = not names_inputs(inputs, work) and (others or any(folder.glob("*.sqlite")))
     everything = [] if is_upkeep else _gather(inputs, work, summary.notes)
     with building(folder, "{}-of-{}".format(*work.get("shard") or (0, 1)), give_up) as builder:
         builder.expect(everything)
-        add_inputs(builder, own_share(everything, work), work, summary, max_record_size, salvage)
-        added = sum(builder.add_store(other.folder, other.facts) for other in others)
+        add_inputs(builder, own_share(everything, work), work, summary, Limits(max_record_size, salvage))
+        added = sum(builder.add_store(other.folders[0], other.facts) for other in others)
         summary.done, summary.skipped = summary.done + added, summary.skipped + len(others) - added
     summary.notes += _contents(folder)
     return summary.checked()
@@ -69,14 +68,11 @@ def _store_at(name: str) -> Path | None:
 
 def _contents(store: Path) -> Iterator[str]:
     with closing(open_finished(store)) as database:
-        facts = stored_facts(database)
-        pending_inputs = (
-            0 if facts.without_text is None else database.execute("SELECT count(*) FROM owed").fetchone()[0]
-        )
+        facts, (pending, _) = stored_facts(database), pending_inputs(database)
     if facts.captures:
         yield "The store holds " + ", ".join(f"{count:,} of {path}" for path, count in facts.captures.items())
     else:
         yield "The store holds no robots.txt or other site file. Common Crawl keeps those in its robotstxt folders."
-    if pending_inputs:
-        yield f"It cannot be used until it has {pending_inputs:,} more input(s), or --give-up does without them."
+    if pending:
+        yield f"It cannot be used until it has {pending:,} more input(s), or --give-up does without them."
     yield from facts.caveats()

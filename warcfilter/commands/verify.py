@@ -11,19 +11,18 @@ from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import Layout, ReceiptLocation
-from warcfilter.index.reader import Index, RowsByInput, open_indexes
+from warcfilter.index.reader import open_indexes
 from warcfilter.index.receipts import Footer, Receipt
-from warcfilter.index.rejudged import stored_batch
-from warcfilter.jobs.bundled import overtaken
-from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, gather, names_inputs, own_share
+from warcfilter.jobs.bundled import BundledSiteFiles
+from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, Limits, gather, names_inputs, own_share
 from warcfilter.jobs.running import Summary, run
-from warcfilter.model import Batch, Verdict
+from warcfilter.jobs.stale import StoredRows, stale_outputs
+from warcfilter.model import Batch, Findings
 from warcfilter.output.resume import Survey
 from warcfilter.patches import inflate_with_isal
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import make_judge, names_a_rule, refuse_unknown
 from warcfilter.rules.policy import PRESETS
-from warcfilter.rules.settings import Kind
 from warcfilter.runners.task import Failure
 from warcfilter.signals import read_statements
 from warcfilter.storage.locations import Location, Locations, Source, name_key
@@ -33,10 +32,9 @@ from warcfilter.urls import Url, parse_url
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
 from warcfilter.warc.codecs import GZIP, ZSTD_DICTIONARY_MAGIC, open_compressed, sniff_codec, zstd, zstd_dictionary
-from warcfilter.warc.records import MAX_RECORD_SIZE, header_lines
+from warcfilter.warc.records import header_lines
 
 _CAPTURES = ("response", "resource", "revisit")
-_COLUMNS = ["record_id", "url", "fetch_time", "dropped", "robots_txt", "statements", "warc_group_records"]
 
 
 def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions]) -> Summary:
@@ -48,9 +46,10 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     layout, summary = Layout.at(out), Summary()
     if layout.is_applied and names_a_rule(options):
         raise UsageError(f"{layout.folder} is an output of `apply`, which cannot be judged again; leave out the rules")
-    kind: Kind = "warc"
+    settings = None
     with suppress(WarcfilterError, IndexError):  # A folder without a readable part is reported below.
-        kind = layout.parts[0].footer(Footer).settings.source
+        settings = layout.parts[0].footer(Footer).settings
+    kind = settings.source if settings else "warc"
     wanted, part = APPLIED_NAME if layout.is_applied else NAMES[kind], "wat" if kind == "wat" else "warc"
     expected = (
         gather(inputs, options, wanted, layout.folder, summary.notes, crawl_part=part)
@@ -61,11 +60,23 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     summary.noun = "document" if layout.is_applied or kind == "documents" else "capture"
     if not (survey.receipts or layout.parts or expected):
         open_indexes(out)  # This says what the folder is instead.
-    for result in chain(_check_folder(survey), _check_outputs(survey, options, summary.notes)):
+    judge = make_judge(options, settings.policy if settings else PRESETS["default"])
+    has_own_sites = bool(settings and settings.has_own_sites)
+    bundled = BundledSiteFiles(
+        judge, options if has_own_sites else {"sites": False}, Limits(salvage=True), layout.folder
+    )
+    bundled.settle([])
+    summary.notes += settings.caveats() if settings else ()
+    for result in chain(_check_folder(survey), _check_outputs(survey, judge, bundled, options)):
         summary.add(result)
     fingerprint = min((found[0].name.fingerprint for found in survey.receipts.values()), default="")
-    to_do = survey.unfinished(own_share(expected, options), fingerprint, needs_file=bool(survey.sizes), overwrite=True)
-    to_do += overtaken(layout, {source.key for source in to_do}, MAX_RECORD_SIZE, False) if not summary.failures else ()
+    share = own_share(expected, options)
+    to_do = survey.unfinished(share, fingerprint, needs_file=bool(survey.sizes), overwrite=True)
+    if not (summary.failures or layout.is_applied):
+        skipped = {source.key for source in set(expected).difference(share).union(to_do)}
+        to_do += (stale := list(stale_outputs(survey, bundled, expected, skipped, options)))
+        if stale and settings and settings.given_sites and not judge.sites:
+            summary.notes.append("The run's own site store may allow what these files refuse; give it with --sites.")
     summary.unfinished = [source.name if names_inputs((), options) else source.shown for source in to_do]
     summary.checked().notes.append("Verified: no faults were found.")
     return summary
@@ -81,40 +92,36 @@ def _check_folder(survey: Survey) -> Iterator[Failure]:
         yield Failure(str(layout.folder), f"it {problem}")
 
 
-def _check_outputs(survey: Survey, options: CrawlOptions, notes: list[str]) -> Iterator[Receipt | Failure]:
-    layout, locations, sources, settings = survey.layout, {}, {}, None
-    row_names: list[str] = []
-    for found in chain.from_iterable(survey.receipts.values()):
+def _check_outputs(
+    survey: Survey, judge: Judge, bundled: BundledSiteFiles, options: CrawlOptions
+) -> Iterator[Receipt | Failure]:
+    layout, locations = survey.layout, dict[Source, ReceiptLocation]()
+    for found, *others in survey.receipts.values():
         try:
             receipt = found.read()
         except WarcfilterError as error:
             yield Failure(found.name.label, str(error))
             continue
-        if receipt.name in locations:
+        if others:
             yield Failure(receipt.name, "the index holds two parts for it")
         location = layout.folder.path(layout.files + receipt.name) if receipt.output else receipt.name
-        sources[receipt.name] = Source(receipt.name, location, survey.sizes.get(receipt.name))
-        locations[receipt.name], settings = found, receipt.settings
-        row_names += receipt.row_names
-    notes += settings.caveats() if settings else ()
-    judge = make_judge(options, settings.policy if settings else PRESETS["default"])
+        locations[Source(receipt.name, location, survey.sizes.get(receipt.name))] = found
     with scratch() as shared:
-        rows = RowsByInput(Index(layout), row_names.copy, _COLUMNS, shared)
-        job = _VerifyJob(layout, judge, locations, rows, names_a_rule(options))
-        yield from (result for _, result in run(job, own_share(list(sources.values()), options), options))
+        job = _VerifyJob(layout, judge, bundled, StoredRows(layout, locations, shared), names_a_rule(options))
+        yield from (result for _, result in run(job, own_share(list(locations), options), options))
 
 
 @dataclass
 class _VerifyJob:
     layout: Layout
     judge: Judge
-    locations: dict[str, ReceiptLocation]
-    rows: RowsByInput
+    bundled: BundledSiteFiles
+    rows: StoredRows
     has_new_rules: bool
 
     def __call__(self, source: Source, progress: Progress) -> Receipt:
-        found, folder, name = self.locations[source.name], self.layout.folder, self.layout.files + source.name
-        receipt = found.read()
+        folder, name = self.layout.folder, self.layout.files + source.name
+        receipt = self.rows.receipts[source.key].read()
         counts = receipt.counts
         _require(
             counts.captures == counts.kept + counts.dropped
@@ -130,7 +137,7 @@ class _VerifyJob:
         if self.layout.is_applied and receipt.format_version == 1:  # It has no rows.
             return receipt
         rows = dropped = captures = 0
-        for batch in self.rows.batches(receipt, found):
+        for batch in self.rows.tables(source):
             rows, dropped = rows + len(batch), dropped + batch["dropped"].true_count
             captures += len(batch) - batch["warc_group_records"].null_count
         _require(
@@ -138,20 +145,18 @@ class _VerifyJob:
         )
         if receipt.output and (captures or not self.layout.is_applied):
             with folder.open(name) as file, _inflated(file) as inflated:
-                records = self._check_records(inflated, receipt, found)
+                records = self._check_records(inflated, receipt, source)
             _require(records == counts.records_kept, f"it holds {records} records, not {counts.records_kept}")
         return receipt
 
-    def _captures(self, receipt: Receipt, found: ReceiptLocation, dropped: bool) -> Iterator[tuple[Batch, int]]:
-        for rows in self.rows.batches(receipt, found):
-            batch = stored_batch(rows)
-            yield from ((batch, n) for n, each in enumerate(rows["dropped"].to_pylist()) if each == dropped)
-
-    def _check_records(self, file: IO[bytes], receipt: Receipt, found: ReceiptLocation) -> int:
+    def _check_records(self, file: IO[bytes], receipt: Receipt, source: Source) -> int:
         # Faults of older detectors and linking are told by a note, and are no fault of the folder.
         is_current = receipt.settings.revision == REVISION
-        kept, count = self._captures(receipt, found, dropped=False), 0
-        leaks = _Leaks(self._captures(receipt, found, dropped=True) if is_current else iter(()))
+        kept = ((batch, n) for batch, _ in self.rows.batches(source, dropped=False) for n in range(len(batch.ids)))
+        leaks = _Leaks(batch for batch, _ in self.rows.batches(source, dropped=True) if is_current)
+        # A store adds to the site files that came with the input, as it does in `filter`.
+        judge = self.bundled.judge_for(Source(receipt.name, receipt.location)) if self.judge.sites else self.judge
+        count = 0
         records, row = ArchiveIterator(file), next(kept, None)
         inflate_with_isal(records)
         for record in records:
@@ -166,9 +171,7 @@ class _VerifyJob:
             batch, n = row
             leaks.clear(record, batch.urls[n])
             if is_current or self.has_new_rules:
-                verdict = self.judge.judge(
-                    _said(record, batch.urls[n], batch.verdicts[n]), batch.urls[n], batch.times[n]
-                )
+                verdict = judge.judge(_said(record, batch.urls[n], batch.findings[n]), batch.urls[n], batch.times[n])
                 _require(not verdict.dropped, f"judging it again drops {batch.urls[n]} ({verdict.reason})")
             row = next(kept, None)
         _require(row is None, "a kept capture is missing from it")
@@ -179,8 +182,8 @@ class _VerifyJob:
 class _Leaks:
     """Finds a request, metadata or conversion record that is tied to dropped captures alone."""
 
-    def __init__(self, dropped: Iterator[tuple[Batch, int]]) -> None:
-        self._dropped = {hash(key) for batch, n in dropped for key in (batch.ids[n], batch.urls[n]) if key}
+    def __init__(self, dropped: Iterator[Batch]) -> None:
+        self._dropped = {hash(key) for batch in dropped for key in (*batch.ids, *batch.urls) if key}
         self._kept: set[int] = set()
         self._suspects: list[tuple[str, set[int]]] = []
 
@@ -204,14 +207,14 @@ def _ties(record: ArcWarcRecord, url: Url | None) -> set[int]:
     return {hash(url), *(hash(value) for name, value in record.rec_headers.headers if name.lower() in names)}
 
 
-def _said(record: ArcWarcRecord, url: Url | None, stored: Verdict) -> Verdict:
+def _said(record: ArcWarcRecord, url: Url | None, stored: Findings) -> Findings:
     """What a record says when it is read again, and what the scan's site files said of it."""
     is_http = record.http_headers or (record.content_type or "").startswith("application/http")
     pairs = record.http_headers.headers if record.http_headers else []
     headers = header_lines(pairs if is_http else [("Content-Type", record.content_type or "")])
     identified = record.rec_headers.get("WARC-Identified-Payload-Type")
     own = read_statements(make_capture(str(url), headers, memoryview(record.raw_stream.read()), None, identified))
-    return Verdict(statements=(*(each for each in own.statements if not each.from_site), *stored.statements))
+    return Findings((*(each for each in own.statements if not each.from_site), *stored.statements))
 
 
 def _require(condition: bool, problem: str) -> None:

@@ -10,7 +10,7 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from warcfilter.model import Batch, as_time, plausible
+from warcfilter.model import Batch, as_time, map_plausible
 
 # As FineWeb, C4, Dolma, RedPajama, DCLM, HPLT, OSCAR, datatrove and NeMo Curator name them, the surest first.
 # A plain `id` may be anything, and the `metadata.url` of Dolma's extractor has lost parts of the URL.
@@ -145,10 +145,9 @@ def _as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def find_keys(table: Table, columns: Columns, batch: Batch) -> list[str | None]:
-    """Fill a batch with the rows' ids, URLs and dates, and give the first URL of each as it is written."""
-    batch.are_documents = True
-    batch.ids = table.first(columns.id_paths, as_ids)
+def find_keys(table: Table, columns: Columns, batch: Batch) -> dict[str, Any]:
+    """Fill a batch with the rows' ids, URLs and dates, and give the id and first URL of each as they are written."""
+    ids = table.first(columns.id_paths, as_ids)
     batch.times = table.first(columns.date_paths, _as_times)
     texts = table.first(columns.urls or USUAL_URLS, as_texts)
     further: dict[int, list[str]] = {}
@@ -161,11 +160,9 @@ def find_keys(table: Table, columns: Columns, batch: Batch) -> list[str | None]:
                 texts[n] = texts[n] or urls[0]
                 further.setdefault(n, []).extend(urls)
     if not all(texts):  # Dolma keeps the URL as the id.
-        texts = [
-            text or (each if each and "://" in each else None) for text, each in zip(texts, batch.ids, strict=True)
-        ]
-    batch.locate(texts, further)
-    return texts
+        texts = [text or (each if each and "://" in each else None) for text, each in zip(texts, ids, strict=True)]
+    batch.identify(ids, texts, further)
+    return {"record_id": ids, "url": texts}
 
 
 def likely_url_columns(table: Table) -> list[str]:
@@ -198,7 +195,5 @@ def _as_text(value: object) -> str | None:
 
 def _as_times(values: list[Any]) -> list[int | None]:
     with suppress(pa.ArrowException, UnicodeError):  # Nearly always, all are ISO 8601 with a zone.
-        times = pa.array(values, pa.string()).cast(pa.timestamp("ms", "UTC")).cast(pa.int64()).to_pylist()
-        if all(times) and plausible(min(times)) and plausible(max(times)):
-            return times
+        return map_plausible(pa.array(values, pa.string()).cast(pa.timestamp("ms", "UTC")).cast(pa.int64()).to_pylist())
     return list(map(as_time, values))

@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from warcfilter.datasets.columns import Columns, Table
 from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.model import UNREAD_TERMS, UNREADABLE
 from warcfilter.storage.streams import Sink, Stream
 from warcfilter.warc.derived import as_original
 from warcfilter.warc.groups import Group, group_records
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import Record, size_of
+from warcfilter.warc.wat import described_capture
 
 _BATCH_BYTES = 4 << 20
 
@@ -28,6 +32,19 @@ class DerivedReading(DocumentReading):
                 yield _table(groups), groups
                 groups, size = [], 0
         yield _table(groups), groups
+
+    def documents(self, table: Table, content: Any) -> DocumentBatch:
+        """A WAT record shows its page's headers and tags."""
+        batch = super().documents(table, content)
+        for n, group in enumerate(group for group in content if group.main or group.is_stray):
+            if group.main and group.main.description and self.options.read_statements:
+                said = self.options.read_statements(described_capture(group.main)).statements
+                # What the WAT file fails to show is for an index to tell.
+                shown = (
+                    each for each in said if not (self.options.has_index and each.signal in (UNREADABLE, UNREAD_TERMS))
+                )
+                batch.findings[n] = replace(batch.findings[n], statements=tuple(shown))
+        return batch
 
     def write_kept(self, batch: DocumentBatch) -> None:
         verdicts = iter(batch.verdicts)

@@ -1,6 +1,6 @@
 """What the formats of datasets share: a batch of documents, its index columns, and the rows that match nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from msgspec import field
 
 from warcfilter.datasets.columns import USUAL_CARRIED, Columns, Table, as_texts, find_keys, likely_url_columns
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import Batch, Reading
+from warcfilter.model import Batch, Capture, Findings, Reading
 from warcfilter.storage.streams import Sink
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
@@ -28,11 +28,8 @@ class DatasetOptions(NamedTuple):
     max_record_size: int = MAX_RECORD_SIZE
     is_streamed: bool = False
     """Whether what is written cannot be taken back, so that a file must fail before an unchecked row goes out."""
-
-    @property
-    def paths(self) -> list[str]:
-        """Every column that may be asked for."""
-        return self.columns.paths
+    read_statements: Callable[[Capture], Findings] | None = None
+    """For a format that shows what a page said itself."""
 
 
 class DocumentBatch(Batch, gc=False):
@@ -43,11 +40,12 @@ class DocumentBatch(Batch, gc=False):
 
     def annotations(self) -> list[tuple[object, ...]]:
         """Each row's values of `ANNOTATIONS`. A row that nothing could check has none."""
-        values: list[tuple[object, ...]] = [(each.dropped, each.reason, each.signals) for each in self.verdicts]
-        for n in self.unmatched:
-            if not self.verdicts[n].dropped and self.verdicts[n].robots_txt == "unchecked":
-                values[n] = None, None, None
-        return values
+        return [
+            (None, None, None)
+            if each.is_kept_unchecked and each.robots_txt == "unchecked"
+            else (each.dropped, each.reason, each.signals)
+            for each in self.verdicts
+        ]
 
 
 class DocumentReading(Reading[DocumentBatch]):
@@ -63,18 +61,20 @@ class DocumentReading(Reading[DocumentBatch]):
         raise NotImplementedError
 
     def batches(self) -> Iterator[DocumentBatch]:
-        return starmap(self._documents, self.tables())
+        return starmap(self.documents, self.tables())
 
     def sample(self) -> Table:
         """All the columns of a few rows, for an error message."""
         return Table.of_rows([])
 
-    def _documents(self, table: Table, content: Any) -> DocumentBatch:
+    def documents(self, table: Table, content: Any) -> DocumentBatch:
         columns, batch = self.options.columns, DocumentBatch(content=content)
         if self.options.annotate and table.values(ANNOTATIONS[0]):
             # New values could erase a refusal that these rules know nothing of.
             raise WarcfilterError("it is annotated already; annotate the original, with all the rules at once")
-        batch.columns["url"] = find_keys(table, columns, batch)
+        batch.columns = find_keys(table, columns, batch)
+        others = [list(map(str, batch.other_urls[n])) if n in batch.other_urls else None for n in range(table.size)]
+        batch.columns["other_urls"] = pa.array(others, pa.list_(pa.string()))
         batch.columns |= self._carried(table) if table.size else {}
         for path in [*columns.id_paths, *columns.url_paths, *columns.named]:
             if path not in self._seen and table.values(path):
@@ -97,11 +97,13 @@ class DocumentReading(Reading[DocumentBatch]):
     def link(self, judged: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         """Documents stand alone. All that is left is to fail a file with rows that were not checked."""
         for batch in judged:
-            if batch.unmatched and not self._example:
-                n = batch.unmatched[0]
-                keys = f"id {str(batch.ids[n])[:200]}, URL {str(batch.columns['url'][n])[:200]}"
+            unmatched = [n for n, verdict in enumerate(batch.verdicts) if verdict.unmatched]
+            unchecked = [n for n in unmatched if not batch.verdicts[n].dropped]
+            if unchecked and not self._example:
+                n = unchecked[0]
+                keys = f"id {str(batch.columns['record_id'][n])[:200]}, URL {str(batch.columns['url'][n])[:200]}"
                 self._example = f"row {self._rows + n + 1} ({keys})"
-            self._rows, self._unmatched = self._rows + len(batch.ids), self._unmatched + len(batch.unmatched)
+            self._rows, self._unmatched = self._rows + len(batch.ids), self._unmatched + len(unmatched)
             if self.options.is_streamed or self._rows >= _ROWS_WITHOUT_A_COLUMN:
                 self._refuse_missing_columns()
             if self.options.is_streamed:
@@ -124,7 +126,7 @@ class DocumentReading(Reading[DocumentBatch]):
                 raise self._no_column("no id or URL column; name one with --id-column or --url-column")
 
     def _refuse_unmatched(self) -> None:
-        if not (self._unmatched and self.options.unmatched_words):
+        if not (self._example and self.options.unmatched_words):
             return
         if self._unmatched == self._rows and self._seen.isdisjoint(self.options.columns.url_paths):
             raise self._no_column("no URL column, and no id that the index knows; use --url-column or --id-column")

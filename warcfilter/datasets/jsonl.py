@@ -29,7 +29,7 @@ class JsonlReading(DocumentReading):
         self._read = self._file.read1 if options.is_streamed and not codec else self._file.read
         self._target = sink and stack.enter_context(open_compressed(sink, "wb", codec))
         # Only the keys that may matter are decoded, and the text is skipped.
-        keys = {key: Any for path in (*options.paths, ANNOTATIONS[0]) for key in (path, path.partition(".")[0])}
+        keys = {key: Any for path in (*options.columns.paths, ANNOTATIONS[0]) for key in (path, path.partition(".")[0])}
         self._decode = msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
         self._first_lines: list[bytes] = []
 

@@ -50,7 +50,7 @@ class ParquetReading(DocumentReading):
         if self.sink:
             tables = (table for n in range(file.num_row_groups) for table in self._read([n], None, _ROWS_PER_READ))
         else:
-            wanted = {path for column in file.schema for path in _outer_paths(column.path, self.options.paths)}
+            wanted = {path for column in file.schema for path in _outer_paths(column.path, self.options.columns.paths)}
             groups = [range(n, min(n + 32, file.num_row_groups)) for n in range(0, file.num_row_groups, 32)]
             tables = (table for some in groups for table in self._read(some, sorted(wanted), _BATCH_ROWS // 4))
         return (

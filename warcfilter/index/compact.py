@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Collection
+from contextlib import ExitStack
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -40,7 +41,9 @@ def compact(out: Location) -> Compaction:
 def compact_without(layout: Layout, without: Collection[ReceiptName]) -> Compaction:
     """If some compacted inputs are to go, only the sorted parts are rewritten."""
     folder = layout.folder
-    with folder.locked(), scratch(folder, _OWNER) as spill:
+    with folder.locked(), ExitStack() as stack:
+        folder.sweep(_OWNER)
+        spill = stack.enter_context(scratch(folder, _OWNER))
         layout.carry_out_plan()
         layout = layout.listed_again()
         index = Index(layout, [part for part in layout.parts if part.is_sorted or not without])

@@ -24,7 +24,7 @@ from warcfilter.storage.opening import open_folder
 
 HIDDEN = ".warcfilter"
 """The subfolder in which `apply` keeps its index."""
-FINDS = ".sites"
+FOUND_SITE_FILES = ".sites"
 """The subfolder that keeps the site files which were found among the inputs' pages."""
 RECEIPTS = "receipts.jsonl.gz"
 """The file with the receipts of the inputs whose parts were compacted."""
@@ -58,7 +58,7 @@ class Layout:
 
     def __init__(self, folder: Folder, is_applied: bool = False) -> None:
         self.folder, self.is_applied = folder, is_applied
-        self._root = root = f"{HIDDEN}/" if is_applied else ""
+        self.root = root = f"{HIDDEN}/" if is_applied else ""
         self.index, self.staging, self.plan = f"{root}index", f"{root}compacting", f"{root}compacting/plan.json"
         self.files = "" if is_applied else "warc/"
         """What comes before the names of the filtered files."""
@@ -99,7 +99,7 @@ class Layout:
     def _receipts_file(self) -> str | None:
         if RECEIPTS in self._swap[1]:
             return f"{self.staging}/{RECEIPTS}"
-        return self._root + RECEIPTS if self.folder.exists(self._root + RECEIPTS) else None
+        return self.root + RECEIPTS if self.folder.exists(self.root + RECEIPTS) else None
 
     def receipts(self) -> Iterator[ReceiptLocation]:
         bare = [Part(self.folder, f"{HIDDEN}/{name}") for name in self.folder.names(HIDDEN)] if self.is_applied else []
@@ -140,11 +140,11 @@ class Layout:
         names = {part: ReceiptName.parse(part.filename) for part in self.parts if not part.is_sorted}
         if foreign := [part.name for part, name in names.items() if name is None]:
             return f"holds {foreign[0]}, which is no input's part"
-        known = [*filter(None, names.values()), *(found.name for found in islice(self._compacted_receipts(), 1))]
+        known = [*filter(None, names.values()), *(found.name for found in self._compacted_receipts())] if names else []
         if len({name.fingerprint for name in known}) > 1:
             return "holds results of several sets of rules; finish the run with --overwrite"
         twice = [label for (label, _), count in Counter(name[:2] for name in known).items() if count > 1]
-        return f"holds two parts for {twice[0]}; do that input again with --overwrite" if twice else None
+        return f"holds two parts for {twice[0]}; run the interrupted command again" if twice else None
 
     def carry_out_plan(self) -> None:
         """Finish a compaction that got as far as its plan. Any step may have been done already."""
@@ -152,7 +152,7 @@ class Layout:
         self.folder.remove(f"{self.index}/{name}" for name in plan.remove)
         for name in [*plan.add, RECEIPTS]:
             if name in staged:
-                target = self._root + RECEIPTS if name == RECEIPTS else f"{self.index}/{name}"
+                target = self.root + RECEIPTS if name == RECEIPTS else f"{self.index}/{name}"
                 self.folder.move(f"{self.staging}/{name}", target)
         self.folder.remove([self.plan])
         self.folder.remove_tree(self.staging)

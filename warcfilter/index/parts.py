@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple, TypeVar
 
+import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from warcfilter.errors import WarcfilterError, describe
 from warcfilter.index.receipts import Footer, ReceiptName
 from warcfilter.index.schema import FOOTER_KEY, OTHER_URLS, url_key
+from warcfilter.model import UNMATCHED
 from warcfilter.storage.folder import Folder
 from warcfilter.urls import parse_url
 
@@ -62,14 +64,28 @@ class Part(NamedTuple):
 
 def read_groups(file: pq.ParquetFile, groups: Iterable[int], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Read these columns of an open part. One that it lacks is null, and those read as dictionaries stay so."""
-    stored, wanted = set(file.schema_arrow.names), schema.names
-    if is_outdated := "url_key" in wanted and Footer.decode(_footer(file)).format_version == 1:
-        wanted = list({*wanted, "url"})
+    stored, wanted = set(file.schema_arrow.names), set(schema.names)
+    has_old_keys = "url_key" in wanted and Footer.decode(_footer(file)).format_version == 1
+    lacks_unmatched = "unmatched" in wanted - stored
+    wanted.update(["url"] if has_old_keys else [], ["statements"] if lacks_unmatched else [])
     for group in groups:
-        for batch in file.iter_batches(BATCH_ROWS, [group], [n for n in wanted if n in stored], use_threads=False):
-            batch = _with_current_url_keys(batch) if is_outdated else batch
-            columns = (batch[field.name] if field.name in stored else pa.nulls(len(batch)) for field in schema)
+        for batch in file.iter_batches(BATCH_ROWS, [group], list(wanted & stored), use_threads=False):
+            batch = _with_current_url_keys(batch) if has_old_keys else batch
+            batch = _with_unmatched(batch, _footer(file)) if lacks_unmatched else batch
+            columns = (batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in schema.names)
             yield pa.record_batch(list(map(_as_type, columns, schema.types)), schema.names)
+
+
+def _with_unmatched(batch: pa.RecordBatch, footer: bytes) -> pa.RecordBatch:
+    """Format 2 marked only the unmatched rows that it dropped. Where it kept some, any row may be one of those."""
+    import pyarrow.compute as pc
+
+    described = msgspec.json.decode(footer)
+    unmatched = pc.match_substring(batch["statements"].cast(pa.string()), f'"signal":"{UNMATCHED}"')
+    has_kept_some = described["settings"].get("options", {}).get("--unmatched") == "keep"
+    if has_kept_some and described.get("counts", {}).get("unmatched", True):
+        unmatched = pa.nulls(len(batch), pa.bool_())
+    return batch.append_column("unmatched", unmatched)
 
 
 def _with_current_url_keys(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import UsageError
-from warcfilter.index.layout import FINDS, Layout, ReceiptLocation
+from warcfilter.index.layout import FOUND_SITE_FILES, Layout, ReceiptLocation
 from warcfilter.index.parts import BATCH_ROWS, Part, column_range, has_other_urls, read_groups
 from warcfilter.index.receipts import Examined, Footer, Receipt, ReceiptName
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, SORT_COLUMN
 from warcfilter.rules.policy import Policy, firmest_policy
 from warcfilter.rules.settings import Settings, all_gaps, combined
-from warcfilter.sites.format import StoreFacts
 from warcfilter.storage.locations import Locations, as_list
 from warcfilter.storage.scratch import Scratch
 from warcfilter.urls import Url, parse_url
@@ -56,14 +55,16 @@ class Index:
         if not settings.has_own_sites:
             return settings
         # The sorted parts tell of all that were compacted.
-        one_of_each = {(name := ReceiptName.parse(part.filename)) and name.context: part for part in self.parts}
-        several = [part.footer(Footer).settings for part in one_of_each.values()]
-        if not (stores := list({each.sites.digest: each.sites for each in several if each.sites}.values())):
-            return settings
-        # Segments have stores of their own, but each store of site files found among pages holds the earlier ones.
-        largest = max(stores, key=lambda store: sum(store.captures.values()))
-        sites = largest if self.layout.folder.exists(FINDS) else reduce(StoreFacts.plus, stores)
-        return replace(combined([*several, settings]), has_own_sites=True, sites=sites)
+        one_of_each = {
+            (name := ReceiptName.parse(part.filename)) and name.site_files_digest: part for part in self.parts
+        }
+        by_folder: dict[str, list[Settings]] = {}
+        for digest, part in one_of_each.items():
+            by_folder.setdefault((digest or "")[:8], []).append(part.footer(Footer).settings)
+        # Each segment has site files of its own, but a named store and those among the pages count for all.
+        are_disjoint = not (settings.given_sites or self.layout.folder.exists(FOUND_SITE_FILES))
+        together = combined(list(map(combined, by_folder.values())), are_disjoint)
+        return replace(together, gaps=all_gaps([settings, together]))
 
     @cached_property
     def schema(self) -> pa.Schema:

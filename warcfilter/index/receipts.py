@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import WarcfilterError
@@ -17,7 +18,7 @@ from warcfilter.storage.streams import Content
 from warcfilter.version import __version__
 from warcfilter.warc.reader import Loss
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Counts(Struct):
@@ -31,6 +32,8 @@ class Counts(Struct):
     records_dropped: int = 0
     unmatched: int = 0
     matched_by_url: int = 0
+    returned: int = 0
+    """The kept rows that would have been dropped, had nothing been forgotten."""
     reasons: dict[str, int] = field(default_factory=dict)
     signals: dict[str, int] = field(default_factory=dict)
     drops: dict[str, int] = field(default_factory=dict)
@@ -38,18 +41,22 @@ class Counts(Struct):
     robots_txt: dict[str, int] = field(default_factory=dict)
 
     def count(self, batch: Batch, policy: Policy) -> None:
-        self.unmatched += len(batch.unmatched)
         self.matched_by_url += batch.matched_by_url
         self.captures += len(batch.verdicts)
         distinct = dict(zip(map(id, batch.verdicts), batch.verdicts, strict=True))
         for identity, times in Counter(map(id, batch.verdicts)).items():
             verdict = distinct[identity]
             _increase(self.robots_txt, verdict.robots_txt, times)
+            self.unmatched += times * verdict.unmatched
             if verdict.deciding:
                 self.dropped += times
                 _increase(self.reasons, verdict.deciding.signal, times)
                 for signal in sorted({statement.signal for statement in policy.dropping(verdict.statements)}):
                     _increase(self.drops, signal, times)
+            elif withdrawn := [
+                replace(each, stance="refuses") for each in verdict.statements if each.stance == "withdrawn"
+            ]:
+                self.returned += times * bool(policy.dropping(withdrawn))
             for signal in verdict.signals if verdict.statements else ():
                 _increase(self.signals, signal, times)
         self.kept = self.captures - self.dropped
@@ -117,6 +124,8 @@ class Receipt(Footer, kw_only=True):
     """Whether the groups' byte ranges in the index are all that filtering the input again needs."""
     described: list[str] = field(default_factory=list)
     """The WARC files that a WAT file describes."""
+    site_files_digest: str = ""
+    """Eight digits for the input's folder, and then a hash of the site files that came with it."""
 
     @property
     def row_names(self) -> list[str]:
@@ -126,7 +135,7 @@ class Receipt(Footer, kw_only=True):
     def digest(self) -> str:
         """Tells this result from any other under the same rules, wherever and whenever its input was read."""
         sites = self.settings.sites and self.settings.sites.digest
-        parts = self.input, self.input.xxh128 or self.input_version, sites, self.counts.captures, self.losses
+        parts = self.input, self.input.xxh128 or self.input_version, sites, self.counts, self.losses
         return xxh3_64_hexdigest(msgspec.json.encode(parts))
 
 
@@ -157,7 +166,7 @@ class Examined(Struct):
     def of(cls, receipt: Receipt) -> Self:
         read, counts = receipt.input, receipt.counts
         is_filtered = receipt.output is not None and not receipt.settings.options.get("--annotate")
-        crawls = re.findall(r"CC-MAIN-\d{4}-\d\d\b", receipt.location)[:1]
+        crawls = crawls_in(receipt.location)
         shown = Input(receipt.name, read.size, read.xxh128, counts.captures, counts.dropped)
         return cls(1, int(is_filtered), int(bool(receipt.losses)), counts, crawls, [shown])
 
@@ -183,24 +192,16 @@ class ReceiptName(NamedTuple):
     """The input's size, in hexadecimal. Names of format 1 end before this."""
     content: str = ""
     """A hash of what was read and of what came of it."""
-    context: str = ""
-    """A hash of the site files that came with the input."""
+    site_files_digest: str = ""
 
     def __str__(self) -> str:
-        return "-".join(self[:4]) + (f"-{self.size}.{self.content}{self.context}" if self.content else "")
+        return "-".join(self[:4]) + (f"-{self.size}.{self.content}{self.site_files_digest}" if self.content else "")
 
     @classmethod
     def of(cls, source: Source, fingerprint: str, receipt: Receipt) -> Self:
         stamp = stamp_of(source, receipt.output.size if receipt.output else None)
-        return cls(
-            label_of(source.name),
-            source.key,
-            fingerprint,
-            stamp,
-            f"{receipt.input.size:x}",
-            receipt.digest(),
-            source.context,
-        )
+        size, digests = f"{receipt.input.size:x}", (receipt.digest(), receipt.site_files_digest)
+        return cls(label_of(source.name), source.key, fingerprint, stamp, size, *digests)
 
     @classmethod
     def parse(cls, filename: str) -> Self | None:
@@ -208,6 +209,11 @@ class ReceiptName(NamedTuple):
             r"(.+)-([0-9a-f]{16})-([0-9a-f]{10})-([0-9a-f]{10})(?:-(\w+)\.(\w{16})(\w*))?\.\w+", filename
         )
         return cls(*match.groups("")) if match else None
+
+
+def crawls_in(location: str) -> list[str]:
+    """The crawl that a path names, if any. A file's own name has a time after the year, and names none."""
+    return re.findall(r"CC-MAIN-\d{4}-\d\d\b", location)[:1]
 
 
 def label_of(name: str) -> str:

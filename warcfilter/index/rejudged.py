@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
@@ -22,10 +23,11 @@ from warcfilter.index.schema import (
     full_statements,
     verdict_columns,
 )
-from warcfilter.model import DENY_LIST, Batch, Verdict
+from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Findings, map_plausible
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules, judge_in_place_of
 from warcfilter.rules.policy import Policy
+from warcfilter.rules.settings import Settings
 from warcfilter.runners.local import map_in_order
 from warcfilter.storage.locations import Locations, as_list
 from warcfilter.urls import parse_url
@@ -37,6 +39,7 @@ CHANGE_FIELDS = [
 ]
 """These compare a row's verdict under other rules with the stored one."""
 CHANGE_COLUMNS = [field.name for field in CHANGE_FIELDS]
+STORED_FINDINGS = ["robots_txt", "unmatched", "statements", "evidence"]
 _JUDGED = {*VERDICT_COLUMNS, *CHANGE_COLUMNS}
 
 
@@ -58,19 +61,30 @@ def distinct_rows(batch: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[t
     return list(zip(*values, strict=True)), places
 
 
-def stored_batch(rows: pa.RecordBatch) -> Batch:
-    """What the pages of some stored rows said, ready for a judge. Evidence comes along if the rows have its column."""
+def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
+    """The findings of some stored rows, ready for a judge. Evidence comes along if the rows have its column."""
     names = rows.schema.names
-    distinct, places = distinct_rows(rows, [name for name in ("robots_txt", "statements", "evidence") if name in names])
-    own = [Verdict(False, None, tuple(full_statements(*stored)), coverage) for coverage, *stored in distinct]  # type: ignore[arg-type]
+    distinct, places = distinct_rows(rows, [name for name in STORED_FINDINGS if name in names])
+    findings = [stored_findings(settings, *stored) for stored in distinct]
     others = rows[OTHER_URLS.name].to_pylist() if OTHER_URLS.name in names else ()
     return Batch(
         rows["record_id"].to_pylist() if "record_id" in names else [],
         [None if url is None else parse_url(url) for url in rows["url"].to_pylist()],
-        rows["fetch_time"].cast(pa.int64()).to_pylist(),
-        [own[place] for place in places.to_pylist()],
+        map_plausible(rows["fetch_time"].cast(pa.int64()).to_pylist()),
+        [findings[place] for place in places.to_pylist()],
         {n: list(map(parse_url, urls)) for n, urls in enumerate(others) if urls},
     )
+
+
+def stored_findings(settings: Settings, coverage: Any, unmatched: str | None, *stored: Any) -> Findings:
+    """Format 2 did not say when a refusal was last seen, so that may have been as late as any capture in the store."""
+    statements = full_statements(*stored)
+    for n, each in enumerate(statements):
+        if each.evidence and each.evidence.captured and not each.evidence.last_captured and settings.sites:
+            statements[n] = replace(each, evidence=replace(each.evidence, last_captured=settings.sites.last_capture))
+    if not statements and (coverage, unmatched) == ("unchecked", "false"):
+        return NOTHING_SAID
+    return Findings(tuple(statements), coverage, unmatched != "false")
 
 
 class _Share(NamedTuple):
@@ -109,10 +123,9 @@ class RejudgedIndex:
             return list(columns)
         needed = [*(name for name in columns if name not in CHANGE_COLUMNS), "statements"]
         if not set(columns).isdisjoint(CHANGE_COLUMNS):
-            needed += ["dropped", "reason", "robots_txt"]
+            needed += ["dropped", "reason"]
         if self.judge.goes_by_url:
-            needed += ["url", "url_host_name", "fetch_time", "robots_txt"]
-            needed += ["evidence"] * ("tdm_policy" in columns)
+            needed += ["url", "url_host_name", "fetch_time", *STORED_FINDINGS]
             needed += [OTHER_URLS.name] * (self.settings.source == "documents")
         return list(dict.fromkeys(needed))
 
@@ -120,28 +133,27 @@ class RejudgedIndex:
         arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         if self.judge and not _JUDGED.isdisjoint(columns):
             if self.judge.goes_by_url:
-                arrays |= _judged_by_url(batch, self.judge)
+                arrays |= _judged_by_url(batch, self.judge, self.index.settings)
             if not {"reason", "dropped", *CHANGE_COLUMNS}.isdisjoint(columns):
-                reasons = self._reasons(arrays["statements"])
+                reasons = self.reasons(arrays["statements"])
                 arrays |= {"reason": reasons, "dropped": reasons.is_valid()}
             if not set(columns).isdisjoint(CHANGE_COLUMNS):
                 arrays |= self._changes(batch, arrays)
         return pa.record_batch({name: arrays[name] for name in columns})
 
-    def _reasons(self, statements: pa.Array) -> pa.Array:
+    def reasons(self, statements: pa.Array) -> pa.Array:
         distinct, places = distinct_rows(pa.record_batch({"statements": statements}), ["statements"])
         return pa.array([_reason(self.policy, text) for (text,) in distinct], pa.string()).take(places)
 
     def _changes(self, stored: pa.RecordBatch, now: dict[str, pa.Array]) -> dict[str, pa.Array]:
-        """A site that the new store does not know has not changed its mind, so that is told apart."""
         causes = {
             None: pc.equal(stored["dropped"], now["dropped"]),
-            "policy": pc.equal(self._reasons(stored["statements"]).is_valid(), now["dropped"]),
+            "policy": pc.equal(self.reasons(stored["statements"]).is_valid(), now["dropped"]),
             "deny list": pc.equal(pc.coalesce(now["reason"], stored["reason"]), DENY_LIST),
             "opted out": now["dropped"],
-            "opted back in": pc.is_in(now["robots_txt"].cast(pa.string()), pa.array(["found", "absent"])),
         }
-        labels = (pa.scalar(label, pa.string()) for label in (*causes, "unknown to the store"))
+        otherwise = "taken back" if "sites" in self.settings.forgotten else "opted back in"
+        labels = (pa.scalar(label, pa.string()) for label in (*causes, otherwise))
         change = pc.case_when(pc.make_struct(*causes.values(), field_names=list(map(str, causes))), *labels)
         return {"was_dropped": stored["dropped"], "was_reason": stored["reason"], "change": change}
 
@@ -152,17 +164,18 @@ def _reason(policy: Policy, statements: str) -> str | None:
     return deciding.signal if deciding else None
 
 
-def _judged_by_url(batch: pa.RecordBatch, judge: Judge) -> dict[str, pa.Array]:
-    """A site store can change any row; a deny list only those of its hosts, and those that one denied before."""
-    if judge.sites or not judge.deny:
-        return verdict_columns(judge.judge_batch(stored_batch(batch)).verdicts, batch.schema.names)
+def _judged_by_url(batch: pa.RecordBatch, judge: Judge, settings: Settings) -> dict[str, pa.Array]:
+    """A site store can change any row; a deny list only those of its hosts."""
+    if judge.sites or judge.forget or not judge.deny:
+        return verdict_columns(judge.judge_batch(stored_batch(batch, settings)).verdicts, batch.schema.names)
     hosts = pc.unique(batch["url_host_name"]).drop_null().to_pylist()
     listed = pc.is_in(batch["url_host_name"], pa.array(filter(judge.deny.may_match, hosts), pa.string()))
-    listed = pc.or_(listed, pc.match_substring(batch["statements"].cast(pa.string()), f'"signal":"{DENY_LIST}"'))
     listed = pc.or_(listed, batch[OTHER_URLS.name].is_valid()) if OTHER_URLS.name in batch.schema.names else listed
     if not listed.true_count:
         return {}
-    columns = verdict_columns(judge.judge_batch(stored_batch(batch.filter(listed))).verdicts, batch.schema.names)
+    columns = verdict_columns(
+        judge.judge_batch(stored_batch(batch.filter(listed), settings)).verdicts, batch.schema.names
+    )
     among_new = pc.cumulative_sum(listed.cast(pa.int64()), len(batch) - 1)
     order = pc.if_else(listed, among_new, pa.array(range(len(batch)), pa.int64()))
     return {name: pa.concat_arrays([batch[name].cast(new.type), new]).take(order) for name, new in columns.items()}

@@ -1,11 +1,13 @@
 """The index's columns, and how statements and keys are spelt in them."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import count
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from warcfilter.model import Statement, Verdict
@@ -24,6 +26,7 @@ VERDICT_FIELDS = [
     pa.field("robots_txt", pa.string()),
     pa.field("statements", pa.string()),
     pa.field("evidence", pa.string()),
+    pa.field("unmatched", pa.bool_()),
 ]
 VERDICT_COLUMNS = [field.name for field in VERDICT_FIELDS]
 SCHEMA = pa.schema(
@@ -85,8 +88,10 @@ def verdict_values(verdict: Verdict) -> tuple[object, ...]:
     """The values of `VERDICT_FIELDS`."""
     statements = verdict.statements
     if not statements:
-        return False, None, (), None, verdict.robots_txt, NO_STATEMENTS, None
-    with_evidence = _capped([statement for statement in statements if statement.evidence], verdict.deciding)
+        return False, None, (), None, verdict.robots_txt, NO_STATEMENTS, None, verdict.unmatched
+    with_evidence = _capped(
+        [statement for statement in statements if statement.evidence or statement.about], verdict.deciding
+    )
     bare = sorted({_encode(statement.without_evidence()) for statement in statements})
     return (
         verdict.dropped,
@@ -96,16 +101,22 @@ def verdict_values(verdict: Verdict) -> tuple[object, ...]:
         verdict.robots_txt,
         f"[{b','.join(bare).decode()}]",
         _encode(with_evidence).decode() if with_evidence else None,
+        verdict.unmatched,
     )
 
 
 def _capped(statements: list[Statement], deciding: Statement | None) -> list[Statement]:
+    """Past the limit only the words are left out, since a later store must know which capture said it."""
     if len(statements) <= MAX_EVIDENCE_PER_SIGNAL:
         return statements
-    by_signal: dict[str, list[Statement]] = {}
-    for statement in sorted(statements, key=lambda statement: statement is not deciding):
-        by_signal.setdefault(statement.signal, []).append(statement)
-    return [statement for some in by_signal.values() for statement in some[:MAX_EVIDENCE_PER_SIGNAL]]
+    quoted, capped = Counter[str](), []
+    for each in sorted(statements, key=lambda statement: statement is not deciding):
+        quoted[each.signal] += 1
+        if quoted[each.signal] <= MAX_EVIDENCE_PER_SIGNAL:
+            capped.append(each)
+        elif each.from_site or each.about:
+            capped.append(replace(each, evidence=each.evidence and replace(each.evidence, text="")))
+    return capped
 
 
 @lru_cache(maxsize=4096)

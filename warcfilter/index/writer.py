@@ -1,6 +1,7 @@
 """Writes one index part, a row group at a time. Every kind of input gets its rows here."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import IO, Any, Self
 
 import pyarrow as pa
@@ -26,17 +27,15 @@ _ROWS_PER_BATCH = 2048
 _ROWS_PER_GROUP = 32768
 _TEXT_PER_BATCH = 2 << 20  # Hostile URLs and tags must not fill the memory.
 _FEW_ROWS = 15
-_SHORTEST_UNIQUE_ID = 16
 
 
 class PartWriter:
     def __init__(self, file: IO[bytes], input_name: str = "", schema: pa.Schema = SCHEMA) -> None:
         self._file, self._input_name, self._schema = file, input_name, schema
         self._writer: pq.ParquetWriter | None = None
-        self._pending = Batch()
-        self._columns: dict[str, list[Any]] = {}
+        self._pending: dict[str, list[Any]] = {}
         self._batches: list[pa.RecordBatch] = []
-        self._text_size = self._count = 0
+        self._text_size = self._pending_rows = self._count = 0
 
     def __enter__(self) -> Self:
         return self
@@ -47,20 +46,15 @@ class PartWriter:
 
     def add(self, batch: Batch, columns: Mapping[str, Any]) -> None:
         """`columns` are those that depend on the format. Any that the schema lacks come as Arrow arrays."""
-        if batch.are_documents:  # These come in large batches already.
-            self._convert(batch, dict(columns))
-            return
-        pending = self._pending
-        pending.ids += batch.ids
-        pending.urls += batch.urls
-        pending.times += batch.times
-        pending.verdicts += batch.verdicts
-        for name, values in columns.items():
-            self._columns.setdefault(name, []).extend(values)
-        self._text_size += sum(map(len, columns["url"])) + sum(map(len, filter(None, batch.ids)))
-        self._text_size += 300 * sum([len(verdict.statements) for verdict in batch.verdicts])
-        if len(pending.ids) >= _ROWS_PER_BATCH or self._text_size > _TEXT_PER_BATCH:
-            self._convert_pending()
+        rows = {"ids": batch.ids, "urls": batch.urls, "fetch_time": batch.times, "verdicts": batch.verdicts}
+        for name, values in {"record_id": batch.ids, **rows, **columns}.items():
+            self._pending.setdefault(name, []).append(values)
+        self._pending_rows += len(batch.ids)
+        if self._pending_rows < _ROWS_PER_BATCH:
+            self._text_size += sum(map(len, filter(None, chain(columns["url"], batch.ids))))
+            self._text_size += 300 * sum([len(verdict.statements) for verdict in batch.verdicts])
+        if self._pending_rows >= _ROWS_PER_BATCH or self._text_size > _TEXT_PER_BATCH:
+            self._convert()
             # Pages of all sizes leave holes in the C heap, which would grow with the file. This trims it.
             pa.system_memory_pool().release_unused()
 
@@ -69,7 +63,7 @@ class PartWriter:
         self._opened(len(table)).write_table(table)
 
     def finish(self, footer: Footer) -> None:
-        self._convert_pending()
+        self._convert()
         self._write_batches()
         writer = self._opened(0)
         writer.add_key_value_metadata({FOOTER_KEY: footer.encode()})
@@ -88,43 +82,42 @@ class PartWriter:
         )
         return self._writer
 
-    def _convert_pending(self) -> None:
-        if self._pending.ids:
-            self._convert(self._pending, self._columns)
-        self._pending, self._columns, self._text_size = Batch(), {}, 0
-
-    def _convert(self, batch: Batch, columns: dict[str, Any]) -> None:
-        size, hosts = len(batch.ids), [url.host or None if url else None for url in batch.urls]
+    def _convert(self) -> None:
+        if not (size := self._pending_rows):
+            return
+        given = {name: _joined(pieces) for name, pieces in self._pending.items()}
+        self._pending, self._pending_rows, self._text_size = {}, 0, 0
+        ids, urls, verdicts = map(given.pop, ("ids", "urls", "verdicts"))
+        if not self._count:
+            self._schema = pa.schema(
+                [*SCHEMA, *((name, given[name].type) for name in given if name not in SCHEMA.names)]
+            )
+        hosts = [url.host or None if url else None for url in urls]
         reversed_hosts = {host: reverse_host(host or "") for host in set(hosts)}
-        # A dataset's id may be a mere row number, which would match the rows of any other dataset.
-        shortest = _SHORTEST_UNIQUE_ID if batch.are_documents else 1
-        if batch.are_documents and not self._count:
-            carried = [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]
-            self._schema = pa.schema([*SCHEMA, OTHER_URLS, *carried])
-        if others := batch.other_urls:
-            columns[OTHER_URLS.name] = [list(map(str, others[n])) if n in others else None for n in range(size)]
         columns = {
-            "record_id": batch.ids,
             "url_host_name": hosts,
-            "fetch_time": batch.times,
             "warc_filename": pa.repeat(self._input_name, size),
             "capture_number": range(self._count, self._count + size),
             SORT_COLUMN: list(map(reversed_hosts.__getitem__, hosts)),
-            "record_id_key": [record_id_key(each) if each and len(each) >= shortest else None for each in batch.ids],
-            "url_key": [url_key(url) if url else None for url in batch.urls],
-            **verdict_columns(batch.verdicts),
-            **columns,
+            "record_id_key": [record_id_key(each) if each else None for each in ids],
+            "url_key": [url_key(url) if url else None for url in urls],
+            **verdict_columns(verdicts),
+            **given,
         }
         arrays = [_array(columns.get(field.name), field.type, size) for field in self._schema]
         self._batches.append(pa.record_batch(arrays, schema=self._schema))
         self._count += size
-        if sum(map(len, self._batches)) >= _ROWS_PER_GROUP or (len(self._batches) >= 16 and not batch.are_documents):
+        if sum(map(len, self._batches)) >= _ROWS_PER_GROUP or len(self._batches) >= _ROWS_PER_GROUP // _ROWS_PER_BATCH:
             self._write_batches()
 
     def _write_batches(self) -> None:
         if self._batches:
             self.write(pa.Table.from_batches(self._batches))
         self._batches = []
+
+
+def _joined(pieces: list[Any]) -> Any:
+    return pa.concat_arrays(pieces) if isinstance(pieces[0], pa.Array) else list(chain.from_iterable(pieces))
 
 
 def _array(values: Any, kind: pa.DataType, size: int) -> pa.Array:

@@ -1,237 +1,268 @@
-"""The site files that came with the inputs, which count when no store is named.
+"""What came with the inputs: site files, and the pages of rendered copies. It is settled before the first verdict.
 
-Common Crawl keeps those of a segment in a `robotstxt` folder beside its pages. Other crawlers put them among the
-pages, where a reading finds them. Each combination of a segment and such finds becomes one store in the user's cache.
+Common Crawl keeps a segment's site files in a `robotstxt` folder beside its pages, and they speak for that segment.
+Other crawlers put them among the pages, where a first reading finds them, and those speak for all inputs. Each kind
+becomes an ordinary store in the user's cache.
 """
 
 import os
 import posixpath
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from warcfilter.errors import BlockedError, DamageError, MissingFileError, OtherFormatError, UsageError, WarcfilterError
-from warcfilter.index.layout import FINDS, Layout
-from warcfilter.jobs.inputs import CRAWL, WARC_NAME, Work, crawl_base, crawl_listing, crawls_of
-from warcfilter.jobs.running import Summary
+from warcfilter.errors import BlockedError, MissingFileError, UsageError, WarcfilterError, notify, redact
+from warcfilter.index.layout import FOUND_SITE_FILES
+from warcfilter.index.receipts import crawls_in
+from warcfilter.jobs.inputs import COMMON_CRAWL, WARC_NAME, Limits, Work, crawl_base, crawl_listing, crawls_of
+from warcfilter.jobs.running import Summary, run
 from warcfilter.jobs.site_inputs import add_inputs
+from warcfilter.model import Statement
+from warcfilter.pipeline import run_pipeline
 from warcfilter.rules.judge import Judge
-from warcfilter.runners.task import Blocked
-from warcfilter.signals import SITE_PATHS
-from warcfilter.sites.builder import Additions, building, input_stamp
-from warcfilter.sites.collecting import SITES_ADVICE, Watcher
+from warcfilter.rules.loading import Rules
+from warcfilter.runners.task import Blocked, Failure
+from warcfilter.sites.builder import building, input_stamp
+from warcfilter.sites.preview import SITES_ADVICE, OtherInputs, Preview, StreamWatcher, preview_input
 from warcfilter.sites.store import SiteStore
-from warcfilter.storage.folder import Folder, locked, walk
+from warcfilter.storage.folder import Folder, LocalFolder, walk
 from warcfilter.storage.inputs import sources_below
-from warcfilter.storage.locations import Source, local_source, scheme
-from warcfilter.storage.opening import open_folder, open_source
-from warcfilter.storage.scratch import cache
+from warcfilter.storage.locations import Source, local_source, name_key, scheme
+from warcfilter.storage.opening import with_version
+from warcfilter.storage.scratch import Cache
+from warcfilter.storage.streams import Progress
 from warcfilter.version import REVISION
-from warcfilter.warc.captures import is_capture, read_capture
-from warcfilter.warc.reader import Reader
+from warcfilter.warc.ledger import Ledger
+from warcfilter.warc.reader import Loss, Reader
+from warcfilter.warc.reading import WarcBatch, WarcReading
+
+_COMMON_CRAWLS_PAGES = re.compile(r"CC-MAIN-.*/warc/[^/]+$|/warc/CC-MAIN-[^/]+$|CC-NEWS-\d{14}-\d+\.warc")
+_LOSSES = "losses.json"
 
 
-class OwnSites:
-    def __init__(
-        self, sources: Sequence[Source], work: Work, max_record_size: int, salvage: bool = False, watches: bool = True
-    ) -> None:
-        """Inputs that hold no bodies need no watching."""
-        self._watches = watches
-        self._limits = max_record_size, salvage
-        self._is_listed = bool(crawls_of(work))
-        self._segments: dict[str, list[Source]] = _listed_segments(sources, work) if self._is_listed else {}
-        for folder in {_folder_of(source) for source in sources if not source.is_pipe} - self._segments.keys():
-            self._segments[folder] = [] if scheme(folder) else _files_beside(folder)
-        self._finds: dict[str, tuple[Folder, str]] = {}
-        """Where each input's site files are kept, under a hash of their content."""
-        self._keys: dict[str, str] = {}
+class BundledSiteFiles:
+    def __init__(self, judge: Judge, options: Any, limits: Limits, output: Folder) -> None:
+        """What is found among the pages is kept in `output`, for the inputs that are added later."""
+        self._judge, self._work, self._limits, self._output = judge, options, limits, output
+        self.is_used = options.get("sites") is not False and "sites" not in judge.forget
+        self.pages: dict[str, tuple[Statement, ...]] = {}
+        """What the pages said of which some input holds a rendered copy."""
+        self.losses: dict[str, list[Loss]] = {}
+        self._segments: dict[tuple[str, ...], list[Source]] = {}
+        self._found: list[str] = []
+        """The previews that the output folder has kept."""
+        self._copies, self._has_site_files = set[str](), False
+        self._digests: dict[tuple[str, ...], str] = {}
+        self._judges: dict[tuple[str, ...], Judge] = {}
+        crawls = crawls_of(options) if self.is_used else []
+        self._listing = _listed_segments(crawls[0], options) if crawls else None
 
     def segment(self, source: Source) -> list[Source]:
-        return [] if source.is_pipe else self._segments.get(_folder_of(source), [])
+        """The site files of the input's segment, unless the named store holds them."""
+        if (places := self._places(source)) not in self._segments:
+            is_listed = places and self._listing is not None and source.name.startswith("crawl-data/")
+            files = self._listed_for(source) if is_listed else [file for place in places for file in _files_in(place)]
+            is_held = self._judge.sites and self._judge.sites.holds(set(map(input_stamp, files)))
+            self._segments[places] = [] if is_held else files
+        return self._segments[places]
 
-    def judge_for(self, source: Source, judge: Judge) -> Judge:
-        """A judge with the same rules, and with this input's site files."""
-        store = self.build(source, {"jobs": 1})
-        return Judge(judge.policy, _opened(store), judge.deny) if store else judge
+    def _places(self, source: Source) -> tuple[str, ...]:
+        """Where its `robotstxt` folder would be. A link has one beside itself, and one beside its target."""
+        if source.is_pipe or not self.is_used:
+            return ()
+        paths = [source.location] if scheme(source.location) else [source.location, os.path.realpath(source.location)]
+        places = (posixpath.join(posixpath.dirname(posixpath.dirname(path)), "robotstxt") for path in paths)
+        return tuple(dict.fromkeys(place if scheme(place) else os.path.realpath(place) for place in places))
 
-    def context(self, source: Source, work: Work) -> str:
-        """A hash that changes with the site files that speak for an input. A crawl's are known by their names."""
-        if self._is_listed and self.segment(source):
-            return xxh3_64_hexdigest(f"{[each.name for each in self.segment(source)]} {sorted(self._finds)}".encode())[
-                :8
-            ]
-        store = self.build(source, work)
-        return _opened(store).facts.digest[:8] if store else ""
+    def _listed_for(self, source: Source) -> list[Source]:
+        names = (self._listing or {}).get(segment := source.name.rsplit("/", 2)[0], [])
+        if not (names or self._judge.sites):
+            raise UsageError(f"the crawl lists no robots.txt files for {segment}; {SITES_ADVICE}")
+        return list(sources_below(crawl_base(self._work), names))
 
-    def is_built(self, source: Source) -> bool:
-        return (Path(cache(None, "sites").path, self._key(source))).exists()
+    def settle(self, sources: Sequence[Source], finished: Container[str] = ()) -> list[tuple[Source, Failure]]:
+        """Preview the inputs that may tell something, and give those that could not be read.
 
-    def build(self, source: Source, work: Work) -> Path | None:
-        """The store for an input. Whichever process first needs it builds it, and an interrupted build resumes."""
-        if not (self.segment(source) or self._finds):
-            return None
-        store = Path(cache(None, "sites").path, self._key(source))
-        if not store.exists():
-            with locked(f"{store}.lock"):
-                if not store.exists():
-                    self._build(self.segment(source), store.with_suffix(".partial"), work).rename(store)
+        The output folder has kept what the `finished` ones told.
+        """
+        sources = [] if crawls_of(self._work) else [each for each in sources if not each.is_pipe]
+        segments = {place for each in sources if not _is_in_robotstxt(each) for place in self._places(each)}
+        sources = [
+            each
+            for each in sources
+            if not _COMMON_CRAWLS_PAGES.search(each.location)
+            and not (_is_in_robotstxt(each) and not segments.isdisjoint(self._places(each)))
+        ]
+        new = [each for each in sources if each.key not in finished] if self.is_used or len(sources) > 1 else []
+        results = list(run(partial(_without_pages, self._limits), new, self._work))
+        previews = [(source.key, result) for source, result in results if isinstance(result, Preview)]
+        self._load_found()
+        if self._found or any(preview.bodies or preview.copies or preview.has_site_files for _, preview in previews):
+            self._keep(previews)
+        if self._copies and new:
+            found = run(partial(_pages_among, self._limits, self._copies), sources, self._work)
+            self._keep([(source.key, result) for source, result in found if isinstance(result, Preview)])
+        if new:
+            Cache().tidy()
+        return [(source, result) for source, result in results if isinstance(result, Failure)]
+
+    def _keep(self, previews: list[tuple[str, Preview]]) -> None:
+        for key, preview in previews:
+            data = msgspec.msgpack.encode(preview)
+            name = f"{REVISION}-{key}-{xxh3_64_hexdigest(data)}"
+            if (preview.captures or preview.copies or preview.pages) and name not in self._found:
+                self._output.write(f"{FOUND_SITE_FILES}/{name}", data, key)
+        self._load_found()
+
+    def _load_found(self) -> None:
+        names = self._output.names(FOUND_SITE_FILES)
+        for preview in map(self._kept_preview, sorted(set(names).difference(self._found))):
+            self._copies.update(preview.copies)
+            self._has_site_files |= preview.has_site_files and self.is_used
+            for url, said in preview.pages.items():
+                self.pages[url] = tuple(dict.fromkeys(self.pages.get(url, ()) + said))
+        self._found = names
+
+    def _kept_preview(self, name: str) -> Preview:
+        data, path = self._output.read(f"{FOUND_SITE_FILES}/{name}"), self._output.path(f"{FOUND_SITE_FILES}/{name}")
+        if not name.endswith(checksum := xxh3_64_hexdigest(data)):
+            raise WarcfilterError(f"{redact(path)} is damaged; delete it, and name the input that it came from again")
+        preview = msgspec.msgpack.decode(data, type=Preview)
+        preview.stamp = preview.checksum = checksum
+        return preview
+
+    def has_any(self, source: Source) -> bool:
+        return bool(self.segment(source) or self._has_site_files or self.pages)
+
+    def digest(self, source: Source) -> str:
+        """Tells, without reading any of them, whether the files that speak for an input may have changed."""
+        if (places := self._places(source)) not in self._digests:
+            files = sorted((posixpath.basename(each.name), each.size, each.version) for each in self.segment(source))
+            self._digests[places] = name_key(str(places))[:8] + name_key(f"{files} {self._found}")[:8]
+        return self._digests[places]
+
+    def judge_for(self, source: Source, work: Work | None = None) -> Judge:
+        """A judge with this input's site files too. Whichever process first needs a store builds it."""
+        if (places := self._places(source)) not in self._judges:
+            given, folders = self._judge.sites.folders if self._judge.sites else [], []
+            if files := self.segment(source):
+                folders.append(self._segment_store(files, str(places), work or {"jobs": 1}))
+            if self._has_site_files:
+                folders.append(
+                    Path(Cache().built(f"{REVISION} {self._found}", self._build_found, self._output.identity))
+                )
+            self._judges = {
+                places: replace(self._judge, sites=SiteStore([*given, *folders])) if folders else self._judge
+            }
+        return self._judges[places]
+
+    def _segment_store(self, files: list[Source], place: str, work: Work) -> Path:
+        def build(folder: str) -> None:
+            summary = Summary()
+            with building(Path(folder), "0-of-1") as builder:
+                add_inputs(builder, files, work, summary, self._limits)
+            if blocked := [failure for failure in summary.failures if isinstance(failure, Blocked)]:
+                raise BlockedError(str(blocked[0]))
+            if summary.failures:
+                raise WarcfilterError(
+                    f"cannot read the site files in {min(summary.failures)}; mend that, or {SITES_ADVICE}"
+                )
+            Path(folder, _LOSSES).write_bytes(msgspec.json.encode(summary.losses))
+
+        # Common Crawl never changes a file, but a mirror may.
+        stamps = [input_stamp(each if each.location.startswith(COMMON_CRAWL) else with_version(each)) for each in files]
+        store = Path(Cache().built(f"{REVISION} {stamps} {self._limits}", build, place))
+        self.losses |= msgspec.json.decode((store / _LOSSES).read_bytes(), type=dict[str, list[Loss]])
         return store
 
-    def _build(self, segment: list[Source], folder: Path, work: Work) -> Path:
-        with building(folder, "0-of-1") as builder:
-            for name, (where, path) in self._finds.items():
-                additions = msgspec.msgpack.decode(where.read(path), type=Additions)
-                builder.add(msgspec.structs.replace(additions, stamp=name, checksum=name))
-            summary, chosen = Summary(), Work(jobs=work.get("jobs"), progress=work.get("progress", False))
-            add_inputs(builder, segment, chosen, summary, *self._limits)
-        if blocked := [failure for failure in summary.failures if isinstance(failure, Blocked)]:
-            raise BlockedError(str(blocked[0]))
-        if summary.failures:
-            raise WarcfilterError(
-                f"cannot read the site files in {min(summary.failures)}; mend that, or {SITES_ADVICE}"
-            )
-        return folder
+    def _build_found(self, folder: str) -> None:
+        with building(Path(folder), "0-of-1") as builder:
+            for name in self._found:
+                preview = self._kept_preview(name)
+                if not name.startswith(f"{REVISION}-"):
+                    preview.parse_again()
+                builder.add(preview)
 
-    def _key(self, source: Source) -> str:
-        folder = "" if source.is_pipe else _folder_of(source)
-        if folder not in self._keys:
-            files = [each.name if self._is_listed else input_stamp(each) for each in self.segment(source)]
-            base = folder if self._is_listed else ""
-            self._keys[folder] = xxh3_64_hexdigest(
-                f"{REVISION} {base} {files} {sorted(self._finds)} {self._limits}".encode()
-            )
-        return self._keys[folder]
-
-    def watcher(self, source: Source, is_stream: bool) -> Watcher | None:
-        """None for an input that is itself one of a segment's site files."""
-        is_in_segment = self.segment(source) and posixpath.basename(_folder_of(source)) == "robotstxt"
-        return None if is_in_segment or not self._watches else Watcher(is_stream)
-
-    def load_finds(self, output: Folder) -> bool:
-        """Take up the site files that were found in an output's inputs, and tell whether those have changed."""
-        names = [name for name in output.names(FINDS) if name.startswith(f"{REVISION}-")]
-        return self._take({name.rpartition("-")[2]: (output, f"{FINDS}/{name}") for name in names})
-
-    def save_finds(self, source: Source, found: bytes, output: Folder) -> bool:
-        """Keep what a reading found, and tell whether that is news, so that the input was judged without it."""
-        if not (found or self._finds):
-            return False
-        prefix = f"{FINDS}/{REVISION}-{source.key}-"
-        path, content = prefix + xxh3_64_hexdigest(found), xxh3_64_hexdigest(found)
-        stale = [old for _, old in self._finds.values() if old.startswith(prefix) and old != path]
-        if found and not output.exists(path):
-            output.write(path, found, source.key)
-        output.remove(stale)
-        return bool(stale or (found and content not in self._finds))
-
-    def look_ahead(self, sources: Iterable[Source]) -> None:
-        """Find the site files among the pages first, for a reader that cannot take back what it has given out."""
-        found = filter(None, map(self._look_into, sources))
-        self._take({xxh3_64_hexdigest(folder.read(name)): (folder, name) for folder, name in found})
-
-    def complete_finds(self, sources: Iterable[Source], output: Folder) -> None:
-        """Look into the inputs of all shards, so that no shard's results depend on how far the others are."""
-        known = {name.split("-")[1] for name in output.names(FINDS)}
-        for source in sources:
-            if source.key not in known and not self.segment(source) and (found := self._look_into(source)):
-                self.save_finds(source, found[0].read(found[1]), output)
-
-    def _look_into(self, source: Source) -> tuple[Folder, str] | None:
-        """Where in the cache an input's site files are, if it has any. Each version of it is read once."""
-        if source.is_pipe or not (watcher := self.watcher(source, is_stream=False)):
-            return None
-        folder = open_folder(cache(None, "finds").path)
-        name = f"{REVISION}-{input_stamp(source)}{xxh3_64_hexdigest(str(self._limits).encode())}"
-        with folder.locked(f"{name}.lock"):
-            if not (source.version and folder.exists(name)):
-                _watch_whole(source, watcher, *self._limits)
-                folder.write(name, watcher.found(), "finds")
-        return (folder, name) if os.path.getsize(folder.path(name)) else None
-
-    def _take(self, finds: dict[str, tuple[Folder, str]]) -> bool:
-        has_changed = finds.keys() != self._finds.keys()
-        self._finds, self._keys = finds, {}
-        return has_changed
-
-    def warnings(self, sources: Sequence[Source]) -> Iterator[str]:
-        """What the user should hear before the work starts."""
-        if not self._finds and (
-            without := [source for source in sources if not (source.is_pipe or self.segment(source))]
-        ):
-            crawl = next(filter(None, (CRAWL.search(source.location) for source in without)), ["CC-MAIN-YYYY-WW"])[0]
+    def warn_of_missing(self, sources: Sequence[Source]) -> None:
+        without = [source for source in sources if not (source.is_pipe or self.segment(source))]
+        if without and self.is_used and not (self._has_site_files or self._judge.sites):
+            crawl = next((name for source in without for name in crawls_in(source.location)), "CC-MAIN-YYYY-WW")
             which = "the inputs" if len(without) == len(sources) else f"{len(without):,} of the inputs"
-            yield (
-                f"Found no robotstxt folder beside {which}, so robots.txt counts only if they hold it themselves. "
+            notify(
+                f"Found no robots.txt in {which}, and no robotstxt folder beside them. "
                 f"To get Common Crawl's, run `warcfilter sites build --crawl {crawl} -o sites` and give --sites sites; "
                 "for other crawls, `warcfilter sites urls OUT` lists what to fetch."
             )
 
+    def watcher(self, source: Source) -> StreamWatcher | None:
+        return StreamWatcher() if source.is_pipe and self.is_used and not self._judge.sites else None
 
-def overtaken(layout: Layout, current: Collection[str], max_record_size: int, salvage: bool) -> Iterator[Source]:
-    """The finished inputs that kept a page which site files, found since among other inputs, refuse.
-
-    Those whose keys are in `current` are known to be up to date.
-    """
-    if not layout.folder.exists(FINDS):
-        return
-    from warcfilter.index.reader import Index
-    from warcfilter.index.rejudged import RejudgedIndex
-
-    finished = [(found, found.read()) for found in layout.receipts() if found.name.key not in current]
-    sources = [Source(receipt.name, receipt.location) for _, receipt in finished]
-    own, older = OwnSites(sources, {}, max_record_size, salvage), dict[str, dict[str, Any]]()
-    own.load_finds(layout.folder)
-    for source, (found, receipt) in zip(sources, finished, strict=True):
-        if receipt.settings.has_own_sites and (context := own.context(source, {})) not in ("", found.name.context):
-            older.setdefault(context, {})[source.name] = source, found.file, receipt.settings.policy
-    for inputs in older.values():
-        (source, _, policy), files = next(iter(inputs.values())), [file for _, file, _ in inputs.values()]
-        parts = [part for part in layout.parts if part.is_sorted and not all(files)] + list(filter(None, files))
-        view = RejudgedIndex(Index(layout, parts), own.judge_for(source, Judge(policy)))
-        rows = (row for batch in view.batches(["warc_filename", "change"]) for row in batch.drop_null().to_pylist())
-        refused = {row["warc_filename"] for row in rows if row["change"] == "opted out"}
-        yield from (inputs[name][0] for name in sorted(refused & inputs.keys()))
+    def stream(self, source: Source, reader: Reader) -> Iterator[WarcBatch]:
+        """Judge a WARC file for a caller who wants the captures themselves, and no output."""
+        judge, others = self.judge_for(source), OtherInputs(self.pages)
+        with Ledger(judge.drops) as ledger:
+            options: Any = {"yields_captures": True, "watch": self.watcher(source), "pages": self.pages}
+            yield from run_pipeline(WarcReading(reader, others.read, judge.decide, ledger, **options), judge)
 
 
-@lru_cache(maxsize=4)
-def _opened(store: Path) -> SiteStore:
-    return SiteStore(store, SITE_PATHS)
+def _is_in_robotstxt(source: Source) -> bool:
+    return posixpath.basename(posixpath.dirname(source.location)) == "robotstxt"
 
 
-def _folder_of(source: Source) -> str:
-    return posixpath.dirname(source.location)
+def _files_in(place: str) -> list[Source]:
+    files = sorted(walk(place)) if not scheme(place) and os.path.isdir(place) else []
+    if others := [name for name, _ in files if not WARC_NAME.search(name)]:
+        notify(f"Skipped {len(others):,} file(s) with other endings in {place}, such as {others[0]}.")
+    return [local_source(name, f"{place}/{name}", status) for name, status in files if WARC_NAME.search(name)]
 
 
-def _files_beside(folder: str) -> list[Source]:
-    if not os.path.isdir(root := os.path.join(os.path.dirname(folder), "robotstxt")):
-        return []
-    return [
-        local_source(name, f"{root}/{name}", status) for name, status in sorted(walk(root)) if WARC_NAME.search(name)
-    ]
-
-
-def _listed_segments(sources: Sequence[Source], work: Work) -> dict[str, list[Source]]:
-    [crawl], names = crawls_of(work), dict[str, list[str]]()
+def _listed_segments(crawl: str, work: Work) -> dict[str, list[str]]:
+    segments: dict[str, list[str]] = {}
     with suppress(MissingFileError):
         for name in crawl_listing(crawl, "robotstxt", work):
-            names.setdefault(name.rsplit("/", 2)[0], []).append(name)
-    segments = {}
-    for folder, source in {_folder_of(each): each for each in sources if each.name.startswith("crawl-data/")}.items():
-        if (segment := source.name.rsplit("/", 2)[0]) not in names:
-            raise UsageError(f"{crawl} lists no robots.txt files for {segment}; {SITES_ADVICE}")
-        segments[folder] = list(sources_below(crawl_base(work), names[segment]))
+            segments.setdefault(name.rsplit("/", 2)[0], []).append(name)
     return segments
 
 
-def _watch_whole(source: Source, watcher: Watcher, max_record_size: int, salvage: bool) -> None:
-    """Damage is reported when the input is read for its pages."""
-    with suppress(DamageError, OtherFormatError, FileNotFoundError), open_source(source) as stream:
-        for record in Reader(stream.read, max_record_size, salvage):
-            watcher(record, read_capture(record) if is_capture(record) else None)
-            if watcher.is_over:
-                return
+def _preview(limits: Limits, source: Source) -> Preview:
+    """Shards and tasks all need every input's preview, so each version of an input is read once."""
+
+    def build(folder: str) -> None:
+        preview = msgspec.msgpack.encode(preview_input(source, *limits))
+        os.makedirs(folder)
+        Path(folder, "preview").write_bytes(preview)
+
+    if not (known := with_version(source)).version:
+        return preview_input(source, *limits)
+    entry = Cache().built(f"{REVISION} {input_stamp(known)} {limits}", build, source.shown, is_small=True)
+    return msgspec.msgpack.decode(Path(entry, "preview").read_bytes(), type=Preview)
+
+
+def _without_pages(limits: Limits, source: Source, _progress: Progress) -> Preview:
+    return msgspec.structs.replace(_preview(limits, source), pages={})
+
+
+def _pages_among(limits: Limits, urls: set[str], source: Source, _progress: Progress) -> Preview:
+    return Preview("", pages={url: said for url, said in _preview(limits, source).pages.items() if url in urls})
+
+
+def settled(sources: Sequence[Source], judge: Judge, rules: Rules, limits: Limits) -> BundledSiteFiles:
+    """For a reader that has no output folder."""
+    folder = LocalFolder(tempfile.mkdtemp(prefix="warcfilter-"))
+    weakref.finalize(folder, shutil.rmtree, folder.location, ignore_errors=True)
+    folder.identity = sources[0].shown if sources else ""  # Its store in the cache replaces the last of these inputs.
+    bundled = BundledSiteFiles(judge, {**rules, "jobs": 1}, limits, folder)
+    if failures := bundled.settle(sources):
+        raise WarcfilterError(str(failures[0][1]))
+    bundled.warn_of_missing(sources)
+    return bundled

@@ -11,10 +11,11 @@ from warcfilter.index.matching import IndexMatcher
 from warcfilter.index.rejudged import RejudgedIndex, open_rejudged
 from warcfilter.jobs.running import NO_SITES_NOTE
 from warcfilter.rules.judge import Judge, Unmatched
-from warcfilter.rules.loading import Rules, make_judge
+from warcfilter.rules.loading import Rules, make_judge, one_policy
 from warcfilter.rules.settings import Settings, combined
-from warcfilter.storage.locations import Location, Locations, as_list
-from warcfilter.storage.scratch import Scratch, cache
+from warcfilter.storage.locations import Locations, as_list
+from warcfilter.storage.scratch import Scratch
+from warcfilter.version import __version__
 
 
 class DatasetRules:
@@ -26,48 +27,45 @@ class DatasetRules:
         self.unmatched = unmatched
         self.views: Sequence[RejudgedIndex] = open_rejudged(index, rules) if as_list(index) else ()
         if not self.views:
-            self._judge = make_judge(rules)
-            if not self._judge.goes_by_url:
+            self.judge = make_judge(rules)
+            if not (self.judge.sites or self.judge.deny):
                 raise UsageError("name an index with --index, or judge by URL alone with --sites or --deny")
-            self.settings: Settings = replace(self._judge.settings, source="documents", gaps=("urls alone",))
+            self.settings: Settings = replace(self.judge.settings, source="documents", gaps=("urls alone",))
             return
+        self.judge = self.views[0].judge or Judge(one_policy(view.settings for view in self.views))
         self._digests = [view.index.digest() for view in self.views]
-        together = combined([view.settings for view in self.views])
-        self._judge = self.views[0].judge or Judge(together.policy)
         index = xxh3_64_hexdigest(" ".join(sorted(self._digests)).encode())
         # An index knows a store and a deny list only by what they said of its captures, so giving them again counts.
-        policies = {view.index.settings.policy for view in self.views}
-        if self.views[0].judge and (self._judge.goes_by_url or len(policies) > 1):
-            index += f", judged by {self._judge.settings.fingerprint()}"
-        self.settings = replace(together, source="documents", index=index)
-
-    @property
-    def is_of_lists(self) -> bool:
-        return bool(self.views) and all(view.index.is_list for view in self.views)
+        if self.judge.goes_by_url or len({view.index.settings.policy for view in self.views}) > 1:
+            index += f", with {self.judge.settings.fingerprint()}"
+        together = combined([view.settings for view in self.views])
+        self.settings = replace(
+            together,
+            source="documents",
+            index=index,
+            has_own_sites=False,
+            given_sites=None,
+            forgotten=self.judge.forget,
+        )
 
     def document_judge(self, tables: Scratch) -> Judge:
         """`tables` is where the indexes' look-up tables are built, when they are first needed."""
-        matchers = [IndexMatcher(view, tables, self._digests[n]) for n, view in enumerate(self.views)]
-        return Judge(self._judge.policy, self._judge.sites, self._judge.deny, matchers, self.unmatched)
-
-    def cached_judge(self, folder: Location | None) -> Judge:
-        """A judge whose tables serve later runs too, for as long as the indexes and the rules stay the same."""
-        return self.document_judge(cache(folder, self.settings.fingerprint()) if self.views else Scratch(""))
+        rules = f"{__version__}-{self.judge.settings.fingerprint()}"
+        matchers = [IndexMatcher(view, tables, f"{self._digests[n]}-{rules}") for n, view in enumerate(self.views)]
+        # Each index has forgotten already, so what it finds must not be forgotten again.
+        return Judge(self.judge.policy, self.judge.sites, self.judge.deny, (), matchers, self.unmatched)
 
     def notes(self) -> Iterator[str]:
         """What this run does not do, though its user may think so."""
-        scans, sites = [view.index.settings for view in self.views], self._judge.sites
+        scans, sites = [view.index.settings for view in self.views], self.judge.sites
         if not sites and not (scans and all(scan.sites for scan in scans)):
             yield NO_SITES_NOTE
-        size = sum(sites.facts.captures.values()) if sites else 0
-        if sites and any(scan.sites and sum(scan.sites.captures.values()) > size for scan in scans):
-            yield "This site store is smaller than the scan's, and replaces it: what only that knew no longer counts."
         if not scans:
             yield from self.settings.caveats()
         if self.unmatched == "keep":
-            if self.is_of_lists:
+            if self.views and all(view.index.is_list for view in self.views):
                 yield "Rows that are not on the list were kept. They are not known to be clean."
             if not sites and any(scan.sites for scan in scans):
                 yield "Unmatched rows were not checked against the scan's site store; give --sites for that."
-            if not self._judge.deny and any(scan.deny_list for scan in scans):
+            if not self.judge.deny and any(scan.deny_list for scan in scans):
                 yield "Unmatched rows were not checked against the scan's deny list; give --deny for that."

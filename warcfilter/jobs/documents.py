@@ -1,7 +1,5 @@
 """The job of filtering or indexing files by an index, or by their URLs alone."""
 
-import sys
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,12 +15,14 @@ from warcfilter.index.schema import OTHER_URLS, SCHEMA
 from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
 from warcfilter.jobs.refilter import Refilter
-from warcfilter.jobs.running import Destination, FolderJob, Summary, run_into
-from warcfilter.output.folder import Output
+from warcfilter.jobs.running import Summary, run_into, share_for
+from warcfilter.output.folder import Destination, Output
+from warcfilter.output.resume import plan
 from warcfilter.pipeline import write_output
 from warcfilter.rules.judge import Judge
+from warcfilter.signals import read_statements
 from warcfilter.storage.folder import Folder
-from warcfilter.storage.locations import Source, as_list, name_key
+from warcfilter.storage.locations import Source, as_list
 from warcfilter.storage.scratch import scratch
 from warcfilter.storage.streams import Progress
 
@@ -38,28 +38,29 @@ def judge_documents(
     annotate: bool = False,
 ) -> Summary:
     """Write the index of some datasets and, unless this is the dry run that `scan` makes, the rows that are kept."""
-    unmatched, columns = options.get("unmatched", "fail"), _columns(options)
-    basis = DatasetRules(options.get("index", ()), unmatched, options)
+    columns = _columns(options)
+    share = share_for(destination, sources, options)
+    rules = DatasetRules(options.get("index", ()), options.get("unmatched", "fail"), options)
     chosen = {
-        "--unmatched": unmatched,
-        "--annotate": "yes" * annotate,
-        "choice of columns": ", ".join(columns.named) and str(tuple(columns)),
+        "--unmatched": rules.unmatched,
+        "--annotate": "yes" if annotate else "",
+        "choice of columns": str(tuple(columns)) if columns.named else "",
     }
-    output = Output(
-        folder,
-        replace(basis.settings, options=chosen),
-        is_applied=destination != "nowhere",
-        has_files=destination == "files",
-    )
-    _refuse_to_spoil_an_index(basis, output)
-    summary.notes += basis.notes()
+    output = Output(folder, replace(rules.settings, options=chosen), share, destination != "nowhere", destination)
+    _refuse_to_spoil_an_index(rules, output)
+    summary.notes += rules.notes()
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
-    with scratch(folder, name_key(f"scratch {options.get('shard')} {sources[0].name}")) as shared:
-        judge, is_piped = basis.document_judge(shared), destination == "pipe"
-        words = judge.unmatched_words if unmatched == "fail" else None
-        dataset = DatasetOptions(columns, bool(basis.views), words, annotate, max_record_size, is_piped)
-        refilter = Refilter(basis.views, judge, output, sources, shared, max_record_size)
-        return run_into(_DocumentJob(judge, output, dataset, refilter, is_piped), sources, options, summary, overwrite)
+    with output.claimed(overwrite), scratch(folder, output.owner) as shared:
+        survey, to_do = plan(output, share, sources, overwrite)
+        summary.skipped = len(share) - len(to_do)
+        judge = rules.document_judge(shared)
+        words = judge.unmatched_words if rules.unmatched == "fail" else None
+        is_piped = destination == "pipe"
+        dataset = DatasetOptions(
+            columns, bool(rules.views), words, annotate, max_record_size, is_piped, read_statements
+        )
+        refilter = Refilter(rules, output, sources, shared, max_record_size)
+        return run_into(output, survey, partial(_judge_one, judge, output, dataset, refilter), to_do, options, summary)
 
 
 def _columns(options: DatasetKeywords) -> Columns:
@@ -71,8 +72,8 @@ def _columns(options: DatasetKeywords) -> Columns:
     )
 
 
-def _refuse_to_spoil_an_index(basis: DatasetRules, output: Output) -> None:
-    folder, layouts = output.folder, [view.index.layout for view in basis.views if not view.index.is_list]
+def _refuse_to_spoil_an_index(rules: DatasetRules, output: Output) -> None:
+    folder, layouts = output.folder, [view.index.layout for view in rules.views if not view.index.is_list]
     parent, is_below, _ = f"{folder.location}/".rpartition("/warc/")
     if is_below and any(layout.folder.location == parent for layout in layouts):
         raise UsageError(f"{folder} belongs to `filter`, whose receipts describe it; use another output folder")
@@ -80,22 +81,14 @@ def _refuse_to_spoil_an_index(basis: DatasetRules, output: Output) -> None:
         raise UsageError(f"{folder} holds the index that this run would read; use another output folder")
 
 
-@dataclass
-class _DocumentJob(FolderJob):
-    judge: Judge
-    output: Output
-    options: DatasetOptions
-    refilter: Refilter
-    is_piped: bool = False
-
-    def __call__(self, source: Source, progress: Progress) -> Receipt:
-        pipe = sys.stdout.buffer if self.is_piped else None
-        with open_any(source, progress) as (kind, stream):
-            if self.options.annotate and kind not in ("jsonl", "parquet"):
-                raise WarcfilterError("--annotate is for JSONL and Parquet files")
-            if kind == "warc" and not self.output.layout.is_applied:
-                raise WarcfilterError("this is a WARC file among datasets; scan it into a folder of its own")
-            if kind == "warc" and stream:
-                return self.refilter(source, stream, progress, pipe)
-            start = partial(read_dataset, source, kind, stream, self.options)
-            return write_output(source, start, self.judge, self.output.settings, self.output, pipe)
+def _judge_one(
+    judge: Judge, output: Output, options: DatasetOptions, refilter: Refilter, source: Source, progress: Progress
+) -> Receipt:
+    with open_any(source, progress) as (kind, stream):
+        if options.annotate and kind not in ("jsonl", "parquet"):
+            raise WarcfilterError("--annotate is for JSONL and Parquet files")
+        if kind == "warc" and not output.layout.is_applied:
+            raise WarcfilterError("this is a WARC file among datasets; scan it into a folder of its own")
+        if kind == "warc" and stream:
+            return refilter(source, stream, progress)
+        return write_output(source, partial(read_dataset, source, kind, stream, options), judge, output)

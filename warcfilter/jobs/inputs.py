@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from warcfilter.errors import MissingFileError, NothingFoundError, UsageError, WarcfilterError, redact
 from warcfilter.rules.judge import Unmatched
@@ -14,6 +14,7 @@ from warcfilter.runners.task import block_of
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.inputs import distinct, find_sources, read_listing, sources_below
 from warcfilter.storage.locations import Location, Locations, Source, as_list
+from warcfilter.warc.records import MAX_RECORD_SIZE
 
 COMPRESSED = r"(?:\.(?:gz|zstd?|lz4))?$"
 WARC_NAME = re.compile(rf"\.w?arc{COMPRESSED}", re.IGNORECASE)
@@ -61,6 +62,13 @@ class DatasetKeywords(TypedDict, total=False):
     date_column: str | None
     keep_columns: Iterable[str]
     unmatched: Unmatched
+
+
+class Limits(NamedTuple):
+    """How a WARC file is read."""
+
+    max_record_size: int = MAX_RECORD_SIZE
+    salvage: bool = False
 
 
 def gather(

@@ -1,10 +1,10 @@
 """`apply` on a WARC file: filtering again from what an index says, and where it can, without inflating anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import chain
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from msgspec import field
@@ -13,11 +13,11 @@ from warcfilter.errors import WarcfilterError
 from warcfilter.index.layout import ReceiptLocation
 from warcfilter.index.reader import RowsByInput
 from warcfilter.index.receipts import Receipt, label_of
-from warcfilter.index.rejudged import RejudgedIndex, stored_batch
-from warcfilter.model import Batch, Capture, Reading, Verdict, any_refusal
+from warcfilter.index.rejudged import STORED_FINDINGS, stored_batch
+from warcfilter.jobs.dataset_rules import DatasetRules
+from warcfilter.model import Batch, Capture, Findings, Reading, add_up
 from warcfilter.output.folder import Output
 from warcfilter.pipeline import write_output
-from warcfilter.rules.judge import Judge
 from warcfilter.storage.locations import Source
 from warcfilter.storage.opening import open_source
 from warcfilter.storage.scratch import Scratch
@@ -28,7 +28,7 @@ from warcfilter.warc.reading import WarcReading
 
 _COPIED = ["url", "fetch_status", "content_mime_type", "content_digest", "warc_record_offset", "warc_record_length"]
 _COPIED += ["warc_group_offset", "warc_group_length", "warc_group_records"]
-_COLUMNS = [*_COPIED, "record_id", "fetch_time", "robots_txt", "statements", "evidence"]
+_COLUMNS = [*_COPIED, "record_id", "fetch_time", *STORED_FINDINGS]
 _OTHER_KINDS = {"wat": "was made from WAT files", "list": "is an exported list"}
 
 
@@ -47,14 +47,9 @@ class _OtherFileError(Exception):
 
 class Refilter:
     def __init__(
-        self,
-        views: Sequence[RejudgedIndex],
-        judge: Judge,
-        output: Output,
-        sources: list[Source],
-        scratch: Scratch,
-        max_record_size: int,
+        self, rules: DatasetRules, output: Output, sources: list[Source], scratch: Scratch, max_record_size: int
     ) -> None:
+        views, judge = rules.views, rules.judge
         kinds = ["list" if view.index.is_list else view.index.settings.source for view in views]
         self._indexes = [view.index for view, kind in zip(views, kinds, strict=True) if kind == "warc"]
         self._other_kind = next(filter(None, map(_OTHER_KINDS.get, kinds)), None)
@@ -64,7 +59,8 @@ class Refilter:
             for n, index in enumerate(self._indexes)
         ]
 
-    def __call__(self, source: Source, stream: Stream, progress: Progress, pipe: IO[bytes] | None) -> Receipt:
+    def __call__(self, source: Source, stream: Stream, progress: Progress) -> Receipt:
+        can_repeat = not source.is_pipe and self._output.destination != "pipe"
         if not self._indexes and self._other_kind:
             raise WarcfilterError(
                 f"the index {self._other_kind}; use `warcfilter filter` on a WARC file, which checks more"
@@ -80,15 +76,13 @@ class Refilter:
         def start(scans: list[_Scan], sink: Sink | None, ledger: Ledger) -> Iterator[tuple[Reading[Any], Stream]]:
             with ExitStack() as stack:
                 unread = stack.enter_context(open_source(source, progress)) if stream.size else stream
-                yield self._reading(scans, unread, sink, ledger, can_repeat=not (source.is_pipe or pipe)), unread
+                yield self._reading(scans, unread, sink, ledger, can_repeat), unread
                 if unread.content() != scans[0].receipt.input:
                     raise _OtherFileError
 
-        for scans in candidates[: 1 if source.is_pipe or pipe else None]:
+        for scans in candidates[: None if can_repeat else 1]:
             try:
-                return write_output(
-                    source, partial(start, scans), self._judge, self._output.settings, self._output, pipe
-                )
+                return write_output(source, partial(start, scans), self._judge, self._output)
             except _OtherFileError:
                 continue
         raise WarcfilterError(
@@ -99,27 +93,30 @@ class Refilter:
         receipt, batches = scans[0].receipt, self._stored(scans)
         if receipt.has_plain_layout:
             return _RangeReading(batches, stream, sink, receipt)
-        verdicts = chain.from_iterable(batch.verdicts for batch in batches)
+        findings = chain.from_iterable(batch.findings for batch in batches)
 
-        def recall(_capture: Capture) -> Verdict:
-            if (verdict := next(verdicts, None)) is None:
+        def recall(_capture: Capture) -> Findings:
+            if (found := next(findings, None)) is None:
                 raise _OtherFileError
-            return verdict
+            return found
 
         reader = Reader(stream.read, self._max_record_size, bool(receipt.losses))
-        return WarcReading(reader, recall, self._judge.decide, ledger, sink, can_repeat=can_repeat)
+        return WarcReading(reader, recall, self._judge.decide, ledger, sink, can_repeat=can_repeat, pages=None)
 
     def _stored(self, scans: list[_Scan]) -> Iterator["_StoredBatch"]:
-        """What each capture said, according to all the indexes that hold its file. Revisits inherit anew."""
-        first, *others = (self._rows[scan.number].batches(scan.receipt, scan.location) for scan in scans)
-        more = [chain.from_iterable(stored_batch(rows).verdicts for rows in batches) for batches in others]
+        """What each capture said, according to all the indexes that hold its file."""
+
+        def batches_of(scan: _Scan) -> Iterator[tuple[Batch, pa.RecordBatch]]:
+            for rows in filter(len, self._rows[scan.number].batches(scan.receipt, scan.location)):
+                yield stored_batch(rows, scan.receipt.settings), rows
+
+        more = [chain.from_iterable(batch.findings for batch, _ in batches_of(scan)) for scan in scans[1:]]
         count = 0
-        for rows in filter(len, first):
-            found = stored_batch(rows)
-            verdicts = [_own(any_refusal(some)) for some in zip(found.verdicts, *more, strict=False)]
-            count += len(verdicts)
-            if len(verdicts) == len(rows):
-                yield _StoredBatch(found.ids, found.urls, found.times, verdicts, rows=rows)
+        for found, rows in batches_of(scans[0]):
+            findings = list(map(add_up, found.findings, *more)) if more else found.findings
+            count += len(findings)
+            if len(findings) == len(rows):
+                yield _StoredBatch(found.ids, found.urls, found.times, findings, rows=rows)
         if count != scans[0].receipt.counts.captures:
             raise WarcfilterError("the index has lost some of its rows; scan it again")
 
@@ -148,12 +145,6 @@ class Refilter:
     def _compacted_names(self, index: int) -> list[str]:
         scans = (scan for source in self._sources for some in self._scans_of(source) for scan in some)
         return [scan.receipt.name for scan in scans if scan.number == index and not scan.location.file]
-
-
-def _own(verdict: Verdict) -> Verdict:
-    if not verdict.statements:
-        return verdict
-    return Verdict(False, None, tuple(each for each in verdict.statements if not each.inherited), verdict.robots_txt)
 
 
 class _StoredBatch(Batch, gc=False):

@@ -1,30 +1,28 @@
 """Runs a job over inputs, here or on Ray, and sums up what it did."""
 
+import os
+import tempfile
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
 
 from msgspec.structs import replace
 
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.index.layout import ReceiptLocation
 from warcfilter.index.receipts import Counts, Receipt
 from warcfilter.jobs.inputs import Work, crawls_of, own_share
-from warcfilter.output.folder import Output
-from warcfilter.output.resume import prepare
+from warcfilter.output.folder import Destination, Output
+from warcfilter.output.resume import Survey
 from warcfilter.runners.local import run_locally, usable_cores
 from warcfilter.runners.task import Bar, Blocked, Failure, Job, Result
 from warcfilter.storage.folder import Folder
-from warcfilter.storage.locations import CONNECTIONS, Source, is_http, scheme
+from warcfilter.storage.locations import CONNECTIONS, Location, Source, is_http, scheme
+from warcfilter.storage.opening import open_folder
 from warcfilter.storage.scratch import scratch
-from warcfilter.storage.streams import Progress
 from warcfilter.warc.reader import Loss
 
 NO_SITES_NOTE = "Site files (robots.txt and others) were not checked; use --sites STORE for those."
 _SOME_SITES_NOTE = "Some inputs came without site files, so their pages were not checked against robots.txt."
-Destination = Literal["files", "pipe", "nowhere"]
-"""Where the kept records or rows go."""
 
 
 @dataclass
@@ -71,7 +69,7 @@ class FilesFailedError(WarcfilterError):
 
 
 def run(
-    job: Job[Result], sources: Sequence[Source], work: Work, folder: Folder | None = None
+    job: Job[Result], sources: Sequence[Source], work: Work, output: Output | None = None
 ) -> Generator[tuple[Source, Result | Failure], None, None]:
     jobs = work.get("jobs")
     if jobs is not None and jobs < 1:
@@ -84,11 +82,10 @@ def run(
 
             shared = [source.location for source in sources[:1] if source.size and not scheme(source.location)]
             # A folder of the same name on each node's own disk would scatter the results.
-            if folder and folder.is_local:
-                shared.append(stack.enter_context(scratch(folder, sources[0].key)).path)
-            results = run_on_ray(
-                job, sources, ray if isinstance(ray, str) else None, jobs, shared, bool(crawls_of(work))
-            )
+            if output and output.folder.is_local:
+                shared.append(stack.enter_context(scratch(output.folder, output.owner)).path)
+            address = ray if isinstance(ray, str) else None
+            results = run_on_ray(job, sources, address, jobs, shared, by_node=bool(crawls_of(work)))
         else:
             is_polite = any(is_http(source.location) for source in sources)
             results = run_locally(job, sources, jobs or min(usable_cores(), CONNECTIONS if is_polite else 1 << 20), bar)
@@ -99,55 +96,40 @@ def run(
                 return
 
 
-class FolderJob:
-    """The work on one input whose results go into an output folder. It gives None to be run again."""
-
-    output: Output
-    is_piped = False
-
-    def __call__(self, source: Source, progress: Progress) -> Receipt | None:
-        raise NotImplementedError
-
-    def rounds(self, sources: list[Source]) -> Iterator[list[Source]]:
-        """The inputs, again and again for as long as a round has changed what they are judged by."""
-        yield sources
-
-    def before(self, to_do: list[Source]) -> None:
-        """Get ready for these inputs, once the folder is known to take them."""
-
-    def is_unaffected(self, source: Source, receipt: ReceiptLocation) -> bool:
-        """Whether a finished input would get the same rows from the site files that come with it now."""
-        return False
-
-
-def run_into(job: FolderJob, everything: list[Source], work: Work, summary: Summary, overwrite: bool) -> Summary:
-    """Claim the folder, do whatever is unfinished, and leave no litter."""
-    output, share, results = job.output, own_share(everything, work), dict[str, Receipt | Failure]()
-    if job.is_piped and (len(everything) > 1 or work.get("ray")):
+def share_for(destination: Destination, everything: list[Source], work: Work) -> list[Source]:
+    if destination == "pipe" and (len(everything) > 1 or work.get("ray")):
         raise UsageError("`-o -` takes one input, on this machine")
-    owners = {source.key for source in share}
-    with output.claimed(overwrite), ExitStack() as stack:
-        for sources in job.rounds(share):
-            sources = [source for source in sources if not isinstance(results.get(source.name), Failure)]
-            # Asking for a file that is never there makes a finished input run again: a pipe needs its records.
-            to_do = prepare(output, sources, everything, output.has_files or job.is_piped, overwrite, job.is_unaffected)
-            summary.skipped = len(
-                {source.name for source in sources}.difference(results, (each.name for each in to_do))
-            )
-            output.folder.sweep(owners)
-            stack.callback(output.folder.sweep, owners)
-            job.before(to_do)
-            for source, result in stack.enter_context(closing(run(job, to_do, work, output.folder))):
-                if isinstance(result, Receipt) and result.settings.gaps and not output.layout.is_applied:
+    return own_share(everything, work)
+
+
+@contextmanager
+def output_folder(out: Location, index: Location | None = None) -> Iterator[tuple[Folder, Destination]]:
+    """With `-o -` the index goes into a folder of its own, or into a temporary one."""
+    if os.fspath(out) != "-":
+        yield open_folder(out), "files"
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        yield open_folder(index or temporary), "pipe"
+
+
+def run_into(
+    output: Output, survey: Survey, job: Job[Receipt], to_do: list[Source], work: Work, summary: Summary
+) -> Summary:
+    """Do some inputs in a claimed folder. An input's old receipt goes only once its new one stands."""
+    with closing(run(job, to_do, work, output)) as results:
+        for source, result in results:
+            summary.add(result)
+            if isinstance(result, Receipt):
+                old = {found.file.name for found in survey.receipts.get(source.key, ()) if found.file}
+                output.folder.remove(old - {output.part_of(source, result)})
+                if result.settings.gaps and not output.layout.is_applied:
                     summary.notes += [note for note in result.settings.caveats() if note not in summary.notes]
-                if result is not None:  # Receipts share one copy of the settings, which would outweigh all else.
-                    results[source.name] = (
-                        replace(result, settings=output.settings) if isinstance(result, Receipt) else result
-                    )
-            if any(isinstance(result, Blocked) for result in results.values()):
-                break
-    for result in results.values():
-        summary.add(result)
+    if any(part.is_sorted for part in survey.layout.parts) and (
+        superseded := Survey(output.layout.listed_again()).superseded
+    ):
+        from warcfilter.index.compact import compact_without
+
+        compact_without(output.layout, superseded)
     if summary.counts.robots_txt.get("unchecked", 0) > summary.counts.unmatched and NO_SITES_NOTE not in summary.notes:
         summary.notes.append(NO_SITES_NOTE if len(summary.counts.robots_txt) == 1 else _SOME_SITES_NOTE)
     return summary.checked()

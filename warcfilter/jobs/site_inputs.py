@@ -5,36 +5,34 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
 
-from warcfilter.jobs.inputs import COMPRESSED, Work
+from warcfilter.jobs.inputs import COMPRESSED, Limits, Work
 from warcfilter.jobs.running import Summary, run
-from warcfilter.runners.task import Failure, attempt
+from warcfilter.runners.task import Failure
 from warcfilter.sites.builder import Builder
 from warcfilter.sites.collecting import collect_site_files
 from warcfilter.storage.locations import Source
+from warcfilter.storage.streams import Progress
 
 TABLE_NAME = re.compile(rf"\.(?:jsonl|ndjson|parquet){COMPRESSED}", re.IGNORECASE)
 
 
-def add_inputs(
-    builder: Builder, sources: Sequence[Source], work: Work, summary: Summary, max_record_size: int, salvage: bool
-) -> None:
-    to_do = [source for source in sources if not builder.has(source)]
-    summary.skipped = len(sources) - len(to_do)
-    for table in (source for source in to_do if TABLE_NAME.search(source.name)):  # One may outgrow a worker's memory.
-        from warcfilter.jobs.site_tables import add_table
+def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary: Summary, limits: Limits) -> None:
+    def add_table(source: Source, _progress: Progress) -> None:
+        from warcfilter.jobs.site_tables import read_table
 
-        if isinstance(count := attempt(partial(add_table, builder, max_record_size), table, lambda _: None), Failure):
-            summary.add(count)
-        else:
-            summary.done, summary.counts.captures = summary.done + 1, summary.counts.captures + count
-    to_do = [source for source in to_do if not TABLE_NAME.search(source.name)]
-    with closing(run(partial(collect_site_files, max_record_size, salvage), to_do, work)) as results:
+        builder.add_parts(read_table(source, limits.max_record_size))
+
+    to_do = [source for source in sources if not builder.has(source)]
+    tables = [source for source in to_do if TABLE_NAME.search(source.name)]
+    warcs = [source for source in to_do if not TABLE_NAME.search(source.name)]
+    for _, failure in run(add_table, tables, {"jobs": 1}):
+        summary.failures += [failure] if failure else []
+    with closing(run(partial(collect_site_files, *limits), warcs, work)) as results:
         for _, result in results:
             if isinstance(result, Failure):
-                summary.add(result)
-                continue
-            additions, losses = result
-            builder.add(additions)
-            summary.done += 1
-            summary.counts.captures += len(additions.captures)
-            summary.losses |= losses
+                summary.failures.append(result)
+            else:
+                builder.add(result[0])
+                summary.losses |= result[1]
+    summary.skipped, summary.done = len(sources) - len(to_do), builder.inputs_added
+    summary.counts.captures = builder.captures_added

@@ -1,5 +1,6 @@
 """Adds to a site store what a team's own fetcher got, from a JSONL or Parquet table."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,21 +12,20 @@ from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.errors import WarcfilterError
 from warcfilter.model import Capture, as_time
 from warcfilter.signals import SITE_PATHS
-from warcfilter.sites.builder import Additions, Builder, input_stamp
+from warcfilter.sites.builder import Additions, input_stamp
 from warcfilter.sites.collecting import add_capture
 from warcfilter.storage.locations import Source
-from warcfilter.storage.streams import Progress
 from warcfilter.urls import parse_typed_url, parse_url, resolve
 from warcfilter.warc.captures import make_capture
 
 _COLUMNS = ("url", "text", "fetch_time", "status", "location")
 
 
-def add_table(builder: Builder, max_record_size: int, source: Source, progress: Progress) -> int:
-    """Give the number of rows. A row without a time counts as fetched now."""
+def read_table(source: Source, max_record_size: int) -> Iterator[Additions]:
+    """Give the rows in parts, since a table may outgrow the memory. A row without a time counts as fetched now."""
     options = DatasetOptions(Columns(keep=_COLUMNS), max_record_size=max_record_size)
     checksum, now, rows, has_site_files = xxh3_128(), datetime.now(UTC), 0, False
-    with open_any(source, progress) as (kind, stream), read_dataset(source, kind, stream, options, None) as (file, _):
+    with open_any(source, None) as (kind, stream), read_dataset(source, kind, stream, options, None) as (file, _):
         for table, _ in file.tables():
             columns, additions = [table.values(name) for name in _COLUMNS], Additions("")
             if table.size and not (columns[0] and (columns[1] or columns[3])):
@@ -40,11 +40,10 @@ def add_table(builder: Builder, max_record_size: int, source: Source, progress: 
                 capture.fetch_time = capture.fetch_time or now
                 add_capture(additions, capture, status, target)
                 has_site_files |= capture.address.path in SITE_PATHS
-            builder.add(additions)
+            yield additions
     if rows and not has_site_files:
         raise WarcfilterError("no row's url is that of a site file, such as https://a.example/robots.txt")
-    builder.add(Additions(input_stamp(source) + ("" if source.version else checksum.hexdigest()), checksum.hexdigest()))
-    return rows
+    yield Additions(input_stamp(source) + ("" if source.version else checksum.hexdigest()), checksum.hexdigest())
 
 
 def _capture(row: int, url: str | None, text: Any, time: Any) -> Capture:

@@ -1,54 +1,66 @@
 """An output folder while a run writes to it: its claim, and files that appear only when they are complete."""
 
-import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
 from warcfilter.errors import UsageError
-from warcfilter.index.layout import HIDDEN, Layout
+from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt, ReceiptName
 from warcfilter.rules.settings import Settings
 from warcfilter.storage.folder import Folder, NewFile
-from warcfilter.storage.locations import Source
+from warcfilter.storage.locations import Source, name_key
 from warcfilter.storage.streams import Sink
 
-PUBLISHING = f"{HIDDEN}/publishing"
-"""Here `apply` marks a file as its own until the receipt stands, since users keep other files in that folder."""
-_CLAIM = re.compile(r"\.claim-(\w+)_\w+")
+Destination = Literal["files", "pipe", "nowhere"]
+"""Where the kept records or rows go."""
+_CLAIM = re.compile(r"\.claim-((\w+)_\w+)")
 
 
 class Output:
-    def __init__(self, folder: Folder, settings: Settings, *, is_applied: bool = False, has_files: bool = True) -> None:
-        self.folder, self.settings, self.has_files = folder, settings, has_files
+    def __init__(
+        self, folder: Folder, settings: Settings, share: Sequence[Source], is_applied: bool, destination: Destination
+    ) -> None:
+        """`share` are the inputs of this run."""
+        self.folder, self.settings, self.destination = folder, settings, destination
         self.layout = Layout(folder, is_applied)
         self.fingerprint = settings.fingerprint()
+        self.owner = f"{self.fingerprint}_{name_key(' '.join(sorted(source.key for source in share)))}"
+        """The same command always has the same name, so a second start waits for the first."""
+
+    def mark_of(self, source: Source) -> str:
+        """This file says that an output is ours, until its receipt stands."""
+        return f"{self.layout.root}.publishing-{source.key}"
 
     @contextmanager
     def claimed(self, overwrite: bool) -> Iterator[None]:
         """Keep runs under other rules out. Each run announces itself before it looks, so two cannot both pass."""
-        folder, owner = self.folder, f"{self.fingerprint}_{os.urandom(4).hex()}"
+        folder, own = self.folder, f".claim-{self.owner}"
         folder.make()
-        with folder.locked(f".claim-{owner}.lock"):
+        with folder.locked(f"{own}.lock", busy=f"The same command is already writing to {folder}. Waiting for it."):
             try:
-                folder.put(f".claim-{owner}", msgspec.json.encode(self.settings))
-                claims = {claim[0]: claim[1] for name in folder.names("") if (claim := _CLAIM.match(name))}
-                for name, fingerprint in claims.items():
-                    if name != f".claim-{owner}":
-                        self._respect(name, fingerprint, overwrite)
+                folder.sweep(self.owner)
+                folder.put(own, msgspec.json.encode(self.settings))
+                claims = {claim[0]: claim for name in folder.names("") if (claim := _CLAIM.match(name))}
+                for name in claims.keys() - {own}:
+                    self._respect(name, *claims[name].groups(), overwrite=overwrite)
                 yield
                 # Without locks, a killed run's claim looks like a running one's. By now receipts guard the folder.
                 folder.remove(() if folder.is_local else claims)
             finally:
-                folder.remove([f".claim-{owner}"])
+                folder.sweep(self.owner)
+                folder.remove([own])
 
-    def _respect(self, claim: str, fingerprint: str, overwrite: bool) -> None:
+    def _respect(self, claim: str, owner: str, fingerprint: str, *, overwrite: bool) -> None:
         folder = self.folder
         with folder.locked(f"{claim}.lock", wait=False) as is_abandoned:
             if is_abandoned or (overwrite and not folder.is_local and fingerprint != self.fingerprint):
+                folder.sweep(owner)
                 folder.remove([claim])
                 return
         if fingerprint != self.fingerprint:
@@ -63,9 +75,13 @@ class Output:
     def pending(self, source: Source) -> Iterator["PendingOutput"]:
         with ExitStack() as stack:
             name = self.layout.files + source.name
-            file = stack.enter_context(self.folder.create(source.key, name)) if self.has_files else None
-            part = stack.enter_context(self.folder.create(source.key))
-            yield PendingOutput(self, source, file, Sink(file.file) if file else None, part)
+            file = stack.enter_context(self.folder.create(self.owner, name)) if self.destination == "files" else None
+            part = stack.enter_context(self.folder.create(self.owner))
+            pipe = Sink(sys.stdout.buffer, flushes=True) if self.destination == "pipe" else None
+            yield PendingOutput(self, source, file, Sink(file.file) if file else pipe, part)
+
+    def part_of(self, source: Source, receipt: Receipt) -> str:
+        return f"{self.layout.index}/{ReceiptName.of(source, self.fingerprint, receipt)}{self.layout.suffix}"
 
 
 @dataclass
@@ -80,19 +96,11 @@ class PendingOutput:
 
     def publish(self, receipt: Receipt) -> None:
         """The part holds the receipt, and goes last, so that it never stands for a file that is not there."""
-        folder, layout, source = self.output.folder, self.output.layout, self.source
-        name, marks = ReceiptName.of(source, self.output.fingerprint, receipt), []
+        output, marks = self.output, [self.output.mark_of(self.source)] if self.file else []
         self.part.finish()
         if self.file:
             self.file.finish()
-            if layout.is_applied:
-                marks.append(f"{PUBLISHING}/{source.key}")
-                folder.put(marks[0], b"")
-            self.file.publish(layout.files + source.name)
-        try:
-            self.part.publish(f"{layout.index}/{name}{layout.suffix}")
-        except BaseException:
-            folder.remove([layout.files + source.name] if self.file else [])
-            raise
-        finally:
-            folder.remove(marks)
+            output.folder.put(marks[0], b"")
+            self.file.publish(output.layout.files + self.source.name)
+        self.part.publish(output.part_of(self.source, receipt))
+        output.folder.remove(marks)

@@ -1,30 +1,32 @@
 """Decides, before any work starts, which inputs are finished and whether the rest may go into the folder."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 
 from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.index.layout import Layout, ReceiptLocation
-from warcfilter.index.receipts import Receipt, label_of, stamp_of
-from warcfilter.output.folder import PUBLISHING, Output
+from warcfilter.index.receipts import Receipt, ReceiptName, label_of, stamp_of
+from warcfilter.output.folder import Output
 from warcfilter.storage.locations import Source, scheme
 from warcfilter.storage.opening import open_source
 from warcfilter.storage.streams import Content
-
-IsUnaffected = Callable[[Source, ReceiptLocation], bool]
 
 
 class Survey:
     """What a listing of an output folder shows."""
 
-    def __init__(self, layout: Layout, is_unaffected: IsUnaffected | None = None) -> None:
-        self.layout, self._is_unaffected = layout, is_unaffected
-        self.sizes = layout.folder.sizes(layout.files)
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.sizes = layout, layout.folder.sizes(layout.files)
         self.receipts: dict[str, list[ReceiptLocation]] = {}
+        self.superseded: list[ReceiptName] = []
+        """The compacted receipts of inputs that have been done again since."""
         for found in layout.receipts():
-            self.receipts.setdefault(found.name.key, []).append(found)
+            if not found.file and found.name.key in self.receipts:
+                self.superseded.append(found.name)
+            else:
+                self.receipts.setdefault(found.name.key, []).append(found)
 
     def unfinished(
         self, sources: Sequence[Source], fingerprint: str, needs_file: bool, overwrite: bool
@@ -34,25 +36,13 @@ class Survey:
         for source in sources:
             fingerprints = [found.name.fingerprint for found in self.receipts.get(source.key, ())]
             try:
-                if (
-                    fingerprints == [fingerprint]
-                    and self._is_finished(source, needs_file)
-                    and not self.is_outdated(source)
-                ):
+                if fingerprints == [fingerprint] and self._is_finished(source, needs_file):
                     continue
             except UsageError:
                 if not overwrite:
                     raise
             to_do.append(source)
         return to_do
-
-    def is_outdated(self, source: Source) -> bool:
-        """Whether other site files have come with a finished input since, and they change some row."""
-        return any(
-            source.context not in ("", found.name.context)
-            and not (self._is_unaffected and self._is_unaffected(source, found))
-            for found in self.receipts.get(source.key, ())
-        )
 
     def _is_finished(self, source: Source, needs_file: bool) -> bool:
         [found], size = self.receipts[source.key], self.sizes.get(source.name)
@@ -70,48 +60,42 @@ class Survey:
         return not needs_file or (receipt.output is not None and receipt.output.size == size)
 
 
-def prepare(
-    output: Output,
-    sources: Sequence[Source],
-    everything: Sequence[Source],
-    needs_file: bool,
-    overwrite: bool,
-    is_unaffected: IsUnaffected | None,
-) -> list[Source]:
-    """The `sources` that need work, with their outdated results removed. `everything` has other shards' too."""
-    layout, folder = output.layout.listed_again(), output.folder
+def plan(
+    output: Output, share: Sequence[Source], everything: Sequence[Source], overwrite: bool
+) -> tuple[Survey, list[Source]]:
+    """What the folder holds, and the inputs of this `share` that need work. `everything` has other shards' too."""
+    folder = output.folder
+    if folder.exists(output.layout.plan):
+        with folder.locked():
+            output.layout.carry_out_plan()
+    layout = output.layout.listed_again()
     if problem := layout.missing_files():
         raise UsageError(f"{folder} {problem}")
-    survey, keys = Survey(layout, is_unaffected), {source.key for source in everything}
+    survey, keys = Survey(layout), {source.key for source in everything}
     _refuse_other_rules(survey, output, keys, overwrite)
-    to_do = survey.unfinished(sources, output.fingerprint, needs_file, overwrite)
+    # A pipe's file is never there, so a finished input runs again for its records.
+    to_do = survey.unfinished(share, output.fingerprint, output.destination != "nowhere", overwrite)
     _refuse_second_names(survey, to_do, keys)
-    _refuse_to_overwrite_inputs(layout, to_do if output.has_files else [], everything)
-    present = [source for source in to_do if source.name in survey.sizes]
-    outdated = [source.name for source in present if source.key in survey.receipts]
-    if outdated and not needs_file:
-        raise UsageError(f"{folder} holds filtered files that a new index would not describe; use `filter`")
-    if layout.is_applied and not overwrite:
-        ours = {*survey.receipts, *folder.names(PUBLISHING)}
-        if foreign := [source.name for source in present if source.key not in ours]:
+    _refuse_to_overwrite_inputs(layout, to_do if output.destination == "files" else [], everything)
+    refuse_to_replace(output, survey, to_do, overwrite)
+    return survey, to_do
+
+
+def refuse_to_replace(output: Output, survey: Survey, to_do: Sequence[Source], overwrite: bool) -> None:
+    for source in (source for source in to_do if source.name in survey.sizes):
+        receipts = survey.receipts.get(source.key, ())
+        if output.destination != "files":
+            if receipts:
+                raise UsageError(
+                    f"{output.folder} holds filtered files that a new index would not describe; use `filter`"
+                )
+        elif not (
+            overwrite or any(found.read().output for found in receipts) or output.folder.exists(output.mark_of(source))
+        ):
             raise UsageError(
-                f"{folder} already has a {foreign[0]} that `apply` did not write; "
+                f"{output.folder} already has a {survey.layout.files}{source.name} that warcfilter did not write; "
                 "use --overwrite to replace it, or another output folder"
             )
-    folder.remove(layout.files + name for name in outdated)
-    _forget(layout, [found for source in to_do for found in survey.receipts.get(source.key, ())])
-    return to_do
-
-
-def _forget(layout: Layout, receipts: list[ReceiptLocation]) -> None:
-    if layout.folder.exists(layout.plan):
-        with layout.folder.locked():
-            layout.carry_out_plan()
-    layout.folder.remove(found.file.name for found in receipts if found.file)
-    if compacted := [found.name for found in receipts if not found.file]:
-        from warcfilter.index.compact import compact_without
-
-        compact_without(layout, compacted)
 
 
 def _is_same_input(source: Source, receipt: Receipt) -> bool:

@@ -211,9 +211,8 @@ class Count:
     def by_value(self, by: Sequence[str], most: int, order: str = "dropped") -> pa.Table:
         """The largest groups by the figure `order`, such as `dropped`, `kept_bytes` or `captures`."""
         keys = ", ".join(f"key{self._by.index(name)}" if name in self._by else "domain_of(host)" for name in by)
-        conditions = {"": "true", "kept": "NOT dropped", "dropped": "dropped"} | {
-            f"dropped_{name}": f"is_{name}" for name in PRESETS
-        }
+        conditions = {"": "true", "kept": "NOT dropped", "dropped": "dropped"}
+        conditions |= {f"dropped_{name}": f"is_{name}" for name, preset in PRESETS.items() if self._can_tell(preset)}
         figures = {}
         for name, amount in [("", "n"), *((name, f"amount{n}") for n, name in enumerate(["bytes", *self._sums]))]:
             kind = "DOUBLE" if self._is_fraction(name) else "BIGINT"

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from warcfilter.index.schema import OTHER_URLS, full_statements
-from warcfilter.model import statements_about
 from warcfilter.reports import wording
 from warcfilter.reports.selection import Selection, is_within
 from warcfilter.rules.policy import Policy
@@ -54,10 +53,11 @@ def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[s
     urls = {text: parse_url(text) for text in filter(None, (row["url"], *(row[OTHER_URLS.name] or ())))}
     own = [text for text, url in urls.items() if is_within(url, selection.domains)]
     statements = full_statements(row["statements"], row["evidence"])
-    theirs = (each for text in own for each in statements_about(statements, urls[text], list(urls.values())))
-    refusals = [
-        each for each in dict.fromkeys(theirs) if each.stance == "refuses" and each.use not in ("any", "unknown")
-    ]
+    everywhere = list(urls.values())
+    theirs = (
+        each for each in statements if any(is_within(url, selection.domains) for url in each.subjects(everywhere))
+    )
+    refusals = [each for each in theirs if each.stance == "refuses" and each.use not in ("any", "unknown")]
     refusals.sort(key=lambda statement: not policy.dropping([statement]))
     said = {}
     for each in refusals[:_MOST_STATEMENTS]:
@@ -65,4 +65,5 @@ def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[s
         text, source = (found.text, wording.source(each)) if found else ("", "")
         words = _Words(each.signal, text, source, wording.meaning(each), bool(policy.dropping([each])))
         said[words] = (found and found.captured) or row["fetch_time"]
-    return {"url": own[0] if own else row["url"], "said": said, "is_shared": len(own) < len(urls)}
+    is_shared = len(own) < len(urls) or any(each.inherited for each in statements)
+    return {"url": own[0] if own else row["url"], "said": said, "is_shared": is_shared}

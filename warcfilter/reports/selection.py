@@ -12,7 +12,7 @@ from warcfilter.index.reader import Wanted, widest_schema
 from warcfilter.index.receipts import Examined
 from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged
 from warcfilter.index.schema import SCHEMA, SORT_COLUMN
-from warcfilter.model import DENY_LIST
+from warcfilter.model import DENY_LIST, UNMATCHED
 from warcfilter.rules.loading import Rules, names_a_rule, refuse_unknown
 from warcfilter.signals import SIGNALS
 from warcfilter.storage.locations import Locations, as_list
@@ -42,7 +42,7 @@ class Selection:
         if changed and not names_a_rule(rules):
             raise UsageError("--changed compares with other rules; give --sites, --policy, --agent or --deny")
         self.domains, self.dropped, self.changed = hosts_of(domains), dropped, changed
-        self.signals = known_names(signals, [*SIGNALS, DENY_LIST, "unmatched"], "signal")
+        self.signals = known_names(signals, [*SIGNALS, DENY_LIST, UNMATCHED], "signal")
         self.views = open_rejudged(index, rules)
         self.noun = noun_for(self.views)
         stored = widest_schema(view.index.schema for view in self.views)
@@ -72,7 +72,7 @@ class Selection:
     ) -> Iterator[pa.RecordBatch]:
         more = [
             *["dropped"] * (self.dropped is not None),
-            *["signals", "reason"] * bool(self.signals),
+            *["signals", "reason", "unmatched"] * bool(self.signals),
             *["change"] * self.changed,
         ]
         for batch in self._of_domains(view, list(dict.fromkeys([*columns, *more])), dictionaries):
@@ -81,6 +81,8 @@ class Selection:
                 wanted, signals = pa.array(self.signals), batch["signals"]
                 keep = np.array(pc.is_in(batch["reason"], wanted))  # The deny list is a reason, but no signal.
                 keep[pc.list_parent_indices(signals).filter(pc.is_in(signals.flatten(), wanted))] = True
+            if UNMATCHED in self.signals:
+                keep |= np.asarray(batch["unmatched"].fill_null(True))
             if self.dropped is not None:
                 keep &= np.asarray(batch["dropped"]) == self.dropped
             if self.changed:

@@ -72,6 +72,8 @@ _BASES = {"stated": "", "malformed": " (malformed, but plain)", "inferred": " (i
 def meaning(statement: Statement) -> str:
     if statement.stance == "points":
         return f"points to terms at {statement.link}"
+    if statement.stance == "withdrawn":
+        return "no longer counts, since the user has taken it back"
     if statement.use not in _USES:
         return "has terms that could not be read" if statement.use == "unknown" else "rules out any use"
     agents = ", ".join(statement.agents[:4]) + (

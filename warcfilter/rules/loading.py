@@ -5,17 +5,18 @@ import re
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
 
 import msgspec
 
 from warcfilter.agents import agent_token, likely_meant
 from warcfilter.errors import UsageError, notify, redact
+from warcfilter.rules.by_url import Forgettable
 from warcfilter.rules.deny import DenyList
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.policy import PRESETS, Policy
 from warcfilter.rules.settings import Settings
-from warcfilter.signals import SIGNALS, SITE_PATHS
+from warcfilter.signals import SIGNALS
 from warcfilter.sites.store import SiteStore
 from warcfilter.storage.locations import Location, Locations, as_list, normalise, scheme
 from warcfilter.storage.opening import read_text
@@ -31,21 +32,27 @@ class Rules(TypedDict, total=False):
     sites: Location | Literal[False] | None
     """A site store, or False to do without even the site files that came with the inputs."""
     deny: Locations | None
+    forget: Iterable[str]
+    """`deny` or `sites`: only what is given now counts, and not what an index or the inputs hold of that kind."""
 
 
 def names_a_rule(rules: Rules) -> bool:
     named = (rules.get("policy"), None if rules.get("sites") is False else rules.get("sites"))
-    return named != (None, None) or bool(rules.get("agents") or as_list(rules.get("deny")))
+    return named != (None, None) or any(as_list(rules.get(name)) for name in ("agents", "deny", "forget"))  # type: ignore[arg-type]
 
 
 def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge:
     named, sites, deny = rules.get("policy"), rules.get("sites"), as_list(rules.get("deny"))
     policy = usual_policy if named is None else _load_policy(os.fspath(named))
     agents = {*policy.agents, *_agent_tokens(as_list(rules.get("agents")), "--agent")}
+    forget = {name.strip().lower() for name in as_list(rules.get("forget"))}
+    if unknown := forget.difference(get_args(Forgettable)):
+        raise UsageError(f"--forget takes deny or sites, and not {min(unknown)!r}")
     return Judge(
         msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
-        None if sites is None or sites is False else SiteStore(local_store(sites), SITE_PATHS),
+        None if sites is None or sites is False else SiteStore([local_store(sites)]),
         DenyList((redact(name), read_text(name)) for name in deny) if deny else None,
+        tuple(each for each in get_args(Forgettable) if each in forget),
     )
 
 
@@ -53,10 +60,7 @@ def judge_in_place_of(stored: Sequence[Settings], rules: Rules) -> Judge | None:
     """A judge for indexes with these settings, or None if no rule is given. What is not given stays as it was."""
     if not names_a_rule(rules):
         return None
-    policies = {settings.policy for settings in stored}
-    if len(policies) > 1 and rules.get("policy") is None:
-        raise UsageError("these indexes were written under different policies; choose one with --policy")
-    judge = make_judge(rules, policies.pop())
+    judge = make_judge(rules, one_policy(stored) if rules.get("policy") is None else PRESETS["default"])
     # A preset's agents that an older catalogue lacked are covered by the caveat about older detectors.
     wanted = set(judge.policy.agents) - set(PRESETS[judge.policy.extends].agents)
     wanted.update(map(agent_token, as_list(rules.get("agents"))))
@@ -66,6 +70,12 @@ def judge_in_place_of(stored: Sequence[Settings], rules: Rules) -> Judge | None:
                 f"the scan never looked up {', '.join(sorted(missing))} in robots.txt; give the site store with --sites"
             )
     return judge
+
+
+def one_policy(several: Iterable[Settings]) -> Policy:
+    if len(policies := {settings.policy for settings in several}) > 1:
+        raise UsageError("these indexes were written under different policies; choose one with --policy")
+    return policies.pop()
 
 
 def local_store(location: Location) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from warcfilter.agents import MIXED_PURPOSE, TRAINING
-from warcfilter.model import Statement
+from warcfilter.model import UNMATCHED, Statement
 
 LITERAL, DEFAULT, STRICT, NEVER = range(4)
 _REACH = {"literal": LITERAL, "default": DEFAULT, "strict": STRICT}
@@ -20,10 +20,10 @@ class Policy(Struct, frozen=True):
     ignore: tuple[str, ...] = ()
 
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
-        """The firmest statement that drops the capture, or None to keep it."""
+        """The firmest statement that drops the capture, or None to keep it. Being unmatched is the last reason."""
         return min(
             self.dropping(statements),
-            key=lambda statement: (self._mildest_preset(statement), statement.signal),
+            key=lambda each: (each.signal == UNMATCHED, self._mildest_preset(each), each.signal),
             default=None,
         )
 

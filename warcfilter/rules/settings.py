@@ -1,6 +1,7 @@
 """The rules that a run was decided by, as its receipts record them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Literal
 
 import msgspec
@@ -42,7 +43,10 @@ class Settings(msgspec.Struct, frozen=True):
     revision: int = 1
     """The revision of the detectors that found the statements."""
     has_own_sites: bool = False
-    """Whether each input is judged by the site files that came with it, which `sites` then describes."""
+    """Whether each input is judged by the site files that came with it, which `sites` then describes too."""
+    given_sites: str | None = None
+    """The digest of a store that was named beside those."""
+    forgotten: tuple[str, ...] = ()
     source: Kind = "warc"
     """What the rows were read from."""
     gaps: tuple[str, ...] = ()
@@ -55,6 +59,8 @@ class Settings(msgspec.Struct, frozen=True):
     def rules(self) -> dict[str, object]:
         """What must be equal for two runs to share a folder, under the names that messages give it."""
         policy = self.policy
+        sites = "the site files that came with the inputs" if self.has_own_sites else self.sites and self.sites.digest
+        options = self.options | ({"--forget": " and ".join(self.forgotten)} if self.forgotten else {})
         return {
             "revision of the detectors": self.revision,
             "policy": policy.extends,
@@ -62,12 +68,10 @@ class Settings(msgspec.Struct, frozen=True):
             "list of signals that the policy drops": policy.drop,
             "list of signals that the policy ignores": policy.ignore,
             "deny list": self.deny_list,
-            "site store": "the site files that came with the inputs"
-            if self.has_own_sites
-            else self.sites and self.sites.digest,
+            "site store": self.given_sites or sites,
             "index": self.index,
             "kind of input": self.source,
-        } | dict(sorted(self.options.items()))
+        } | dict(sorted(options.items()))
 
     def fingerprint(self) -> str:
         return xxh3_64_hexdigest(msgspec.json.encode([REVISION, self.rules()]))[:10]
@@ -81,16 +85,19 @@ class Settings(msgspec.Struct, frozen=True):
         return " and ".join(f"another {name} ({_change(ours.get(name), theirs.get(name))})" for name in names)
 
     def under(self, new: "Settings") -> "Settings":
-        """These settings once their index is judged by new rules. What those do not name stays."""
-        by_sites = new if new.sites else self
+        """These settings once their index is judged by new rules, whose store and deny list add to the old."""
+        deny_lists = {None if "deny" in new.forgotten else self.deny_list, new.deny_list}
+        stores = list(filter(None, [None if "sites" in new.forgotten else self.sites, new.sites]))
         return replace(
             self,
             policy=new.policy,
-            deny_list=new.deny_list or self.deny_list,
-            sites=by_sites.sites,
-            has_own_sites=by_sites.has_own_sites,
+            deny_list=" and ".join(sorted(filter(None, deny_lists))) or None,
+            sites=reduce(StoreFacts.union, stores) if stores else None,
+            has_own_sites=False,
+            given_sites=None,
+            forgotten=new.forgotten,
             gaps=tuple(gap for gap in self.gaps if not (new.sites and gap == "some sites")),
-            agents_looked_up=by_sites.agents_looked_up,
+            agents_looked_up=new.agents_looked_up or self.agents_looked_up,
         )
 
     def caveats(self) -> Iterator[str]:
@@ -109,16 +116,21 @@ def all_gaps(several: Iterable[Settings]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(gap for settings in several for gap in settings.gaps))
 
 
-def combined(several: Sequence[Settings]) -> Settings:
+def combined(several: Sequence[Settings], are_disjoint: bool = False) -> Settings:
     """Describe several indexes together, claiming no more than all of them checked."""
-    some_lack_sites = len({settings.sites is None for settings in several}) > 1
+    stores = list({each.sites.digest: each.sites for each in several if each.sites}.values())
+    gaps = all_gaps(several)
+    if stores and not all(each.sites for each in several) and "some sites" not in gaps:
+        gaps += ("some sites",)
+    stores.sort(key=lambda store: store.digest)
     return replace(
         max(several, key=lambda settings: (settings.sites is not None, settings.fingerprint())),
         policy=firmest_policy([settings.policy for settings in several]),
+        deny_list=" and ".join(sorted({each.deny_list for each in several if each.deny_list})) or None,
+        sites=reduce(partial(StoreFacts.union, are_disjoint=are_disjoint), stores) if stores else None,
         revision=min(settings.revision for settings in several),
         source="documents" if any(settings.source == "documents" for settings in several) else several[0].source,
-        gaps=tuple(dict.fromkeys(all_gaps(several) + ("some sites",) * some_lack_sites)),
-        has_own_sites=False,
+        gaps=gaps,
     )
 
 

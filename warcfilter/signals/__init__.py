@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
-from warcfilter.model import CLEAN, UNREAD_TERMS, UNREADABLE, Capture, Extract, Statement, Verdict, quote
+from warcfilter.model import (
+    NOTHING_SAID,
+    UNREAD_TERMS,
+    UNREADABLE,
+    Capture,
+    Extract,
+    Findings,
+    Statement,
+    quote,
+)
 from warcfilter.signals import (
     ai_training_rules,
     ai_txt,
@@ -57,8 +66,8 @@ _UNREADABLE_PAGE = Statement(
 )
 
 
-def read_statements(capture: Capture) -> Verdict:
-    """What a capture's own headers and body say, as a verdict that is still to be decided."""
+def read_statements(capture: Capture) -> Findings:
+    """What a capture's own headers and body say."""
     statements: list[Statement] = []
     elements: list[Element] = []
     media, types = None, capture.content_type + capture.identified_type
@@ -81,11 +90,11 @@ def read_statements(capture: Capture) -> Verdict:
         if len(elements) == 1 and not (has_headers or media or is_image or statements) and _is_short_meta(elements[0]):
             return _read_lone_meta(tuple(elements[0].attributes.items()))
         statements += _read_page(Page(capture.url, capture.headers, elements, is_image, media))
-    return _undecided(statements)
+    return _findings(statements)
 
 
-def _undecided(statements: Iterable[Statement]) -> Verdict:
-    return Verdict(statements=distinct) if (distinct := tuple(dict.fromkeys(statements))) else CLEAN
+def _findings(statements: Iterable[Statement]) -> Findings:
+    return Findings(distinct) if (distinct := tuple(dict.fromkeys(statements))) else NOTHING_SAID
 
 
 def _read_page(page: Page) -> Iterator[Statement]:
@@ -99,9 +108,9 @@ def _is_short_meta(element: Element) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _read_lone_meta(attributes: tuple[tuple[str, str], ...]) -> Verdict:
+def _read_lone_meta(attributes: tuple[tuple[str, str], ...]) -> Findings:
     """Most pages that say anything say it in one tag, such as `noindex, follow`, which many others have too."""
-    return _undecided(_read_page(Page("", {}, [Element("meta", dict(attributes))], is_image=False)))
+    return _findings(_read_page(Page("", {}, [Element("meta", dict(attributes))], is_image=False)))
 
 
 def _unseen_in(extract: Extract, is_page: bool, types: str) -> Iterator[Statement]:

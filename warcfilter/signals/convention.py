@@ -62,7 +62,7 @@ class SiteContext(Struct, gc=False):
     files: dict[str, list[SiteFile]]
     """The site's files by their path, such as `/robots.txt`."""
     statements: Sequence[Statement]
-    """What the page said itself."""
+    """What the page said itself, and what other stores said of it."""
     fetch: Callable[[str], list[SiteFile]]
     """The store's captures of any other URL."""
 

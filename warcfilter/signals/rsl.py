@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from warcfilter.model import UNREADABLE, Certainty, Statement, quote
+from warcfilter.model import UNREAD_TERMS, UNREADABLE, Certainty, Statement, quote
 from warcfilter.signals.convention import ROBOTS_TXT, Convention, Page, SiteContext, robots_files, unread_terms
 from warcfilter.signals.parsers.robots import NO_GROUP, RobotsFile
 from warcfilter.signals.parsers.rsl import NAMESPACE, Offer, Terms, embedded_terms, parse_rsl
@@ -12,6 +12,7 @@ from warcfilter.signals.parsers.rule_sets import matchable_path, matches, normal
 from warcfilter.urls import Url, parse_url, resolve
 
 SIGNAL = "rsl"
+LINKED = "linked RSL licence"
 _TYPE = "application/rsl+xml"
 _TRAINING = frozenset({"all", "ai-all", "ai-train", "train-ai"})
 _NO_FEE = ("free", "attribution")
@@ -44,7 +45,7 @@ def read_page(page: Page) -> Iterator[Statement]:
     for link in links:
         url = resolve(page.url, link[:_MAX_URL_LENGTH])
         yield Statement(SIGNAL, "training", stance="points", link=url)
-        yield unread_terms("linked RSL licence", url, from_site=True)  # Until a site store is asked.
+        yield unread_licence(url)
 
 
 def _is_rsl(media_type: str) -> bool:
@@ -61,18 +62,23 @@ def _links(page: Page) -> Iterator[str]:
             yield link["href"]
 
 
+def unread_licence(url: str) -> Statement:
+    """It stands until a site store holds the licence."""
+    return Statement(UNREAD_TERMS, "unknown", link=url, from_site=True, evidence=quote(LINKED, url))
+
+
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    for statement in site.statements:
-        if statement.signal == SIGNAL and statement.link:
-            yield from _read_linked(site, statement.link, (), "stated")
+    known = dict.fromkeys(each for each in site.statements if each.signal == SIGNAL and each.link)
+    for pointer in known:
+        yield from _read_linked(site, pointer, is_known=True)
     for file, robots in robots_files(site, ROBOTS_TXT):
         for number, (reference, agents) in enumerate(_named_in(robots)) if "license" in robots.kinds else ():
             if number == _MAX_LICENCES:
                 yield unread_terms("robots.txt", f"it names more than {_MAX_LICENCES:,} licences", from_site=True)
                 break
             url = resolve(file.url, reference[:_MAX_URL_LENGTH])
-            yield Statement(SIGNAL, "training", stance="points", link=url, from_site=True)
-            yield from _read_linked(site, url, agents, file.basis)
+            yield (pointer := Statement(SIGNAL, "training", agents, file.basis, "points", url, from_site=True))
+            yield from _read_linked(site, pointer, any(each.link == url for each in known))
 
 
 def _named_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -88,15 +94,16 @@ def _named_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
                 yield reference, agents
 
 
-def _read_linked(site: SiteContext, url: str, agents: tuple[str, ...], basis: Certainty) -> Iterator[Statement]:
-    files = [file for file in site.fetch(url) if file.content.licence is not None]
-    if not files:
-        yield unread_terms("linked RSL licence", url, from_site=True)
+def _read_linked(site: SiteContext, pointer: Statement, is_known: bool) -> Iterator[Statement]:
+    """Whoever found a known pointer has also said whether its licence is still unread."""
+    files = [file for file in site.fetch(str(pointer.link)) if file.content.licence is not None]
+    if not (files or is_known):
+        yield unread_licence(str(pointer.link))
     for file in files:
         if refusal := _refusal(file.content.licence or [], site.url):
-            weakest = next((each for each in (refusal[0], basis) if each != "stated"), file.basis)
-            evidence = file.evidence("linked RSL licence", refusal[1])
-            yield Statement(SIGNAL, "training", agents, weakest, from_site=True, evidence=evidence)
+            weakest = next((each for each in (refusal[0], pointer.basis) if each != "stated"), file.basis)
+            evidence = file.evidence(LINKED, refusal[1])
+            yield Statement(SIGNAL, "training", pointer.agents, weakest, from_site=True, evidence=evidence)
 
 
 def _refusal(licence: list[Terms], page: Url) -> tuple[Certainty, str] | None:

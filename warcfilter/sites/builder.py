@@ -1,4 +1,4 @@
-"""Adds captures to a store, and keeps account of the inputs that its builds still owe.
+"""Adds captures to a store, and keeps account of the inputs that its builds have yet to add.
 
 Each input is appended to a staging database, which is what an interrupted build resumes from. At the end,
 everything is inserted in key order into a copy of the store, which then replaces it. Inserting 100 million rows in
@@ -21,6 +21,7 @@ from warcfilter.signals.parsers.site_file import parse_site_file
 from warcfilter.sites.format import (
     DATABASE,
     FORMAT_VERSION,
+    NO_TEXT,
     NOT_A_SITE_FILE,
     SCHEMA,
     STAGING,
@@ -66,7 +67,9 @@ INSERT OR REPLACE INTO main.owed SELECT * FROM staging.owed;
 """
 _OLDER = "older "
 """Starts the stamp of an input that format 1 or 2 read. Those named it by its path, which is not kept."""
-_PAY = "DELETE FROM owed WHERE EXISTS (SELECT 1 FROM inputs WHERE stamp BETWEEN owed.stamp AND owed.stamp || '~')"
+_FORGET_ADDED = (
+    "DELETE FROM owed WHERE EXISTS (SELECT 1 FROM inputs WHERE stamp BETWEEN owed.stamp AND owed.stamp || '~')"
+)
 _MERGING = "merging.sqlite"
 _ROWS_PER_COMMIT = 20_000
 
@@ -83,6 +86,9 @@ class Additions(msgspec.Struct):
     originals: dict[int, tuple[int, int]] = {}
     """The status and body of each capture, under hashes of the id and the digest by which a revisit may name it."""
 
+    def parse_again(self) -> None:
+        self.bodies |= {key: (*_parse(text), text) for key, (_, _, text) in self.bodies.items() if text}
+
 
 def input_stamp(source: Source) -> str:
     """Recognises an input without telling where it lay. If its version is unknown, this is only a stamp's start."""
@@ -93,7 +99,7 @@ def input_stamp(source: Source) -> str:
 class Builder:
     def __init__(self, folder: Path, staging: sqlite3.Connection) -> None:
         self._staging = staging
-        self._uncommitted = 0
+        self.inputs_added = self.captures_added = self._uncommitted = 0
         self._stamps = {stamp for (stamp,) in staging.execute("SELECT stamp FROM inputs")}
         if (folder / DATABASE).exists():
             with closing(open_finished(folder)) as store:
@@ -114,12 +120,22 @@ class Builder:
         self._staging.executemany("INSERT INTO bodies VALUES (?, ?, ?, ?)", bodies)
         originals = ((key, *capture) for key, capture in additions.originals.items())
         self._staging.executemany("INSERT INTO originals VALUES (?, ?, ?)", originals)
-        if additions.checksum:  # A large input comes in several parts, and only the last has one.
-            self._staging.execute("INSERT INTO inputs VALUES (?, ?)", (additions.stamp, additions.checksum))
+        self.captures_added += len(additions.captures)
+        if not additions.checksum:  # A large input comes in several parts, and only the last has one.
+            return
+        self._staging.execute("INSERT INTO inputs VALUES (?, ?)", (additions.stamp, additions.checksum))
+        self.inputs_added += 1
         self._uncommitted += len(additions.captures) + 100
         if self._uncommitted >= _ROWS_PER_COMMIT:  # Not for each of many tiny files: a commit waits for the disk.
             self._staging.commit()
             self._uncommitted = 0
+
+    def add_parts(self, parts: Iterable[Additions]) -> None:
+        """Add all the parts of one input or, after a failure, none."""
+        self._staging.commit()
+        with self._staging:
+            for part in parts:
+                self.add(part)
 
     def add_store(self, folder: Path, facts: StoreFacts) -> bool:
         """Copy another finished store, unless all its inputs are in already."""
@@ -160,7 +176,7 @@ def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builde
             yield Builder(folder, staging)
             staging.commit()
         with locked(f"{folder / DATABASE}.lock"), ExitStack() as locks:
-            # What interrupted builds left goes in too, with their debts.
+            # What interrupted builds left goes in too, with the inputs that they still expect.
             others = (other for other in sorted(folder.glob(STAGING.format("*"))) if other != path)
             left = [other for other in others if locks.enter_context(locked(f"{other}.lock", wait=False))]
             stagings = [staged for staged in (*left, path) if not _discard_if_unusable(staged)]
@@ -213,7 +229,7 @@ def _merge(folder: Path, stagings: list[Path], give_up: bool) -> None:
                 store.executescript(f"{_MERGE}; DETACH staging")
             if has_older := bool(store.execute("SELECT 1 FROM inputs WHERE stamp LIKE ?", [f"{_OLDER}%"]).fetchone()):
                 store.execute(_SUPERSEDE)
-            store.execute("DELETE FROM owed" if give_up else _PAY)
+            store.execute("DELETE FROM owed" if give_up else _FORGET_ADDED)
             store.execute("DELETE FROM facts")
             store.execute("INSERT INTO facts VALUES (?)", (msgspec.json.encode(_facts(store, has_older)),))
         merging.replace(folder / DATABASE)
@@ -228,7 +244,7 @@ def _parse(text: bytes) -> tuple[bytes, bytes]:
 
 def _parse_again(store: sqlite3.Connection) -> None:
     store.execute("BEGIN")
-    for key, text in store.execute("SELECT * FROM texts"):
+    for key, text in store.execute("SELECT * FROM texts WHERE zstd != ?", [NO_TEXT]):
         for table, parsed in zip(("bodies", "screens"), _parse(text), strict=True):
             store.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", (key, parsed))
     store.execute("COMMIT")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import lz4.block
 import msgspec
+from xxhash import xxh3_128_hexdigest
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.signals.parsers.screen import Screen, screen_of
@@ -38,6 +39,8 @@ CREATE TABLE IF NOT EXISTS originals (key INTEGER PRIMARY KEY, status INTEGER, b
 CREATE TABLE IF NOT EXISTS owed (place TEXT PRIMARY KEY, stamp TEXT, name TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS facts (json BLOB);
 """
+NO_TEXT = b""
+"""In place of the text of a body that may be a page's, and is therefore not kept."""
 NO_RULES = 0
 """The body of a capture that has none."""
 UNDECODABLE = 0
@@ -63,12 +66,19 @@ class StoreFacts(msgspec.Struct, frozen=True):
     without_text: int | None = None
     """How many files were stored without their text. None in a store of format 1 or 2, where all were."""
 
-    def plus(self, other: "StoreFacts") -> "StoreFacts":
-        """Describe two stores together."""
-        times = [time for facts in (self, other) for time in (facts.first_capture, facts.last_capture) if time]
-        captures = dict(Counter(self.captures) + Counter(other.captures))
-        return msgspec.structs.replace(
-            self, captures=captures, first_capture=min(times, default=None), last_capture=max(times, default=None)
+    def union(self, other: "StoreFacts", are_disjoint: bool = False) -> "StoreFacts":
+        """Describe two stores together. Where they may hold the same captures, the larger count stands."""
+        if self.digest == other.digest:
+            return self
+        both, counts = (self, other), (Counter(self.captures), Counter(other.captures))
+        times = [time for facts in both for time in (facts.first_capture, facts.last_capture) if time]
+        return StoreFacts(
+            xxh3_128_hexdigest(" ".join(sorted(facts.digest for facts in both)).encode()),
+            dict(counts[0] + counts[1] if are_disjoint else counts[0] | counts[1]),
+            min(times, default=None),
+            max(times, default=None),
+            min(self.revision, other.revision),
+            self.without_text if self.without_text != 0 else other.without_text,
         )
 
     def caveats(self) -> Iterator[str]:
@@ -143,6 +153,13 @@ def open_finished(folder: Path) -> sqlite3.Connection:
 
 def stored_facts(database: sqlite3.Connection) -> StoreFacts:
     return msgspec.json.decode(database.execute("SELECT * FROM facts").fetchone()[0], type=StoreFacts)
+
+
+def pending_inputs(database: sqlite3.Connection) -> tuple[int, str]:
+    """How many inputs its builds have yet to add, and the name of one. Formats 1 and 2 kept no account of them."""
+    if stored_facts(database).without_text is None:
+        return 0, ""
+    return database.execute("SELECT count(*), min(name) FROM owed").fetchone()
 
 
 @contextmanager

@@ -2,18 +2,19 @@
 
 import sqlite3
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import chain
+from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache, reduce
+from itertools import chain, repeat
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import lz4.block
 import msgspec
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.model import Coverage
+from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH, Screen, join_screens, screen_of
 from warcfilter.signals.parsers.site_file import SiteContent, SiteFile, Syntax
 from warcfilter.sites.format import (
@@ -22,7 +23,9 @@ from warcfilter.sites.format import (
     NOT_A_SITE_FILE,
     STAGING,
     Key,
+    StoreFacts,
     open_finished,
+    pending_inputs,
     site_and_twin,
     store_errors,
     stored_facts,
@@ -58,7 +61,7 @@ _UNCAPTURED, _ABSENT = Outline(Screen(), "uncaptured"), Outline(Screen(), "absen
 _ANY_FILE = Screen(_ROBOTS_TXT)
 
 
-class _Answer(NamedTuple):
+class _Answer(msgspec.Struct, gc=False):
     """What a site once replied when it was asked for a file."""
 
     url: str
@@ -69,12 +72,15 @@ class _Answer(NamedTuple):
     is_real: bool
     """Whether it is a whole file of the right kind, or says that there is none. Only that lifts a refusal."""
     is_cut: bool
+    last_time: int
+    is_later: bool = False
 
 
 def _as_files(own: list[_Answer], borrowed: list[_Answer]) -> list[SiteFile]:
+    bases = chain(["stated"] if own else [], repeat("inferred"))
     return [
-        SiteFile(answer.url, answer.time, answer.content, "stated" if own and not n else "inferred", answer.is_cut)
-        for n, answer in enumerate(own + borrowed)
+        SiteFile(each.url, each.time, each.content, basis, each.is_cut, each.last_time, each.is_later)  # type: ignore[arg-type]
+        for each, basis in zip(own + borrowed, bases, strict=False)
     ]
 
 
@@ -86,13 +92,9 @@ def _coverage(own: list[_Answer], borrowed: list[_Answer], was_tried: bool) -> C
     for answer in own:
         if answer.is_real or answer.content.robots or answer.content.mended_robots:
             return "absent" if answer.status >= 400 else "found"
-    return (
-        "borrowed"
-        if any(answer.is_real or answer.content.robots for answer in borrowed)
-        else "failing"
-        if was_tried
-        else "uncaptured"
-    )
+    if any(answer.is_real or answer.content.robots for answer in borrowed):
+        return "borrowed"
+    return "failing" if was_tried else "uncaptured"
 
 
 def _unfinished(folder: Path, why: str) -> UsageError:
@@ -102,29 +104,36 @@ def _unfinished(folder: Path, why: str) -> UsageError:
     )
 
 
+def _open_whole(folder: Path) -> tuple[sqlite3.Connection, StoreFacts]:
+    if any(folder.glob(STAGING.format("*"))):
+        raise _unfinished(folder, "a build is running, or was interrupted")
+    database = open_finished(folder)
+    with store_errors(folder):
+        database.execute("BEGIN")  # Once, not for each look-up.
+        count, example = pending_inputs(database)
+        if count:
+            raise _unfinished(folder, f"it still lacks {count:,} input(s) of its builds, such as {example}")
+        return database, stored_facts(database)
+
+
 class SiteStore:
-    def __init__(self, folder: Path, site_paths: Mapping[str, Collection[Syntax]], expected: str | None = None) -> None:
-        self.folder = folder
-        self._site_paths = site_paths
-        if any(self.folder.glob(STAGING.format("*"))):
-            raise _unfinished(folder, "a build is running, or was interrupted")
-        self._database = open_finished(self.folder)
-        with store_errors(folder):
-            self._database.execute("BEGIN")  # Once, not for each look-up.
-            self.facts = stored_facts(self._database)
-            if self.facts.without_text is not None:
-                count, name = self._database.execute("SELECT count(*), min(name) FROM owed").fetchone()
-                if count:
-                    raise _unfinished(folder, f"it still lacks {count:,} input(s) of its builds, such as {name}")
+    """Several stores answer as one that holds all their captures."""
+
+    def __init__(self, folders: Sequence[Path], expected: str | None = None) -> None:
+        self.folders, self._name = folders, " or ".join(map(str, folders))
+        stores = sorted(map(_open_whole, folders), key=lambda store: -store[1].revision)
+        self._databases = [database for database, _ in stores]
+        self._of_format_3 = [database for database, facts in stores if facts.without_text is not None]
+        self.facts = reduce(StoreFacts.union, (facts for _, facts in stores))
         if expected not in (None, self.facts.digest):
-            raise WarcfilterError(f"the site store {folder} is not the one that this run began with")
+            raise WarcfilterError(f"the site store {self._name} is not the one that this run began with")
         self._histories = lru_cache(maxsize=256)(self._load_histories)
         self._plain: dict[int, Outline] = {}
         self._coverages: dict[str, Coverage] = {"": "found"}
         self._content = lru_cache(maxsize=32)(self._load_content)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return SiteStore, (self.folder, self._site_paths, self.facts.digest)
+        return SiteStore, (self.folders, self.facts.digest)
 
     def files(self, url: Url, time: int | None) -> tuple[dict[str, list[SiteFile]], Coverage]:
         """The files that speak for a page, by path, and what is known of its robots.txt.
@@ -137,7 +146,7 @@ class SiteStore:
             return files, coverage
         site, own = site_and_twin(url)
         for path, twins in self._histories(site).items():
-            syntax = self._site_paths.get(path, _LICENCE)
+            syntax = SITE_PATHS.get(path, _LICENCE)
             answers = self._answers(Key(site, path, own), time, syntax) if own in twins else []
             borrowed: list[_Answer] = []
             if not any(answer.is_real for answer in answers):
@@ -150,22 +159,32 @@ class SiteStore:
 
     def fetch(self, url: str, time: int | None) -> list[SiteFile]:
         """The captures of any URL that speak for a page of that time."""
-        key = Key.of(parse_url(url), self._site_paths)
-        return _as_files(self._answers(key, time, self._site_paths.get(key.path, _LICENCE)), [])
+        key = Key.of(parse_url(url), SITE_PATHS)
+        return _as_files(self._answers(key, time, SITE_PATHS.get(key.path, _LICENCE)), [])
+
+    def real_copies(self, url: str, kind: str) -> list[int]:
+        """The seconds at which a file of a kind such as `robots.txt` was captured whole, or known to be gone."""
+        key = Key.of(parse_url(url), SITE_PATHS)
+        syntax = next((syntax for path, syntax in SITE_PATHS.items() if path.endswith(kind)), _LICENCE)
+        answers = self._walk(key, NEWEST, syntax, {key.url}, 0)
+        return [answer.time for answer in answers if answer.is_real and answer.time and answer.url == key.url]
+
+    def holds(self, stamps: Collection[str]) -> bool:
+        """Whether all these inputs are in it."""
+        query = "SELECT stamp FROM json_each(?) CROSS JOIN inputs ON stamp = value"
+        return len(set(self._select(self._databases, query, _as_json(stamps)))) == len(stamps)
 
     def outlines(self, urls: Sequence[Url]) -> list[Outline]:
         """The outline of each URL's origin. One query serves them all, and most need no file to be unpacked."""
         keys = [site_and_twin(url) if url.scheme in ("https", "http") else ("", 0) for url in urls]
         rows: dict[str, list[tuple[str, str, int, int, int]]] = {}
         query = "SELECT site, captures.path, twin, status, body FROM json_each(?) CROSS JOIN captures ON site = value"
-        for row in self._select(query, sorted({site for site, _ in keys})):
+        for row in self._select(self._databases, query, _as_json({site for site, _ in keys})):
             rows.setdefault(row[0], []).append(row)
         bodies = {row[4] for some in rows.values() for row in some}.difference(self._plain)
-        if self.facts.without_text is not None and bodies:
-            for body, screen in self._select(
-                "SELECT value, screen FROM json_each(?) CROSS JOIN screens ON screens.id = value", sorted(bodies)
-            ):
-                self._plain[body] = self._outline_alone(body, unpack_screen(screen))
+        query = "SELECT value, screen FROM json_each(?) CROSS JOIN screens ON screens.id = value"
+        for body, screen in reversed(self._select(self._of_format_3, query, _as_json(bodies))):
+            self._plain[body] = self._outline_alone(body, unpack_screen(screen))
         outlines = [self._outline(site, twin, rows[site]) if site in rows else _UNCAPTURED for site, twin in keys]
         if len(self._plain) > _REMEMBERED_SCREENS:
             self._plain.clear()
@@ -198,7 +217,7 @@ class SiteStore:
         if "*" in screen.agents:
             return Outline(screen)
         if screen.invalid_kind not in self._coverages:
-            answer = self._answer(Key("", _ROBOTS_TXT, 0), 0, 200, body, self._site_paths[_ROBOTS_TXT])
+            answer = self._answer(Key("", _ROBOTS_TXT, 0), 0, 200, body, SITE_PATHS[_ROBOTS_TXT])
             self._coverages[screen.invalid_kind] = _coverage([answer], [], was_tried=True)
         return Outline(screen, self._coverages[screen.invalid_kind])
 
@@ -217,13 +236,15 @@ class SiteStore:
                 # A revisit may repeat any body.
                 if "\n" in target or len(keys) > _MOST_REDIRECTS:
                     return Outline(STOPS_EVERY_PATH)
-                if target and (goal := Key.of(parse_url(target), self._site_paths)) not in keys:
+                if target and (goal := Key.of(parse_url(target), SITE_PATHS)) not in keys:
                     keys.append(goal)
         return Outline(join_screens(screens), None, sorted(times))
 
-    def _select(self, query: str, values: Sequence[object]) -> list[Any]:
-        with store_errors(self.folder):
-            return self._database.execute(query, [msgspec.json.encode(values).decode()]).fetchall()
+    def _select(self, databases: list[sqlite3.Connection], query: str, value: object) -> list[Any]:
+        try:
+            return [row for database in databases for row in database.execute(query, [value]).fetchall()]
+        except sqlite3.Error as error:
+            raise WarcfilterError(f"the site store {self._name} is damaged: {error}") from None
 
     def _answers(self, key: Key, time: int | None, syntax: Collection[Syntax]) -> list[_Answer]:
         """The capture that was in force, and then the others whose refusals stand.
@@ -234,12 +255,17 @@ class SiteStore:
         if len(history) == 1 and history[0][1] == 200:  # By far the most common.
             return [self._answer(key, history[0][0], 200, history[0][3], syntax)]
         answers: dict[tuple[int, int], _Answer] = {}
-        for second in (time // 1000, NEWEST) if time else (NEWEST,):
-            settled = None
+        seconds = [time // 1000, NEWEST] if time else [NEWEST]
+        if time and history and not history[0][0]:  # A capture without a date may be the newest, so it always counts.
+            seconds.append(0)
+        for second in seconds:
+            settled, is_later = None, bool(answers)
             for answer in self._walk(key, second, syntax, {key.url}, 0):
                 if settled not in (None, answer.time):  # Within a second, the order of captures is unknown.
                     break
-                answers.setdefault((answer.status, answer.body), answer)
+                answer.is_later = is_later
+                first = answers.setdefault((answer.status, answer.body), answer)
+                first.last_time = max(first.last_time, answer.time)
                 settled = answer.time if answer.is_real and time else settled
         return list(answers.values())
 
@@ -256,9 +282,7 @@ class SiteStore:
                     yield self._answer(key, captured, *original, syntax)
                 elif hops < MAX_REDIRECTS and (goal := f"{url}{at}") not in seen:
                     seen.add(goal)
-                    yield from self._walk(
-                        Key.of(parse_url(url), self._site_paths), int(at or second), syntax, seen, hops + 1
-                    )
+                    yield from self._walk(Key.of(parse_url(url), SITE_PATHS), int(at or second), syntax, seen, hops + 1)
             elif 200 <= status < 300 or (400 <= status < 500 and status != 429) or status == NOT_A_SITE_FILE:
                 yield self._answer(key, captured, status, body, syntax)
 
@@ -267,7 +291,7 @@ class SiteStore:
         is_file = content.syntax is None or any(each in syntax for each in content.syntax)
         is_real = status in (404, 410) or (status == 200 and is_file and not content.is_cut)
         is_cut = (status == CUT or content.is_cut) and (is_file or content.has_rules)
-        return _Answer(key.url, time, status, body, content, is_real, is_cut)
+        return _Answer(key.url, time, status, body, content, is_real, is_cut, time)
 
     def _history(self, key: Key) -> _History:
         # Formats 1 and 2 knew fewer site files, and filed the others as any URL.
@@ -275,21 +299,23 @@ class SiteStore:
         return found or (self._history(Key(key.site + key.path, "", key.twin)) if key.path else [])
 
     def _original(self, key: str) -> tuple[int, int] | None:
-        with store_errors(self.folder):
-            return self._database.execute("SELECT status, body FROM originals WHERE key = ?", (int(key),)).fetchone()
+        return next(
+            iter(self._select(self._of_format_3, "SELECT status, body FROM originals WHERE key = ?", int(key))), None
+        )
 
     def _load_histories(self, site: str) -> dict[str, dict[int, _History]]:
         histories: dict[str, dict[int, _History]] = {}
-        query = "SELECT path, twin, time, status, target, body FROM captures WHERE site = ? ORDER BY 1, 2, 3, 4, 5, 6"
-        try:
-            for row in self._database.execute(query, (site,)):
-                histories.setdefault(row[0], {}).setdefault(row[1], []).append(row[2:])
-        except sqlite3.Error as error:
-            raise WarcfilterError(f"the site store {self.folder} is damaged: {error}") from None
+        query = "SELECT path, twin, time, status, target, body FROM captures WHERE site = ?"
+        for row in sorted(set(self._select(self._databases, query, site))):
+            histories.setdefault(row[0], {}).setdefault(row[1], []).append(row[2:])
         return histories
 
     def _load_content(self, body: int) -> SiteContent:
         try:
-            return unpack(self._database.execute("SELECT content FROM bodies WHERE id = ?", (body,)).fetchone()[0])
-        except (sqlite3.Error, lz4.block.LZ4BlockError, msgspec.DecodeError, TypeError) as error:
-            raise WarcfilterError(f"the site store {self.folder} is damaged: {error}") from None
+            return unpack(self._select(self._databases, "SELECT content FROM bodies WHERE id = ?", body)[0][0])
+        except (lz4.block.LZ4BlockError, msgspec.DecodeError, TypeError, IndexError) as error:
+            raise WarcfilterError(f"the site store {self._name} is damaged: {error}") from None
+
+
+def _as_json(values: Collection[Any]) -> str:
+    return msgspec.json.encode(sorted(values)).decode()

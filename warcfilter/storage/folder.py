@@ -1,14 +1,15 @@
 """A folder whose files appear only when they are complete, and its form on a local disk."""
 
+import errno
 import os
 import re
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import IO, Self
 
-from warcfilter.errors import WarcfilterError
+from warcfilter.errors import WarcfilterError, notify
 
 _PARTIAL = re.compile(r"\.partial-(\w+)-\w+")
 
@@ -68,8 +69,8 @@ class Folder(ABC):
         """The size of every file below a subfolder, by its path from there. Hidden files are left out."""
 
     @abstractmethod
-    def sweep(self, owners: Collection[str]) -> None:
-        """Remove what killed runs left. Other owners' files may belong to a shard that is still running."""
+    def sweep(self, owner: str) -> None:
+        """Remove the unfinished files of a run that is over."""
 
     @abstractmethod
     def open(self, name: str) -> IO[bytes]: ...
@@ -84,7 +85,7 @@ class Folder(ABC):
     @abstractmethod
     def remove_tree(self, subfolder: str) -> None: ...
 
-    def locked(self, name: str = ".lock", wait: bool = True) -> AbstractContextManager[bool]:
+    def locked(self, name: str = ".lock", wait: bool = True, busy: str = "") -> AbstractContextManager[bool]:
         """Take turns with other processes, where the storage has locks. Gives whether the lock was taken."""
         return nullcontext(False)
 
@@ -169,24 +170,33 @@ class LocalFolder(Folder):
     def remove_tree(self, subfolder: str) -> None:
         shutil.rmtree(self.path(subfolder), ignore_errors=True)
 
-    def sweep(self, owners: Collection[str]) -> None:
+    def sweep(self, owner: str) -> None:
         for name in self.names(""):
-            if (partial := _PARTIAL.fullmatch(name)) and partial[1] in owners:
+            if (partial := _PARTIAL.fullmatch(name)) and partial[1] == owner:
                 self.remove_tree(name)
                 self.remove([name])
 
-    def locked(self, name: str = ".lock", wait: bool = True) -> AbstractContextManager[bool]:
-        return locked(self.path(name), wait)
+    def locked(self, name: str = ".lock", wait: bool = True, busy: str = "") -> AbstractContextManager[bool]:
+        return locked(self.path(name), wait, busy)
 
 
 @contextmanager
-def locked(path: str, wait: bool = True) -> Iterator[bool]:
-    """Hold the lock of a file that exists only meanwhile. Unlike a folder's lock, it reaches across NFS hosts."""
+def locked(path: str, wait: bool = True, busy: str = "") -> Iterator[bool]:
+    """Hold the lock of a file that exists only meanwhile. `busy` is what the user hears if that means waiting."""
     import filelock
 
-    lock = filelock.FileLock(path, thread_local=False)
-    with suppress(filelock.Timeout):
-        lock.acquire(blocking=wait)
+    # Without flock, the library would use marker files, and wait for ever for that of another host's killed run.
+    lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=wait and not busy)
+    except filelock.Timeout:
+        if busy:
+            notify(busy)
+            lock.acquire()
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP):
+            raise
+        raise WarcfilterError(f"the disk of {path} has no file locks; mount it with flock, or use another") from None
     try:
         yield lock.is_locked
     finally:

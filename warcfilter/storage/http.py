@@ -54,16 +54,15 @@ class HttpObject:
             kind = WarcfilterError if isinstance(cause, ssl.SSLCertVerificationError) else TransientError
             raise kind(f"the connection failed ({cause})") from None
 
-    def advertised_size(self) -> int | None:
-        """Ask for the size alone, once, and do without it after any failure."""
+    def ask_for_headers(self) -> None:
+        """Learn the size and version alone, with one try, and do without them after any failure."""
         request = self._request(0, None)
         request.method = "HEAD"
         with (
             suppress(OSError, http.client.HTTPException, ValueError),
             urllib.request.urlopen(request, timeout=10) as reply,
         ):
-            return int(reply.headers.get("Content-Length", ""))
-        return None
+            self._check(reply, 0)
 
     def _request(self, start: int, end: int | None) -> urllib.request.Request:
         request = urllib.request.Request(self._url, headers={"User-Agent": f"warcfilter/{__version__}"})

@@ -86,8 +86,6 @@ class Source(Struct, frozen=True):
     is_pipe: bool = False
     connections: int = CONNECTIONS
     """The most that this machine may have to its host, if that is an HTTP server."""
-    context: str = ""
-    """A hash of the site files that came with it, if any did."""
 
     @property
     def key(self) -> str:

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+from msgspec.structs import replace
+
 from warcfilter.errors import MissingFileError, UsageError, WarcfilterError, describe
 from warcfilter.storage.folder import Folder, LocalFolder
 from warcfilter.storage.locations import STDIN, Location, Source, is_http, normalise, scheme
@@ -38,6 +40,17 @@ def _widen_pipe(file: IO[Any]) -> None:
     """A pipe's usual 64 KiB hold few whole members, and those inflate fastest. Only Linux offers this."""
     with suppress(AttributeError, OSError):
         fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+def with_version(source: Source) -> Source:
+    """A listing does not tell the size and version of a file on an HTTP server, so ask the server."""
+    if not is_http(source.location):
+        return source
+    from warcfilter.storage.http import HttpObject
+
+    remote = HttpObject(source.location)
+    remote.ask_for_headers()
+    return replace(source, size=remote.size, version=remote.version)
 
 
 def open_file(source: Source) -> IO[bytes]:

@@ -5,7 +5,7 @@ import io
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import IO, Any, TypeVar
@@ -148,7 +148,7 @@ class RemoteFolder(Folder):
     def remove_tree(self, subfolder: str) -> None:
         self.remove(f"{subfolder}/{name}" for name in self.entries(subfolder, recursive=True))
 
-    def sweep(self, owners: Collection[str]) -> None:
+    def sweep(self, owner: str) -> None:
         """An upload that was never committed is no file."""
 
 

@@ -1,13 +1,24 @@
-"""A local folder for what all of a run's workers need, and only one of them should build."""
+"""Local folders for what all of a run's workers need, and only one should build: its scratch, and the user's cache."""
 
 import atexit
+import glob
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
 
-from warcfilter.storage.folder import Folder, LocalFolder, locked
+from warcfilter.errors import notify
+from warcfilter.storage.folder import Folder, LocalFolder, locked, walk
+from warcfilter.storage.locations import Location, name_key
+
+_MOST_CACHED = 10 * 10**9
+_SECONDS_IN_USE = 24 * 3600
+_SEAL = ".seal"
+_HASH = "[0-9a-f]" * 16
 
 
 class Scratch:
@@ -29,18 +40,79 @@ class Scratch:
         return path
 
 
-def cache(folder: str | os.PathLike[str] | None, name: str) -> Scratch:
-    """A scratch folder that outlasts the run, by default in the user's cache."""
-    root = folder or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "warcfilter")
-    os.makedirs(path := os.path.abspath(os.path.join(os.path.expanduser(root), name)), exist_ok=True)
-    return Scratch(path)
+class Cache(Scratch):
+    """Outlasts the run, and changes no result: an entry is named by its content, and built again if it was touched."""
+
+    def __init__(self, folder: Location | None = None) -> None:
+        super().__init__(os.path.abspath(os.path.expanduser(folder)) if folder else "")
+
+    @property
+    def root(self) -> str:
+        """Each machine has its own, unless the user has named one."""
+        usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "warcfilter")
+        return self.path or _writable(os.path.abspath(os.path.expanduser(usual)))
+
+    def entry(self, name: str, place: str = "") -> str:
+        return f"{self.root}/{name_key(place or name)}/{name_key(name)}"
+
+    def built(self, name: str, build: Callable[[str], None], place: str = "", is_small: bool = False) -> str:
+        """`build` makes a folder. It replaces any other that was made from earlier content of the same `place`."""
+        entry = self.entry(name, place)
+        os.makedirs(self.root, exist_ok=True)
+        with locked(f"{os.path.dirname(entry)}.lock"):
+            if is_sealed(entry):
+                os.utime(f"{entry}/{_SEAL}")
+                return entry
+            shutil.rmtree(os.path.dirname(entry), ignore_errors=True)
+            build(entry)
+            Path(entry, _SEAL).write_bytes(_seal_of(entry))
+        if not is_small:
+            notify(f"The cache in {self.root} holds {self.tidy() / 1e6:,.1f} MB. Deleting it changes no result.")
+        return entry
+
+    def tidy(self) -> int:
+        """Remove the entries that were used longest ago until the rest fit, and give their size."""
+        entries = []
+        for entry in glob.iglob(f"{glob.escape(self.root)}/{_HASH}/{_HASH}"):
+            with suppress(OSError):  # Another run has just replaced it.
+                files = [file.stat() for file in os.scandir(entry)]
+                entries.append(
+                    (max((file.st_mtime for file in files), default=0), sum(f.st_size for f in files), entry)
+                )
+        total = sum(size for _, size, _ in entries)
+        for used, size, entry in sorted(entries):
+            if total > _MOST_CACHED and used < time.time() - _SECONDS_IN_USE:
+                shutil.rmtree(os.path.dirname(entry), ignore_errors=True)
+                total -= size
+        return total
+
+
+def is_sealed(entry: str) -> bool:
+    with suppress(OSError):
+        return Path(entry, _SEAL).read_bytes() == _seal_of(entry)
+    return False
+
+
+def _seal_of(entry: str) -> bytes:
+    """No program can write to a file without changing its ctime, so this spares reading gigabytes again."""
+    return str(sorted((name, file.st_size, file.st_ctime_ns) for name, file in walk(entry))).encode()
+
+
+@cache
+def _writable(root: str) -> str:
+    with suppress(OSError):
+        os.makedirs(root, exist_ok=True)
+        if os.access(root, os.W_OK):
+            return root
+    notify(f"Cannot write to the cache in {root}, so nothing is kept for later runs; XDG_CACHE_HOME names another.")
+    atexit.register(shutil.rmtree, temporary := tempfile.mkdtemp(prefix="warcfilter-"), ignore_errors=True)
+    return temporary
 
 
 @contextmanager
 def scratch(beside: Folder | None = None, owner: str = "") -> Iterator[Scratch]:
     """Make one in an output folder where possible: that has room, and the next run sweeps up after a kill."""
     if isinstance(beside, LocalFolder):
-        beside.sweep({owner})
         path = beside.path(beside.partial_name(owner))
         os.mkdir(path)
     else:

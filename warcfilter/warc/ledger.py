@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Self
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from warcfilter.model import Statement
 
@@ -206,7 +207,7 @@ class Ledger:
         for entry in entries:
             keys = entry.keys()
             self._database.executemany("INSERT OR IGNORE INTO known VALUES (?)", zip(keys))
-            self._file(keys, entry.statements)
+            self._file(keys, [each if each.about else replace(each, about=entry.url) for each in entry.statements])
             if not entry.is_stray:
                 row = entry.url, not entry.has_request, entry.position
                 self._database.execute("INSERT INTO captures VALUES (?, ?, ?)", row)

@@ -5,22 +5,24 @@ capture to come by, and then asks the ledger. If the answer comes later still, t
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from fastwarc.warc import WarcHeader
 from msgspec import field
-from msgspec.structs import replace
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.model import (
     UNREAD_TERMS,
     Batch,
     Capture,
-    Coverage,
+    Findings,
     Reading,
     Statement,
     Verdict,
+    add_up,
+    inherited,
+    map_plausible,
     milliseconds,
     parse_date,
     quote,
@@ -40,11 +42,13 @@ WINDOW_GROUPS = 4096
 _WINDOW_BYTES = 32 << 20
 _EMPTY_PAYLOAD = "3I42H3S6NNFQ2MSVX7XZKYAYSCX5QBYJ"
 _PAGE_IS_ELSEWHERE = Statement(
-    UNREAD_TERMS, "unknown", evidence=quote("rendered copy", "its page, with the headers and tags, is not in this file")
+    UNREAD_TERMS,
+    "unknown",
+    evidence=quote("rendered copy", "its page, with the headers and tags, is in none of the inputs"),
 )
 
-StatementReader = Callable[[Capture], Verdict]
-"""Gives what a capture says about itself, as a verdict that is still to be decided."""
+StatementReader = Callable[[Capture], Findings]
+"""Gives what a capture says about itself."""
 Watch = Callable[[Record, Capture | None], None]
 """Is shown each capture, and each record that stands alone."""
 
@@ -69,20 +73,24 @@ class WarcReading(Reading[WarcBatch]):
         self,
         reader: Reader,
         read_statements: StatementReader,
-        decide: Callable[[Sequence[Statement], Coverage], Verdict],
+        decide: Callable[[Findings], Verdict],
         ledger: Ledger,
         sink: Sink | None = None,
         *,
         can_repeat: bool = False,
         yields_captures: bool = False,
         watch: Watch | None = None,
+        pages: Container[str] | None = (),
     ) -> None:
-        """With `yields_captures` the bodies are kept, and the records that are no capture need no verdict."""
+        """With `yields_captures` the bodies are kept, and the records that are no capture need no verdict.
+
+        `read_statements` tells rendered copies what the `pages` of other inputs said, or with None, what any page said.
+        """
         self._reader, self._read_statements, self._decide = reader, read_statements, decide
         self._ledger, self._sink = ledger, sink
         self._can_repeat, self._yields_captures = can_repeat, yields_captures
         self._watch, self._judges_strays = watch, not yields_captures
-        self._records = self._records_dropped = 0
+        self._pages, self._records, self._records_dropped = pages, 0, 0
 
     def batches(self) -> Iterator[WarcBatch]:
         """Inflating a page pushes everything else out of the processor's caches. So only the page is read at
@@ -94,7 +102,7 @@ class WarcReading(Reading[WarcBatch]):
                     capture, has_captures = self._capture(main), True
                     if self._watch:
                         self._watch(main, capture)
-                    batch.verdicts.append(self._read_statements(capture))
+                    batch.findings.append(self._read_statements(capture))
                     batch.captures.append(capture)
                     if not self._yields_captures and main.type != "revisit":
                         capture.content, capture.headers, capture.extract = None, {}, None
@@ -165,12 +173,15 @@ class WarcReading(Reading[WarcBatch]):
                 if answer is None and group.records[0].type == "conversion":
                     raise DerivedFileError(group.records[0])
                 group.is_dropped = self._drops(answer or ())
-            elif answer or (answer is None and copy_prefix(batch.captures[number].url)):
-                own, answer = batch.verdicts[number], answer or [_PAGE_IS_ELSEWHERE]
+            elif answer or (answer is None and self._lacks_its_page(batch.captures[number])):
+                own = batch.verdicts[number]
                 known = {statement.without_evidence() for statement in own.statements}
-                news = (replace(each, inherited=True) for each in answer if each.without_evidence() not in known)
-                batch.verdicts[number] = self._decide(list(dict.fromkeys([*own.statements, *news])), own.robots_txt)
+                news = (each for each in answer or [_PAGE_IS_ELSEWHERE] if each.without_evidence() not in known)
+                batch.verdicts[number] = self._decide(add_up(own, inherited(news)))
         return batch
+
+    def _lacks_its_page(self, capture: Capture) -> bool:
+        return self._pages is not None and bool(copy_prefix(capture.url)) and str(capture.address) not in self._pages
 
     def _settle(self) -> None:
         for is_stray, given, final in self._ledger.settle(bool(self._reader.losses)):
@@ -184,7 +195,7 @@ class WarcReading(Reading[WarcBatch]):
                 )
 
     def _drops(self, statements: Iterable[Statement]) -> bool:
-        return self._decide(list(statements), "unchecked").dropped
+        return self._decide(Findings(tuple(statements))).dropped
 
     def write_kept(self, batch: WarcBatch) -> None:
         verdicts, sink = iter(batch.verdicts), self._sink
@@ -242,7 +253,7 @@ _PLACES = ("warc_record_offset", "warc_record_length", "warc_group_offset", "war
 def _with_keys(batch: WarcBatch) -> WarcBatch:
     batch.ids = [capture.record_id for capture in batch.captures]
     batch.urls = [capture.address for capture in batch.captures]
-    batch.times = [milliseconds(capture.fetch_time) for capture in batch.captures]
+    batch.times = map_plausible([milliseconds(capture.fetch_time) for capture in batch.captures])
     return batch
 
 
@@ -250,10 +261,8 @@ def _entry(position: int, group: Group, main: Record, batch: WarcBatch, number: 
     capture, records = batch.captures[number], group.records
     has_request = any(record.type == "request" for record in records)
     ids, statements = [record.id for record in records], batch.verdicts[number].statements
-    entry = Entry(
-        position, records[0].type, str(capture.address), ids, main.links, has_request, statements, batch.times[number]
-    )
-    entry.digest = capture.digest
+    entry = Entry(position, records[0].type, str(capture.address), ids, main.links, has_request, statements)
+    entry.time, entry.digest = milliseconds(capture.fetch_time), capture.digest
     if main.type == "revisit":
         entry.links = main.headers.get_multiple(WarcHeader.WARC_CONCURRENT_TO)
         entry.original = list(_keys_of_original(main, capture))

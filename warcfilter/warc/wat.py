@@ -53,27 +53,7 @@ class WatReading(WarcReading):
                 yield original
 
     def _capture(self, main: Record) -> Capture:
-        description: Description = main.description
-        response, declared = description.envelope.payload.response, description.header("Content-Type")
-        if response is None:  # It is no HTTP reply, or the extractor did not take it for one.
-            is_http, length = declared.startswith("application/http"), description.header("Content-Length")
-            headers: Lines = {} if is_http else {"Content-Type": declared}
-            response = Response(None, headers, False, 0 if length == "0" else None, description.envelope.payload.html)
-        if main.type == "revisit":  # Only it names another capture in ways that linking looks up there.
-            lines = header_lines(description.envelope.headers.items())
-            main.headers = make_headers((name, line) for name, some in lines.items() for line in some)
-        status = str(response.message.status) if response.message else ""
-        capture = make_capture(
-            main.url,
-            header_lines(response.headers.items()),
-            None,
-            int(status) if len(status) == 3 and status.isdecimal() else None,
-            description.header("WARC-Identified-Payload-Type"),
-        )
-        capture.record_id, capture.fetch_time = main.id or None, parse_date(description.header("WARC-Date"))
-        capture.digest = bare_base32(description.header("WARC-Payload-Digest"))
-        capture.extract = _extract(response, capture.headers, main.type == "revisit", description.container.filename)
-        return capture
+        return described_capture(main)
 
     def _extent(self, record: Record) -> tuple[int | None, int | None]:
         container = record.description.container
@@ -96,6 +76,31 @@ class WatReading(WarcReading):
         receipt.has_plain_layout, receipt.described = False, sorted(set(self._described.values()))
         if not self._keeps_repeats:
             receipt.settings = replace(receipt.settings, gaps=(*receipt.settings.gaps, "repeated headers"))
+
+
+def described_capture(main: Record) -> Capture:
+    """The capture that a WAT record describes."""
+    description: Description = main.description
+    response, declared = description.envelope.payload.response, description.header("Content-Type")
+    if response is None:  # It is no HTTP reply, or the extractor did not take it for one.
+        is_http, length = declared.startswith("application/http"), description.header("Content-Length")
+        headers: Lines = {} if is_http else {"Content-Type": declared}
+        response = Response(None, headers, False, 0 if length == "0" else None, description.envelope.payload.html)
+    if main.type == "revisit":  # Only it names another capture in ways that linking looks up there.
+        lines = header_lines(description.envelope.headers.items())
+        main.headers = make_headers((name, line) for name, some in lines.items() for line in some)
+    status = str(response.message.status) if response.message else ""
+    capture = make_capture(
+        main.url,
+        header_lines(response.headers.items()),
+        None,
+        int(status) if len(status) == 3 and status.isdecimal() else None,
+        description.header("WARC-Identified-Payload-Type"),
+    )
+    capture.record_id, capture.fetch_time = main.id or None, parse_date(description.header("WARC-Date"))
+    capture.digest = bare_base32(description.header("WARC-Payload-Digest"))
+    capture.extract = _extract(response, capture.headers, main.type == "revisit", description.container.filename)
+    return capture
 
 
 def _extract(response: Response, headers: Mapping[str, Sequence[str]], is_revisit: bool, filename: str) -> Extract:

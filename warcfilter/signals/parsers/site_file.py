@@ -125,10 +125,12 @@ class SiteFile(Struct, gc=False):
     basis: Certainty
     """`stated` for the page's own site's file that was in force, and `inferred` for any other."""
     is_cut: bool = False
+    last_time: int = 0
+    is_later: bool = False
 
     def evidence(self, carrier: str, text: str, line: int | None = None, tdm_policy: str | None = None) -> Evidence:
-        captured = datetime.fromtimestamp(self.time, UTC) if self.time else None
-        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, captured, line, tdm_policy)
+        first, last = (datetime.fromtimestamp(time, UTC) if time else None for time in (self.time, self.last_time))
+        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, first, line, tdm_policy, last, self.is_later)
 
 
 def parse_site_file(body: memoryview) -> SiteContent:

@@ -1,0 +1,110 @@
+"""Finished inputs whose site files have changed since: which of them keep a page that is now refused."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from warcfilter.errors import WarcfilterError
+from warcfilter.index.layout import Layout, ReceiptLocation
+from warcfilter.index.reader import Index, RowsByInput
+from warcfilter.jobs.bundled import BundledSiteFiles
+from warcfilter.jobs.inputs import Work
+from warcfilter.jobs.running import run
+from warcfilter.model import Batch, Findings
+from warcfilter.output.resume import Survey
+from warcfilter.runners.task import Failure
+from warcfilter.sites.preview import OtherInputs
+from warcfilter.storage.locations import Source
+from warcfilter.storage.scratch import Scratch, scratch
+from warcfilter.storage.streams import Progress
+
+_COLUMNS = [
+    "record_id",
+    "url",
+    "fetch_time",
+    "dropped",
+    "robots_txt",
+    "unmatched",
+    "statements",
+    "evidence",
+    "warc_group_records",
+]
+STALE = "site files that refuse some of its pages came after it was finished; name it, or run its shard, again"
+
+
+def stale_outputs(
+    survey: Survey, bundled: BundledSiteFiles, named: Sequence[Source], skipped: Container[str], work: Work
+) -> Iterator[Source]:
+    """An input that is not `named` is taken to be where its receipt says. Those in `skipped` are not looked at."""
+    by_key, by_digest = {source.key: source for source in named}, dict[str, Source]()
+    changed: dict[Source, ReceiptLocation] = {}
+    for key, (found, *_) in survey.receipts.items():
+        digest = found.name.site_files_digest
+        if key in skipped:
+            continue
+        # The inputs of one folder share their digest, so one receipt tells where they all lie.
+        source = by_key.get(key) or by_digest.get(digest) or _source_of(found)
+        if len(digest) > 8 and key not in by_key:
+            by_digest[digest] = source
+        if digest != bundled.digest(source) and bundled.has_any(source):
+            changed[by_key.get(key) or _source_of(found)] = found
+    if not changed:
+        return
+    for source in changed:
+        bundled.judge_for(source, work)
+    with scratch() as shared:
+        job = partial(_keeps_a_refused_page, bundled, StoredRows(survey.layout, changed, shared))
+        for source, result in run(job, list(changed), {"jobs": work.get("jobs")}):
+            if isinstance(result, Failure):
+                raise WarcfilterError(str(result))
+            if result:
+                yield source
+
+
+def _source_of(found: ReceiptLocation) -> Source:
+    receipt = found.read()
+    return Source(receipt.name, receipt.location)
+
+
+class StoredRows:
+    """The index rows of some finished inputs."""
+
+    def __init__(self, layout: Layout, receipts: Mapping[Source, ReceiptLocation], shared: Scratch) -> None:
+        self.receipts = {source.key: found for source, found in receipts.items()}
+        compacted = [name for found in receipts.values() if not found.file for name in found.read().row_names]
+        self._rows = RowsByInput(Index(layout), compacted.copy, _COLUMNS, shared)
+
+    def tables(self, source: Source) -> Iterator[pa.RecordBatch]:
+        found = self.receipts[source.key]
+        return self._rows.batches(found.read(), found)
+
+    def batches(self, source: Source, dropped: bool | None = None) -> Iterator[tuple[Batch, list[str]]]:
+        """Each batch comes with its URLs as they are written."""
+        import pyarrow.compute as pc
+
+        from warcfilter.index.rejudged import stored_batch
+
+        settings = self.receipts[source.key].read().settings
+        for rows in self.tables(source):
+            if len(rows := rows if dropped is None else rows.filter(pc.equal(rows["dropped"], dropped))):
+                yield stored_batch(rows, settings), rows["url"].to_pylist()
+
+    def from_elsewhere(self, source: Source) -> dict[tuple[str | None, str], Findings]:
+        """What site files and other inputs had said of an input's captures, by id and URL."""
+        earlier = {}
+        for batch, urls in self.batches(source) if source.key in self.receipts else ():
+            for record_id, url, found in zip(batch.ids, urls, batch.findings, strict=True):
+                said = (each for each in found.statements if each.from_site or each.inherited)
+                if statements := tuple(said):
+                    earlier[record_id, url] = Findings(statements, found.robots_txt)
+        return earlier
+
+
+def _keeps_a_refused_page(bundled: BundledSiteFiles, rows: StoredRows, source: Source, _progress: Progress) -> bool:
+    judge, others = bundled.judge_for(source), OtherInputs(bundled.pages)
+    for batch, urls in rows.batches(source, dropped=False):
+        batch.findings = list(map(others.with_its_page, batch.findings, urls))
+        if any(verdict.dropped for verdict in judge.judge_batch(batch).verdicts):
+            return True
+    return False

@@ -1,0 +1,176 @@
+"""What a site store and a deny list add to the findings on a page. Knows no policy."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Coverage, Findings, Statement, add_up, milliseconds
+from warcfilter.rules.deny import DenyList
+from warcfilter.signals import SITE_AGENTS, read_site_statements, rsl
+from warcfilter.signals.convention import SiteContext
+from warcfilter.signals.parsers.rule_sets import matchable_path
+from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH, Screen
+from warcfilter.sites.store import SiteStore
+from warcfilter.urls import Url
+
+Forgettable = Literal["deny", "sites"]
+_SILENT = {coverage: Findings(robots_txt=coverage) for coverage in get_args(Coverage)}
+_MOST_ORIGINS = 250_000
+
+
+class _Origin(Struct, gc=False):
+    screen: Screen
+    findings: Findings | None
+    """Those of the paths which pass the screen, if they are the same at all times."""
+    changes: Sequence[int] = ()
+    """The seconds at which its files change."""
+    by_period: Any = None
+    """The findings so far on such paths, by the period between those changes."""
+
+
+class UrlRules:
+    def __init__(
+        self, sites: SiteStore | None, deny: DenyList | None, agents: frozenset[str], forget: Collection[Forgettable]
+    ) -> None:
+        self._sites, self._deny, self._agents, self._forget = sites, deny, agents, forget
+        self._audible = agents | SITE_AGENTS
+        self._origins: dict[str, _Origin] = {}
+
+    def add_to(self, batch: Batch) -> list[Findings]:
+        """Silent pages whose paths pass their origin's screen share their findings, so few need the matcher."""
+        findings = []
+        origins = self._origins_of(batch.urls) if self._sites else repeat(None)
+        for known, url, time, origin in zip(batch.findings, batch.urls, batch.times, origins, strict=False):
+            found = None
+            if origin and url and not (known.statements or self._forget):
+                path = matchable_path(url) if "*" in url.path or "$" in url.path else url.path
+                if origin.screen.passes(path + "$"):
+                    found = origin.findings or self._for_origin(origin, url, time)
+                    found = found if known is NOTHING_SAID else _with_states(found, known)
+            findings.append(found or (self.add(known, [url], time) if url else known))
+        for n, others in batch.other_urls.items():
+            findings[n] = self.add(batch.findings[n], list(filter(None, [batch.urls[n], *others])), batch.times[n])
+        return findings
+
+    def add(self, known: Findings, urls: Sequence[Url], time: int | None) -> Findings:
+        """A row is looked up under each of its URLs. What is known of robots.txt is about the first, its page."""
+        if not (self._forget or len(urls) > 1):
+            return self._look_up(known, urls[0], time)
+        subjects = [each.subjects(urls) for each in known.statements]
+        found = []
+        for url in dict.fromkeys(chain(urls, *subjects)):
+            said = (each for each, some in zip(known.statements, subjects, strict=True) if url in some)
+            own = replace(known, statements=tuple(said))
+            new = self._look_up(self._without_forgotten(own) if self._forget else own, url, time)
+            found.append(new if [url] == urls else new.about(url))
+        return replace(add_up(*found), robots_txt=found[0].robots_txt)
+
+    def _look_up(self, known: Findings, url: Url, time: int | None) -> Findings:
+        statements, coverage = list(known.statements), known.robots_txt
+        if sites := self._sites:
+            files, coverage = sites.files(url, time)
+            statements = [left for each in statements if (left := _what_stands(each, sites, time))]
+            if files or statements:
+                fetch = partial(sites.fetch, time=time)
+                site = SiteContext(url, matchable_path(url), self._agents, files, statements, fetch)
+                statements = _merged(statements, read_site_statements(site))
+        if self._deny and (denied := self._deny.statement(url)):
+            statements = _merged(statements, [denied])
+        return _with_states(Findings(tuple(statements), coverage) if statements else _SILENT[coverage], known)
+
+    def _without_forgotten(self, known: Findings) -> Findings:
+        """A forgotten refusal stays in sight as withdrawn. One that cannot be looked up again is not forgotten."""
+        statements = []
+        for each in (each for each in known.statements if each.stance != "withdrawn"):
+            source = "sites" if each.from_site else "deny" if each.signal == DENY_LIST else None
+            if source not in self._forget or (each.inherited and not each.about):
+                statements.append(each)
+                if "sites" in self._forget and each.signal == rsl.SIGNAL and each.link:
+                    statements.append(rsl.unread_licence(each.link))
+            elif each.stance == "refuses":
+                statements.append(replace(each, stance="withdrawn"))
+        return Findings(
+            tuple(statements), "unchecked" if "sites" in self._forget else known.robots_txt, known.unmatched
+        )
+
+    def _for_origin(self, origin: _Origin, url: Url, time: int | None) -> Findings:
+        if not origin.changes:
+            origin.findings = self._look_up(NOTHING_SAID, url, time)
+            return origin.findings
+        period = bisect_right(origin.changes, time // 1000) if time else -1
+        if period not in origin.by_period:
+            origin.by_period[period] = self._look_up(NOTHING_SAID, url, time)
+        return origin.by_period[period]
+
+    def _origins_of(self, urls: list[Url | None]) -> list[Any]:
+        assert self._sites is not None
+        origins, deny = self._origins, self._deny
+        if len(origins) > min(64 * len(urls) + 1024, _MOST_ORIGINS):
+            origins.clear()
+        found = [url and origins.get(url.origin) for url in urls]
+        new = {url.origin: url for url, origin in zip(urls, found, strict=True) if origin is None and url}
+        for url, outline in zip(new.values(), self._sites.outlines(list(new.values())), strict=True):
+            screen, coverage = outline.screen, outline.coverage
+            if deny and deny.may_match(url.host):
+                screen, coverage = STOPS_EVERY_PATH if deny.has_prefixes(url.host) else screen, None
+            findings = _SILENT[coverage] if coverage and self._audible.isdisjoint(screen.agents) else None
+            origins[url.origin] = _Origin(screen, findings, outline.times, {} if outline.times else None)
+        return [origin or (url and origins[url.origin]) for url, origin in zip(urls, found, strict=True)]
+
+
+def _with_states(found: Findings, known: Findings) -> Findings:
+    """A store that lacks a site does not make its robots.txt unknown, and no URL makes a page checked."""
+    if known.robots_txt in (found.robots_txt, "unchecked") and not known.unmatched:
+        return found
+    is_answered = found.robots_txt in ("found", "absent")
+    coverage = found.robots_txt if is_answered else add_up(found, known).robots_txt
+    return Findings(found.statements, coverage, known.unmatched)
+
+
+def _what_stands(statement: Statement, sites: SiteStore, time: int | None) -> Statement | None:
+    """What is left of an earlier store's statement once this store's captures join the history of its file.
+
+    It stands while its capture is in force for the page, or is the newest. Only real copies of that file end that.
+    """
+    evidence = statement.evidence
+    if not (statement.from_site and evidence) or statement.inherited or statement.stance != "refuses":
+        return statement
+    if evidence.carrier == rsl.LINKED and not evidence.url:
+        is_read = any(file.content.licence is not None for file in sites.fetch(statement.link or evidence.text, time))
+        return None if is_read else statement
+    if not (evidence.url and evidence.captured and evidence.last_captured):
+        return statement
+    copies, captured = sites.real_copies(evidence.url, evidence.carrier), evidence.captured.timestamp()
+    is_newest = max(copies, default=0) <= evidence.last_captured.timestamp()
+    if time is None:
+        is_in_force = is_newest
+    elif captured <= time // 1000:
+        is_in_force = not any(captured < copy <= time // 1000 for copy in copies)
+    else:
+        is_in_force = min(copies, default=captured) >= captured
+    if is_in_force and not evidence.is_later:
+        return statement
+    if not (is_newest or time is None):
+        return None
+    basis = "inferred" if statement.basis == "stated" else statement.basis
+    return replace(statement, basis=basis, evidence=replace(evidence, is_later=time is not None))
+
+
+def _merged(old: list[Statement], new: list[Statement]) -> list[Statement]:
+    """Two stores may hold the same capture. Its statement stands once, from the store that has seen it for longer."""
+    if not old:
+        return new
+    statements: dict[Statement, Statement] = {}
+    for each in old + new:
+        key = replace(each, about=None, evidence=each.evidence and replace(each.evidence, last_captured=None))
+        statements[key] = max(statements.get(key, each), each, key=_last_captured)
+    return list(statements.values())
+
+
+def _last_captured(statement: Statement) -> int:
+    return milliseconds(statement.evidence.last_captured if statement.evidence else None) or 0
