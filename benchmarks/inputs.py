@@ -14,6 +14,7 @@ from pathlib import Path
 
 _ID = re.compile(rb"<urn:uuid:([^>]+)>")
 _ORIGIN = re.compile(rb"(?i)(WARC-Target-URI: *<?)\w+://[^/\r\n]*")
+_WARCINFO = b"WARC/1.0\r\nWARC-Type: warcinfo\r\nContent-Length: 27\r\n\r\nisPartOf: CC-MAIN-2026-21\r\n\r\n\r\n"
 ROWS_PER_PART = 25_000
 PAGES_PER_HOST = 40
 
@@ -71,6 +72,7 @@ def _copy(seed: Path, response_line: bytes, copy: int) -> bytes:
 def grown_warc(path: Path, seed: Path, size: float, response_line: bytes = b"") -> None:
     """Copies of a WARC file, with distinct record ids and a distinct host for each capture."""
     with multiprocessing.Pool() as pool, open(path, "wb") as file:
+        file.write(gzip.compress(_WARCINFO, mtime=0))
         for start in itertools.count(0, 4):
             for copy in pool.map(partial(_copy, seed, response_line), range(start, start + 4)):
                 file.write(copy)

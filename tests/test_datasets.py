@@ -291,7 +291,9 @@ def test_questions_under_another_store_on_all_cores(sites, tmp_path, out):
     for number in range(4):
         save(data / f"{number}.parquet", FINEWEB * 4000)
     warcfilter.scan(data, out, sites=store_of(tmp_path / "other", "unknown.example"))
-    totals = json.loads(run("stats", out, "--sites", sites, "--forget", "sites", "--sum", "token_count", "--json").stdout)["totals"]
+    totals = json.loads(
+        run("stats", out, "--sites", sites, "--forget", "sites", "--sum", "token_count", "--json").stdout
+    )["totals"]
     assert (totals["dropped"], totals["dropped_token_count"]) == (32000, 16000 * 110)
     again = warcfilter.query(out, sites=sites, forget=["sites"], columns=["dropped"]).read_all()["dropped"].to_pylist()
     assert again == [False, True, True, False, False] * 16000

@@ -180,7 +180,7 @@ class Verdict(Findings, frozen=True, gc=False):
     @property
     def tdm_policy(self) -> str | None:
         """Where to ask for a licence."""
-        urls = (statement.evidence.tdm_policy for statement in self.statements if statement.evidence)
+        urls = (each.evidence.tdm_policy for each in self.statements if each.evidence and each.stance != "withdrawn")
         return next(filter(None, urls), None)
 
 
