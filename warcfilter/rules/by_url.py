@@ -66,7 +66,7 @@ class UrlRules:
         for url in dict.fromkeys(chain(urls, *subjects)):
             said = (each for each, some in zip(known.statements, subjects, strict=True) if url in some)
             own = replace(known, statements=tuple(said))
-            new = self._look_up(self._without_forgotten(own) if self._forget else own, url, time)
+            new = self._look_up(self._without_forgotten(own, time) if self._forget else own, url, time)
             found.append(new if [url] == urls else new.about(url))
         return replace(add_up(*found), robots_txt=found[0].robots_txt)
 
@@ -83,7 +83,7 @@ class UrlRules:
             statements = _merged(statements, [denied])
         return _with_states(Findings(tuple(statements), coverage) if statements else _SILENT[coverage], known)
 
-    def _without_forgotten(self, known: Findings) -> Findings:
+    def _without_forgotten(self, known: Findings, time: int | None) -> Findings:
         """A forgotten refusal stays in sight as withdrawn. One that cannot be looked up again is not forgotten."""
         statements = []
         for each in (each for each in known.statements if each.stance != "withdrawn"):
@@ -92,8 +92,8 @@ class UrlRules:
                 statements.append(each)
                 if "sites" in self._forget and each.signal == rsl.SIGNAL and each.link:
                     statements.append(rsl.unread_licence(each.link))
-            elif each.stance == "refuses":
-                statements.append(replace(each, stance="withdrawn"))
+            elif each.stance == "refuses" and (left := _what_stands(each, self._sites, time) if self._sites else each):
+                statements.append(replace(left, stance="withdrawn"))
         return Findings(
             tuple(statements), "unchecked" if "sites" in self._forget else known.robots_txt, known.unmatched
         )
