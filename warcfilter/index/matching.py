@@ -81,7 +81,7 @@ class IndexMatcher:
 
     def _rows(self, key: str) -> Iterator[pa.RecordBatch]:
         """To be found by URL, a document with several becomes a row for each, with what was said of that one."""
-        columns = list(dict.fromkeys([key, _BY_URL, "fetch_time", "dropped", *STORED_FINDINGS]))
+        columns = list(dict.fromkeys([key, _BY_URL, "fetch_time", *STORED_FINDINGS]))
         if key == _BY_ID or self._view.settings.source != "documents":
             yield from self._view.batches(columns, _TEXTS)
             return
@@ -101,9 +101,6 @@ class IndexMatcher:
             size = lines.write(b"\n")  # An empty file cannot be mapped.
             for rows in self._rows(column):
                 rows = rows.filter(rows[column].is_valid()) if rows[column].null_count else rows
-                # Evidence differs from site to site, so it is only kept for the rows that it drops.
-                evidence = rows["evidence"].take(pc.if_else(rows["dropped"], np.arange(len(rows)), None))
-                rows = rows.drop_columns("evidence").append_column("evidence", evidence)
                 distinct, places = distinct_rows(rows, STORED_FINDINGS)
                 offsets, starts = {} if len(offsets) > _REMEMBERED else offsets, list[int]()
                 for stored in distinct:
