@@ -1,6 +1,8 @@
 from .commands.apply import apply as apply
 from .commands.explain import explain as explain
 from .commands.export import export as export
+from .commands.fetch import FetchSummary as FetchSummary
+from .commands.fetch import fetch_sites as fetch_sites
 from .commands.filter import filter as filter
 from .commands.judging import captures as captures
 from .commands.judging import judge as judge

@@ -13,6 +13,7 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#]*@)?(\[[^]/]*\]|[^:/?#]
 # Most URLs are normal as they stand, and this takes one apart in a single step.
 _NORMAL_URL = re.compile(r"((https?)://([a-z0-9.-]++(?<!\.))())(/[A-Za-z0-9._~:/?\[\]@!$&'()*+,;=-]*+)").fullmatch
 _COPY_PREFIX = re.compile(r"(?i)(?:[a-z][\w.+-]{0,40}:){1,3}(?:\d{1,20}[/:])?(?=https?://)")
+_WEB_ORIGIN = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d+)?", re.ASCII).fullmatch
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
 _UNRESERVED = string.ascii_letters + string.digits + "-._~"
 _ESCAPE_OR_UNSAFE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]")
@@ -55,6 +56,11 @@ def parse_url(text: str) -> Url:
         path = normalise_escapes(path.encode(errors="surrogateescape"))
     path = path if path[:1] == "/" else "/" + path
     return make_url(scheme, normalise_host(host), port, _without_dot_segments(path) if "/." in path else path)
+
+
+def is_web_address(url: Url) -> bool:
+    """Whether a crawled URL is plain enough to be fetched, or handed to wget."""
+    return bool(_WEB_ORIGIN(url.origin)) and int(url.port or 1) < 65536
 
 
 def copy_prefix(text: str) -> str:

@@ -11,7 +11,7 @@ import click
 
 import warcfilter
 from warcfilter.cli import options
-from warcfilter.cli.terminal import show, summary_lines, tell
+from warcfilter.cli.terminal import fetch_lines, show, summary_lines, tell
 from warcfilter.patches import import_pyarrow_without_numpy
 
 
@@ -124,18 +124,34 @@ def build_command(**arguments: Any) -> None:
     _run(warcfilter.build_sites, arguments)
 
 
+@sites_group.command("fetch", cls=options.Command)
+@click.argument("inputs", nargs=-1, required=True, metavar="SOURCE...")
+@click.option("-o", "--out", "store", required=True, metavar="STORE", help="The store's folder, new or not.")
+@click.option("--contact", metavar="URL|EMAIL", help="How publishers can reach you. It goes into the User-Agent.")
+@options.wishes
+@click.option("--allow-private", is_flag=True, help="Connect also to private and local addresses.")
+@click.option("--connections", type=click.IntRange(1), default=500, show_default=True, help="Sites at once.")
+@click.option("--timeout", type=float, default=20, show_default=True, help="The seconds that a whole reply may take.")
+@options.jobs
+def fetch_command(**arguments: Any) -> None:
+    """Ask the hosts of a dataset for today's robots.txt and other site files, and add them to a store.
+
+    A SOURCE is a dataset, an index, or a .txt file of URLs or hosts. This is the only command that contacts
+    publishers. Run it again to resume, or to try the failed sites once more.
+
+    \b
+    Example:
+      warcfilter sites fetch fineweb -o sites --contact data@example.org
+    """
+    tell(*fetch_lines(warcfilter.fetch_sites(**arguments, progress=True)))
+
+
 @sites_group.command("urls", cls=options.Command)
-@options.indexes
+@click.argument("index", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("--sites", metavar="STORE", help="List only what this store lacks.")
-@click.option(
-    "--older-than", type=click.FloatRange(0), metavar="DAYS", help="Also list what it has only from longer ago."
-)
-@click.option(
-    "--only", multiple=True, metavar="KIND", help="List only this kind of file, such as robots.txt; repeatable."
-)
-@click.option("--top", type=click.IntRange(1), metavar="N", help="List only the N hosts with most pages, those first.")
+@options.wishes
 def urls_command(**arguments: Any) -> None:
-    """List the site files and licences of the indexed pages, for wget to fetch.
+    """List the site files and licences that `sites fetch` would ask for, for a fetcher of your own.
 
     \b
     Example:

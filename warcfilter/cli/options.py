@@ -85,10 +85,24 @@ rules = together(
         help="Take back what earlier deny lists or site files said, and count only those given now.",
     ),
 )
-work = together(
+jobs = click.option(
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Files at once.  [default: the usable cores]"
+)
+url_column = click.option(
+    "--url-column", multiple=True, metavar="NAME", help="A column with a URL or a list of URLs; repeatable."
+)
+wishes = together(
     click.option(
-        "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Files at once.  [default: the usable cores]"
+        "--only", multiple=True, metavar="KIND", help="Only this kind of file, such as robots.txt; repeatable."
     ),
+    click.option("--top", type=click.IntRange(1), metavar="N", help="Only the N hosts with most rows."),
+    click.option(
+        "--older-than", type=click.FloatRange(0), metavar="DAYS", help="Also what the store has only from longer ago."
+    ),
+    url_column,
+)
+work = together(
+    jobs,
     click.option("--paths", metavar="FILE", help="A listing of inputs, such as warc.paths.gz."),
     click.option("--base", metavar="URL", help="The folder or URL that the listed paths, or a crawl's, are below."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Take only the first N inputs."),
@@ -100,9 +114,7 @@ work = together(
 dataset = together(
     index,
     click.option("--id-column", metavar="NAME", help="The column with the WARC record id, such as metadata.warc_id."),
-    click.option(
-        "--url-column", multiple=True, metavar="NAME", help="A column with a URL or a list of URLs; repeatable."
-    ),
+    url_column,
     click.option("--date-column", metavar="NAME", help="The column with the date on which a page was fetched."),
     click.option(
         "--keep-column",

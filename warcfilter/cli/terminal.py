@@ -58,3 +58,24 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"Unfinished inputs: {len(summary.unfinished):,}"
     for failure in summary.failures:
         yield f"Failed: {failure}"
+
+
+def fetch_lines(summary: warcfilter.FetchSummary) -> Iterator[str]:
+    from warcfilter.reports.wording import share
+
+    total = summary.sites.total() - summary.sites["refused"]
+    yield f"Sites: {total:,}, of which this run asked {min(summary.asked, total):,}"
+    meanings = {
+        "answered": "answered",
+        "refused": "of those refused training for their home page",
+        "blocked": "blocked us",
+        "failed": "failed",
+    }
+    for kind, words in meanings.items():
+        yield f"  {summary.sites[kind]:>9,} {words} ({share(summary.rows[kind], summary.all_rows)} of the rows)"
+    if summary.causes:
+        yield "No reply: " + ", ".join(f"{count:,} {cause}" for cause, count in summary.causes.most_common())
+    if summary.causes["not a public address"]:
+        yield "If those addresses are your own, give --allow-private."
+    if summary.sites["blocked"] or summary.sites["failed"]:
+        yield "What blocked and failed sites want is unknown. Running this again asks the failed ones once more."

@@ -9,11 +9,10 @@ from typing import Unpack
 from warcfilter.errors import NothingFoundError
 from warcfilter.jobs.inputs import WARC_NAME, Limits, Work, gather, names_inputs, own_share
 from warcfilter.jobs.running import Summary
-from warcfilter.jobs.site_inputs import TABLE_NAME, add_inputs
-from warcfilter.rules.loading import local_store, refuse_unknown
+from warcfilter.jobs.site_inputs import TABLE_NAME, add_fetched, add_inputs, fetch_lock
+from warcfilter.rules.loading import local_store, open_store, refuse_unknown
 from warcfilter.sites.builder import building
-from warcfilter.sites.format import DATABASE, open_finished, pending_inputs, stored_facts
-from warcfilter.sites.store import SiteStore
+from warcfilter.sites.format import DATABASE, FETCH_STARTED, FETCHED, open_finished, pending_inputs, stored_facts
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
@@ -40,10 +39,16 @@ def build_sites(
     refuse_unknown(work, _BuildOptions)
     folder, summary = local_store(store), Summary()
     stores = [path for name in as_list(inputs) if (path := _store_at(name))]
-    others = [SiteStore([path]) for path in stores]
+    others = [open_store(path) for path in stores]
     inputs = [name for name in as_list(inputs) if not _store_at(name)]
-    is_upkeep = not names_inputs(inputs, work) and (others or any(folder.glob("*.sqlite")))
+    is_upkeep = not names_inputs(inputs, work) and (
+        others or any(folder.glob("*.sqlite")) or (folder / FETCHED).exists()
+    )
     everything = [] if is_upkeep else _gather(inputs, work, summary.notes)
+    if give_up and (folder / FETCH_STARTED).exists():
+        with fetch_lock(folder):
+            add_fetched(folder, work)
+            (folder / FETCH_STARTED).unlink(missing_ok=True)
     with building(folder, "{}-of-{}".format(*work.get("shard") or (0, 1)), give_up) as builder:
         builder.expect(everything)
         add_inputs(builder, own_share(everything, work), work, summary, Limits(max_record_size, salvage))

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from functools import partial
+from pathlib import Path
 
 from warcfilter.jobs.inputs import COMPRESSED, Limits, Work
 from warcfilter.jobs.running import Summary, run
 from warcfilter.runners.task import Failure
-from warcfilter.sites.builder import Builder
+from warcfilter.sites.builder import Builder, building
 from warcfilter.sites.collecting import collect_site_files
+from warcfilter.sites.format import FETCH_STARTED
+from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Progress
 
@@ -36,3 +39,20 @@ def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary:
                 summary.losses |= result[1]
     summary.skipped, summary.done = len(sources) - len(to_do), builder.inputs_added
     summary.counts.captures = builder.captures_added
+
+
+def fetch_lock(store: Path) -> AbstractContextManager[bool]:
+    return locked(f"{store / FETCH_STARTED}.lock", busy=f"Another fetch is writing to {store}. Waiting for it.")
+
+
+def add_fetched(store: Path, work: Work) -> None:
+    """Add the replies that `sites fetch` has archived, unless they are in already."""
+    from warcfilter.fetch.archive import archived_files
+
+    if files := archived_files(store):
+        summary = Summary()
+        with building(store, "fetched") as builder:
+            add_inputs(
+                builder, files, Work(jobs=work.get("jobs"), progress=work.get("progress", False)), summary, Limits()
+            )
+        summary.checked()

@@ -17,6 +17,7 @@ from warcfilter.rules.judge import Judge
 from warcfilter.rules.policy import PRESETS, Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import SIGNALS
+from warcfilter.sites.format import FETCH_STARTED
 from warcfilter.sites.store import SiteStore
 from warcfilter.storage.locations import Location, Locations, as_list, normalise, scheme
 from warcfilter.storage.opening import read_text
@@ -50,7 +51,7 @@ def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge
         raise UsageError(f"--forget takes deny or sites, and not {min(unknown)!r}")
     return Judge(
         msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
-        None if sites is None or sites is False else SiteStore([local_store(sites)]),
+        None if sites is None or sites is False else open_store(local_store(sites)),
         DenyList((redact(name), read_text(name)) for name in deny) if deny else None,
         tuple(each for each in get_args(Forgettable) if each in forget),
     )
@@ -76,6 +77,15 @@ def one_policy(several: Iterable[Settings]) -> Policy:
     if len(policies := {settings.policy for settings in several}) > 1:
         raise UsageError("these indexes were written under different policies; choose one with --policy")
     return policies.pop()
+
+
+def open_store(folder: Path) -> SiteStore:
+    if (folder / FETCH_STARTED).exists():
+        raise UsageError(
+            f"the site store {folder} is unfinished: a fetch is running, or was interrupted; run the same "
+            f"`warcfilter sites fetch` again, or do without the rest by `warcfilter sites build -o {folder} --give-up`"
+        )
+    return SiteStore([folder])
 
 
 def local_store(location: Location) -> Path:

@@ -72,7 +72,7 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
     for pointer in known:
         yield from _read_linked(site, pointer, is_known=True)
     for file, robots in robots_files(site, ROBOTS_TXT):
-        for number, (reference, agents) in enumerate(_named_in(robots)) if "license" in robots.kinds else ():
+        for number, (reference, agents) in enumerate(licences_in(robots)):
             if number == _MAX_LICENCES:
                 yield unread_terms("robots.txt", f"it names more than {_MAX_LICENCES:,} licences", from_site=True)
                 break
@@ -81,8 +81,10 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
             yield from _read_linked(site, pointer, any(each.link == url for each in known))
 
 
-def _named_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
+def licences_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each licence, and the agents that it is addressed to."""
+    if "license" not in robots.kinds:
+        return
     agents_of = defaultdict(list)
     for agent, groups in sorted(robots.groups_of.items()):
         for group in groups:

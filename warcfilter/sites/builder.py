@@ -20,6 +20,7 @@ from warcfilter.errors import UsageError
 from warcfilter.signals.parsers.site_file import parse_site_file
 from warcfilter.sites.format import (
     DATABASE,
+    FETCHED,
     FORMAT_VERSION,
     NO_TEXT,
     NOT_A_SITE_FILE,
@@ -160,14 +161,20 @@ class Builder:
         return True
 
 
+def make_store_folder(folder: Path) -> None:
+    if (folder / DATABASE).exists():
+        open_finished(folder).close()
+    elif folder.exists() and (
+        folder.is_file() or not all(".sqlite" in name or name == FETCHED for name in os.listdir(folder))
+    ):
+        raise UsageError(f"{folder} is not a site store; name a new or empty folder")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
 @contextmanager
 def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builder]:
     """Shards stage side by side, and take turns to merge. Other builds wait for each other."""
-    if (folder / DATABASE).exists():
-        open_finished(folder).close()
-    elif folder.exists() and (folder.is_file() or not all(".sqlite" in name for name in os.listdir(folder))):
-        raise UsageError(f"{folder} is not a site store; name a new or empty folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    make_store_folder(folder)
     path = folder / STAGING.format(shard)
     with store_errors(folder), locked(f"{path}.lock"):
         _discard_if_unusable(path)

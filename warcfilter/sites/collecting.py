@@ -11,6 +11,8 @@ from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent
 from warcfilter.sites.builder import Additions, input_stamp
 from warcfilter.sites.format import (
     CUT,
+    FAILED,
+    FETCH_ERROR,
     FORMAT_VERSION,
     NO_RULES,
     NO_TEXT,
@@ -47,6 +49,8 @@ def collect_site_files(
                 has_captures = True
                 record.block_end = min(record.block_end, record.block_start + 4 * MAX_SITE_FILE_SIZE)
                 add_record(additions, record, read_capture(record))
+            elif record.type == "metadata" and record.block[: len(FETCH_ERROR)] == FETCH_ERROR:
+                add_capture(additions, read_capture(record), FAILED)
             else:
                 refuse_derived(record, has_captures)
         additions.checksum = f"{stream.content().xxh128} format {FORMAT_VERSION}"
@@ -56,9 +60,9 @@ def collect_site_files(
 
 
 def add_record(additions: Additions, record: Record, capture: Capture) -> None:
-    status, location = capture.status or 200, capture.headers.get("location", [""])[0]
-    if 300 <= status < 400 and location:
-        add_capture(additions, capture, status, _target(capture, location.encode("latin-1", "replace")))
+    status = capture.status or 200
+    if 300 <= status < 400 and (target := redirect_target(capture)):
+        add_capture(additions, capture, status, target)
     elif record.type == "revisit" and status < 400:
         # It repeats another capture, which is like a redirect to that one's URL and time.
         original = record.headers.get_bytes(WarcHeader.WARC_REFERS_TO_TARGET_URI) or b""
@@ -122,6 +126,11 @@ def _holds_only_rules(body: memoryview, content: SiteContent) -> bool:
     if content.syntax == ("tdmrep",):
         return not content.tdmrep or any(entry.reservation for entry in content.tdmrep)
     return content.licence is not None or (bool(content.syntax or content.has_rules) and not _PROSE_LINE.search(body))
+
+
+def redirect_target(capture: Capture) -> str:
+    location = capture.headers.get("location", [""])[0]
+    return location and _target(capture, location.encode("latin-1", "replace"))
 
 
 def _target(capture: Capture, location: bytes) -> str:

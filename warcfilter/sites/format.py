@@ -23,6 +23,10 @@ FORMAT_VERSION = 3
 APPLICATION_ID = int.from_bytes(b"WFss")
 DATABASE = "sites.sqlite"
 STAGING = "staging-{}.sqlite"
+FETCHED = "fetched"
+"""The subfolder with the replies that `sites fetch` got."""
+FETCH_STARTED = f"{FETCHED}/started"
+"""This file exists while a fetch is unfinished, and has the time at which that began."""
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -45,6 +49,10 @@ NO_RULES = 0
 """The body of a capture that has none."""
 UNDECODABLE = 0
 """The status of a capture whose body could not be decoded."""
+FAILED = 2
+"""The status of a fetch that got no reply."""
+FETCH_ERROR = b"fetch-error:"
+"""Starts the metadata record of such a fetch."""
 CUT = 206
 """The status of a capture that holds only the start of its file, as in HTTP."""
 NOT_A_SITE_FILE = 1

@@ -169,6 +169,16 @@ class SiteStore:
         answers = self._walk(key, NEWEST, syntax, {key.url}, 0)
         return [answer.time for answer in answers if answer.is_real and answer.time and answer.url == key.url]
 
+    def latest_reply(self, url: str) -> _Answer | None:
+        """The newest capture of a URL that says anything, at the end of its redirects."""
+        key = Key.of(parse_url(url), SITE_PATHS)
+        return next(self._walk(key, NEWEST, SITE_PATHS.get(key.path, _LICENCE), {key.url}, 0), None)
+
+    def last_tried(self, url: str) -> int:
+        """The second at which a URL was last asked for, with whatever result."""
+        history = self._history(Key.of(parse_url(url), SITE_PATHS))
+        return history[-1][0] if history else 0
+
     def holds(self, stamps: Collection[str]) -> bool:
         """Whether all these inputs are in it."""
         query = "SELECT stamp FROM json_each(?) CROSS JOIN inputs ON stamp = value"

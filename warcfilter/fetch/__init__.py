@@ -1,0 +1,1 @@
+"""Asking publishers for their site files. Nothing else in warcfilter contacts them."""

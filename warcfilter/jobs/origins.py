@@ -1,0 +1,158 @@
+"""The sites that a dataset, an index or a list of URLs leads to, with the rows of each."""
+
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from warcfilter.datasets.columns import Columns
+from warcfilter.datasets.documents import DatasetOptions
+from warcfilter.datasets.formats import open_any, read_dataset
+from warcfilter.errors import UsageError, WarcfilterError, notify, redact
+from warcfilter.fetch.addresses import literal_address
+from warcfilter.index.exported import ExportedList, is_list
+from warcfilter.index.layout import Layout
+from warcfilter.index.reader import Index
+from warcfilter.index.receipts import ReceiptName
+from warcfilter.index.rejudged import open_rejudged
+from warcfilter.index.schema import OTHER_URLS, decode_statements
+from warcfilter.jobs.inputs import NAMES, Work, gather
+from warcfilter.jobs.running import run
+from warcfilter.pipeline import run_pipeline
+from warcfilter.rules.judge import Judge
+from warcfilter.rules.policy import PRESETS
+from warcfilter.runners.task import Failure
+from warcfilter.signals import rsl
+from warcfilter.storage.locations import STDIN, Locations, Source, as_list
+from warcfilter.storage.opening import read_text
+from warcfilter.storage.streams import Progress
+from warcfilter.urls import is_web_address, parse_typed_url, parse_url
+
+_SCHEMA = pa.schema([("origin", pa.string()), ("pages", pa.int64())])
+_SITES = """
+WITH origins AS (SELECT origin, split_part(origin, '/', 3) AS host, sum(pages) AS pages FROM captures GROUP BY ALL),
+     hosts AS (SELECT host, sum(pages) AS pages, sum(sum(pages)) OVER () AS total FROM origins GROUP BY host
+               ORDER BY pages DESC, host {limit})
+SELECT origin, origins.pages::BIGINT, total::BIGINT FROM origins JOIN hosts USING (host)
+ORDER BY origins.pages = 0, {order}
+"""
+_LARGEST_FIRST = "hosts.pages DESC, host, origins.pages DESC, origin"
+_LIST_NAME = re.compile(r"(?i)(?:\.txt|\.list|urls|hosts|domains)(?:\.gz)?$")
+
+
+class Site(NamedTuple):
+    address: str
+    """An origin, or `//host` for a host without a scheme. A licence that a page links to has its URL, and no rows."""
+    rows: int
+    all_rows: int
+
+
+def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, largest_first: bool) -> Iterator[Site]:
+    """Wrong sources fail now, and the rest is streamed. With `top`, only so many hosts are given."""
+    if top is not None and top < 1:
+        raise UsageError("--top must be at least 1")
+    names = as_list(sources)
+    indexes = list(filter(_is_index, names))
+    lists = [name for name in names if name not in indexes and _is_list_of_urls(name)]
+    others = [name for name in names if name not in (*indexes, *lists)]
+    views = open_rejudged(indexes, {}) if indexes else []
+    datasets = (
+        gather(others, work, NAMES["documents"], None, notes := list[str](), named=False) if others or not names else []
+    )
+    for note in notes if datasets else ():
+        notify(note)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for view in views:
+            yield from _in_index(view.index, with_licences=not top)
+        yield from map(_in_list, lists)
+        for _, counts in run(partial(_in_dataset, columns), datasets, work):
+            if isinstance(counts, Failure):
+                raise WarcfilterError(str(counts))
+            yield counts
+
+    order = _LARGEST_FIRST if largest_first or top else "origin"
+    return _ranked(batches(), _SITES.format(limit=f"LIMIT {top:d}" if top else "", order=order))
+
+
+def _ranked(batches: Iterator[pa.RecordBatch], query: str) -> Iterator[Site]:
+    with tempfile.TemporaryFile() as spool:
+        # Workers are forked before DuckDB starts its threads.
+        with pa.ipc.new_stream(spool, _SCHEMA) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        spool.seek(0)
+        from warcfilter.index.engine import Rows, connect
+
+        with connect(Rows(_SCHEMA, lambda: pa.ipc.open_stream(spool))) as database:
+            for batch in database.sql(query).to_arrow_reader(4096):
+                yield from map(Site, *(column.to_pylist() for column in batch.columns))
+
+
+def _is_index(name: str) -> bool:
+    if is_list(name):
+        with suppress(WarcfilterError):
+            return bool(ExportedList(name))
+        return False
+    with suppress(WarcfilterError, OSError):
+        layout = Layout.at(name)
+        return any(ReceiptName.parse(part.filename) or part.is_sorted for part in layout.parts)
+    return False
+
+
+def _is_list_of_urls(name: str) -> bool:
+    return name == STDIN or (not os.path.isdir(name) and bool(_LIST_NAME.search(name)))
+
+
+def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
+    for batch in index.batches(["url", OTHER_URLS.name, "statements"], ["statements"]):
+        urls = pa.concat_arrays([batch["url"], batch[OTHER_URLS.name].flatten()])
+        yield _count_origins(pc.struct_field(pc.extract_regex(urls, "^(?P<start>[^/]*//[^/?#]*)"), 0).drop_null())
+        texts = [text for text in batch["statements"].dictionary.to_pylist() if with_licences and '"link"' in text]
+        said = (each for text in texts for each in decode_statements(text) if each.signal == rsl.SIGNAL and each.link)
+        links = [str(url) for url in (parse_url(str(each.link)) for each in said) if is_web_address(url)]
+        yield pa.record_batch([links, [0] * len(links)], _SCHEMA)
+
+
+def _in_list(name: str) -> pa.RecordBatch:
+    """A URL or a host on each line."""
+    counts = Counter[str]()
+    for number, line in enumerate(read_text(name).splitlines(), 1):
+        if not (entry := line.strip().strip('"')) or entry.startswith("#"):
+            continue
+        url, *twin = parse_typed_url(entry)
+        if not is_web_address(url) or not ("." in url.host or literal_address(url.host)):
+            raise UsageError(f"{redact(name)}, line {number}: {entry[:100]!r} is not one URL or host")
+        counts[url.origin.removeprefix("https:") if twin else url.origin] += 1
+    return pa.record_batch([list(counts), list(counts.values())], _SCHEMA)
+
+
+def _in_dataset(columns: Columns, source: Source, progress: Progress) -> pa.RecordBatch:
+    counts = Counter[str]()
+    with open_any(source, progress) as (kind, stream):
+        if kind == "warc":
+            raise WarcfilterError("this is a WARC file; name the index that `warcfilter scan` makes of it")
+        with read_dataset(source, kind, stream, DatasetOptions(columns), None) as (reading, _):
+            for batch in run_pipeline(reading, Judge(PRESETS["default"])):
+                counts.update([url.origin for url in chain(batch.urls, *batch.other_urls.values()) if url])
+    sites = {origin: rows for origin, rows in counts.items() if is_web_address(parse_url(origin))}
+    return pa.record_batch([list(sites), list(sites.values())], _SCHEMA)
+
+
+def _count_origins(starts: pa.Array) -> pa.RecordBatch:
+    """Count the pages of each origin. Nearly all are normal already, and parsing each would take most of the time."""
+    counts = pa.RecordBatch.from_struct_array(starts.value_counts()).rename_columns(_SCHEMA.names)
+    is_normal = pc.match_substring_regex(counts["origin"], r"^https?://[a-z0-9_.-]*[a-z0-9]$")
+    others = (
+        row | {"origin": parse_url(row["origin"]).origin} for row in counts.filter(pc.invert(is_normal)).to_pylist()
+    )
+    mended = pa.RecordBatch.from_pylist([row for row in others if is_web_address(parse_url(row["origin"]))], _SCHEMA)
+    return pa.concat_batches([counts.filter(is_normal).cast(_SCHEMA), mended])
