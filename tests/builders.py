@@ -8,6 +8,7 @@ import itertools
 import json
 import subprocess
 import sys
+import tarfile
 import uuid
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -171,6 +172,25 @@ def jsonl(path, *rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def tar(path, members, kind=tarfile.PAX_FORMAT):
+    """`members` maps each name to its bytes, or to a value that is written as JSON."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w", format=kind) as shard:
+        for name, content in members.items():
+            data, member = (
+                content if isinstance(content, bytes) else json.dumps(content).encode(),
+                tarfile.TarInfo(name),
+            )
+            member.size = len(data)
+            shard.addfile(member, io.BytesIO(data))
+    return path
+
+
+def untar(path):
+    with tarfile.open(path) as shard:
+        return {member.name: shard.extractfile(member).read() for member in shard}
 
 
 def store_of(folder, *files):

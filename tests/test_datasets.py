@@ -103,6 +103,11 @@ def test_the_loss_in_tokens(compacted, sites, tmp_path, out):
         ("0001-01-01T00:00:00Z", True),
         ("9999-12-31", True),
         (1772323200, True),
+        *((spelt, False) for spelt in ("4 May 2026", "May 4, 2026", "20260504120000", 20260504, "04.05.2026")),
+        ("5/24/2026", False),
+        ("Mon, 04 May 2026 12:00:00 GMT", False),
+        ("05/06/2026", True),
+        ("May 2026", True),
     ],
 )
 def test_the_date_picks_the_file_in_force(when, dropped, sites, tmp_path, out):
@@ -125,6 +130,12 @@ DATASETS = {
     "HPLT": lambda i, u, d: {"id": "d41d8cd98f00b204e9800998ecf8427e", "rid": i, "u": u, "ts": d, "lang": ["en", "de"]},
     "OSCAR": lambda i, u, d: {"warc_headers": oscar(i, u, d)},
     "OSCAR on Hugging Face": lambda i, u, d: {"id": 0, "meta": {"warc_headers": oscar(i, u, d)}},
+    "Dolma's extractor": lambda i, u, d: {"created": d, "metadata": {"warc_url": u, "warc_date": "2026-06-01"}},
+    "Essential-Web": lambda i, u, d: {"id": -3, "metadata": {"url": u, "warc_metadata": {"WARC-Date": d}}},
+    "TxT360": lambda i, u, d: {"meta": {"url": u, "timestamp": d}},
+    "OSCAR 21.09": lambda i, u, d: {"meta": {"headers": oscar(i, u, d)}},
+    "RefinedWeb": lambda i, u, d: {"url": "https://a.example/", "timestamp": d, "image_urls": [[u, "an image"]]},
+    "mmc4": lambda i, u, d: {"url": "https://a.example/", "date": d, "image_info": [{"raw_url": u, "sim": 0.3}]},
     "OBELICS": lambda i, u, d: {"images": [None, u], "general_metadata": '{"url": "https://a.example/"}', "date": d},
 }
 

@@ -1,5 +1,6 @@
 """A page gets one verdict, whatever its format, whichever interface is asked, and however the rules are named."""
 
+import csv
 import json
 import random
 
@@ -25,6 +26,8 @@ from tests.builders import (
     run,
     site_file,
     store_of,
+    tar,
+    untar,
     warcinfo,
     write,
 )
@@ -74,6 +77,11 @@ def test_one_random_crawl_through_every_interface_and_format(seed, tmp_path):
         tmp_path / "in/a.wet",
         [warcinfo(), *(record("conversion", url, b"", Refers_To=key) for key, (url, _) in pages.items())],
     )
+    table = [[key, url, date] for key, (url, _) in pages.items()]
+    for name, separator in (("a.csv", ","), ("a.tsv", "\t")):
+        with open(tmp_path / "in" / name, "w", newline="") as file:
+            csv.writer(file, delimiter=separator).writerows([["id", "url", "date"], *table])
+    tar(tmp_path / "in/a.tar", {f"{n}.json": row for n, row in enumerate(shapes["both"])})
     for n, (index, given) in enumerate([("scanned", {}), ("scanned", rules), ("bare", rules)]):
         index, out = tmp_path / index, tmp_path / f"out-{n}"
         assert warcfilter.query(index, **given).read_all()["reason"].to_pylist() == expected
@@ -81,6 +89,11 @@ def test_one_random_crawl_through_every_interface_and_format(seed, tmp_path):
         warcfilter.apply([tmp_path / "in", warc], out, index=index, jobs=1, **given)
         assert (out / warc.name).read_bytes() == (tmp_path / "filtered/warc" / warc.name).read_bytes()
         assert [url for kind, url in read_back(out / "a.wet")][1:] == [url.replace(" ", "%20") for url in kept]
+        for name, separator in (("a.csv", ","), ("a.tsv", "\t")):
+            assert [row[1] for row in csv.reader((out / name).read_text().splitlines(), delimiter=separator)][
+                1:
+            ] == kept
+        assert [json.loads(row)["metadata"]["url"] for row in untar(out / "a.tar").values()] == kept
         step = OptOutFilter(index, cache=tmp_path / "cache", **given)
         for name, documents in shapes.items():
             left = [document for document, reason in zip(documents, expected, strict=True) if not reason]

@@ -7,7 +7,8 @@ from warcio.archiveiterator import ArchiveIterator
 
 import warcfilter
 from tests.builders import FETCHED, PRESETS, site_file, store_of
-from warcfilter.model import NOTHING_SAID, Batch, milliseconds
+from warcfilter.dates import milliseconds
+from warcfilter.model import NOTHING_SAID, Batch
 
 PIECES = ["/", "/", "a", "b", "*", "$", ".pdf", "?", "%2F", "%2A", "é", "%c3%a9", "/robots.txt", " "]
 AGENTS = ["*", "CCBot", "GPTBot", "Googlebot", "Bingbot", "nobody", "other, GPTBot"]

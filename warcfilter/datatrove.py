@@ -7,8 +7,8 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Unpack
 
+from warcfilter.columns import Columns, Table, find_keys
 from warcfilter.commands.judging import load_judge
-from warcfilter.datasets.columns import Columns, Table, find_keys
 from warcfilter.errors import WarcfilterError, describe, import_extra, notify
 from warcfilter.jobs.bundled import BundledSiteFiles, settled
 from warcfilter.jobs.dataset_rules import DatasetRules
@@ -134,7 +134,7 @@ class OptOutFilter(BaseFilter):
     def filter_batch(self, batch: list[Document]) -> list[bool | tuple[bool, str]]:
         rows = [{**doc.metadata, "id": doc.id, "metadata": doc.metadata} for doc in batch]
         keys = find_keys(Table.of_rows(rows), self.columns, documents := Batch())
-        for doc, url, verdict in zip(batch, keys["url"], self._judge.judge_batch(documents).verdicts, strict=True):
+        for doc, url, verdict in zip(batch, keys.urls, self._judge.judge_batch(documents).verdicts, strict=True):
             if verdict.unmatched:
                 self._judge.refuse_unchecked(verdict, doc.id, url)
                 self.stat_update("unmatched")

@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from functools import lru_cache
+from datetime import datetime
 from itertools import chain
-from numbers import Real
-from time import time as now
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct, field, structs
@@ -14,7 +11,6 @@ from msgspec import Struct, field, structs
 from warcfilter.urls import Url, parse_typed_url, parse_url
 
 MAX_EVIDENCE_LENGTH = 300
-_EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
 
 Result = TypeVar("Result")
 
@@ -184,42 +180,6 @@ class Verdict(Findings, frozen=True, gc=False):
         return next(filter(None, urls), None)
 
 
-@lru_cache(maxsize=256)
-def parse_date(text: str | None) -> datetime | None:
-    """Read an ISO 8601 or 14-digit time. One that makes no sense, as ClueWeb09's do not, gives None."""
-    if text and len(text) == 14 and text.isdigit():
-        text = f"{text[:8]}T{text[8:]}"
-    try:
-        date = datetime.fromisoformat(text or "")
-        return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        return None
-
-
-def milliseconds(time: datetime | None) -> int | None:
-    """Count a time from 1970, taking one without a zone for UTC."""
-    return time and ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND  # type: ignore[return-value]
-
-
-def as_time(value: object) -> int | None:
-    """Read a dataset's date in milliseconds. One that makes no sense gives None, which is the careful reading."""
-    if isinstance(value, Real):
-        return next(filter(None, (plausible(float(value) * scale) for scale in (1000, 1))), None)
-    if value is not None and not isinstance(value, datetime):
-        value = parse_date(str(value).strip().replace("/", "-"))
-    return plausible(milliseconds(value)) if value else None
-
-
-def plausible(time: float | None) -> int | None:
-    """A time before the web or in the future is a placeholder, such as the year 1 or 9999."""
-    return int(time) if time and 7e11 < time < (now() + 86400) * 1000 else None
-
-
-def map_plausible(times: list[Any]) -> list[int | None]:
-    known = [time for time in times if time is not None]
-    return times if known and plausible(min(known)) and plausible(max(known)) else list(map(plausible, times))
-
-
 class Batch(Struct, gc=False):
     """Consecutive captures or dataset rows of one input. The lists have an item for each."""
 
@@ -231,6 +191,8 @@ class Batch(Struct, gc=False):
     """What each page said itself, as far as the source can tell."""
     other_urls: dict[int, list[Url]] = field(default_factory=dict)
     """The further URLs of those rows that have several, by position."""
+    unreadable: dict[int, str] = field(default_factory=dict)
+    """The rows with a value in a URL column that could not be read, each with that column and value."""
     verdicts: list[Verdict] = field(default_factory=list)
     """The judge fills these in."""
     matched_by_url: int = 0

@@ -1,7 +1,9 @@
 """URLs in the one spelling that everything else compares. Knows nothing else of the package."""
 
+import json
 import re
 import string
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import product
 from urllib.parse import unquote, urljoin
@@ -14,6 +16,12 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#]*@)?(\[[^]/]*\]|[^:/?#]
 _NORMAL_URL = re.compile(r"((https?)://([a-z0-9.-]++(?<!\.))())(/[A-Za-z0-9._~:/?\[\]@!$&'()*+,;=-]*+)").fullmatch
 _COPY_PREFIX = re.compile(r"(?i)(?:[a-z][\w.+-]{0,40}:){1,3}(?:\d{1,20}[/:])?(?=https?://)")
 _WEB_ORIGIN = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d+)?", re.ASCII).fullmatch
+_ABSOLUTE = re.compile(r"\s*<?(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/\s]")
+_BARE_ADDRESS = re.compile(r"[\w-]+(?:\.[\w-]+)+\.?(?:[:/?#]|$)")
+_BETWEEN_URLS = re.compile(r"(?i)[,;]?\s+(?=https?://)|\|(?=https?://)")
+_QUOTED_URL = re.compile(r"""(?i)(?<=['"])(?:https?:)?//[^'"\s]+""")
+_URL_KEY = re.compile(r"(?i)ur[li]s?$|^(?:src|href|link)$")
+_FILE_NAME = re.compile(r"(?i)[^:]*\.(?:jpe?g|png|gif|webp|avif|bmp|tiff?|svg|mp[34]|wav|flac|pdf)|[0-9a-f]{16,}")
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
 _UNRESERVED = string.ascii_letters + string.digits + "-._~"
 _ESCAPE_OR_UNSAFE = re.compile(rb"%[0-9A-Fa-f]{2}|[^A-Za-z0-9._~:/?#\[\]@!$&'()*+,;=-]")
@@ -132,3 +140,54 @@ def _respell(match: re.Match[bytes]) -> bytes:
 def reverse_host(host: str) -> str:
     """Turn `www.a.example` into `example.a.www`, which sorts subdomains next to their domain."""
     return ".".join(host[-255:].split(".")[::-1])
+
+
+def urls_in(value: object, page: str | None = None, may_name_files: bool = False) -> tuple[list[str], bool]:
+    """The URLs in a dataset's value of any shape, and whether all of it could be read.
+
+    A path is taken to be on the `page`'s site. With `may_name_files`, a file's name or content is simply no URL.
+    """
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace") if not may_name_files or value[:4].lower() == b"http" else None
+    if isinstance(value, str):
+        if (text := value.strip())[:1] not in ("[", "{", '"') or text.startswith("[:"):
+            return _urls_in_text(text, page, may_name_files)
+        try:
+            return urls_in(json.loads(text), page, may_name_files)
+        except (ValueError, RecursionError):
+            found = _QUOTED_URL.findall(text)  # pandas writes a list as Python spells it.
+            return found, bool(found)
+    if isinstance(value, Mapping):
+        named = [each for key, each in value.items() if _URL_KEY.search(str(key))]
+        others = [each for each in (*value, *value.values()) if each is not None]
+        found = [url for each in others for url in urls_in(each, None, True)[0] if _is_absolute(url)]
+        urls, is_read = urls_in(named, page, may_name_files)
+        return list(dict.fromkeys(urls + found)), is_read and bool(
+            named or found or not value or value.keys() & {"bytes", "path"}
+        )
+    if isinstance(value, Iterable):
+        items = list(value)
+        # The text that is paired with an image is no URL, however it looks.
+        if len(items) == 2 and all(isinstance(item, str) for item in items) and sum(map(_is_absolute, items)) == 1:
+            items = [item for item in items if _is_absolute(item) or ("/" in item and urls_in(item)[0])]
+        results = [urls_in(item, page, may_name_files) for item in items]
+        return [url for urls, _ in results for url in urls], all(is_read for _, is_read in results)
+    return [], value is None or value != value  # pandas has NaN for a missing value.
+
+
+def _urls_in_text(text: str, page: str | None, may_name_files: bool) -> tuple[list[str], bool]:
+    if not text or text[:5].lower() == "data:":
+        return [], True
+    text = text if text.isascii() else text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair.
+    if _is_absolute(text):
+        return _BETWEEN_URLS.split(text), True
+    if may_name_files and not text.startswith("www."):
+        return [], bool(_FILE_NAME.fullmatch(text))
+    if text[0] == "/":
+        return ([resolve(page, text)], True) if page else ([], False)
+    is_address = _BARE_ADDRESS.match(text) and not (page and "/" not in text and _FILE_NAME.fullmatch(text))
+    return ([text], True) if is_address else ([], False)
+
+
+def _is_absolute(text: str) -> bool:
+    return bool(_ABSOLUTE.match(text) or copy_prefix(text))

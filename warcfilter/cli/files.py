@@ -67,7 +67,7 @@ def scan_command(**arguments: Any) -> None:
 @click.option("--annotate", is_flag=True, help="Keep every row, and add its verdict and signals to it.")
 @options.together(options.rules, options.work, options.overwrite, options.max_record_size)
 def apply_command(**arguments: Any) -> None:
-    """Filter WARC, WET, WAT, JSONL or Parquet files by an index.
+    """Clean a dataset: Parquet, JSONL, CSV, TSV, WebDataset, WET, WAT or WARC files.
 
     Without --index, rows are judged by their URL alone, with --sites or --deny.
 
@@ -112,7 +112,7 @@ def sites_group() -> None:
 @click.option("--give-up", is_flag=True, help="Do without the inputs that failed, or that other shards still owe.")
 @options.together(options.work, options.salvage, options.max_record_size)
 def build_command(**arguments: Any) -> None:
-    """Add the site files in WARC files, other stores, or JSONL or Parquet tables to a store.
+    """Add the site files in WARC files, other stores, or tables of your own to a store.
 
     Run it again to resume after a failure, or to add a later crawl. Without inputs, it parses again the files
     that an earlier release read.

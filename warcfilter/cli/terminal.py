@@ -36,6 +36,15 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
     if summary.done:
         judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped ({share(counts.dropped, counts.captures)})"
         yield f"{summary.noun.title()}s: {counts.captures:,} read{judged if counts.kept or counts.dropped else ''}"
+    if summary.columns:
+        yield "Columns: " + "; ".join(
+            f"{kind}: {', '.join(names) or 'none'}" for kind, names in summary.columns.items()
+        )
+    if counts.unread_dates:
+        yield (
+            f"Dates: {counts.unread_dates:,} are ambiguous, unreadable or placeholders, such as {summary.unread_date}, "
+            "so those rows may have been fetched at any time"
+        )
     if counts.unmatched:
         yield f"Unmatched: {counts.unmatched:,} of them could not be checked, so they are not known to be clean"
     if counts.returned:

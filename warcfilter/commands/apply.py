@@ -3,7 +3,8 @@
 from typing import Unpack
 
 from warcfilter.jobs.documents import judge_documents
-from warcfilter.jobs.inputs import APPLIED_NAME, DatasetKeywords, Options, gather
+from warcfilter.jobs.inputs import APPLIED_NAME, DatasetKeywords, Options
+from warcfilter.jobs.inventory import take_inventory
 from warcfilter.jobs.running import Summary, output_folder
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.storage.locations import Location, Locations
@@ -23,7 +24,7 @@ def apply(
     max_record_size: int = MAX_RECORD_SIZE,
     **options: Unpack[_ApplyOptions],
 ) -> Summary:
-    """Write WARC, WET, WAT, JSONL or Parquet files into `out`, without what the index says was refused.
+    """Write the files of a dataset, or WARC files, into `out`, without what the index says was refused.
 
     Without an index, rows are judged by their URL alone, with `sites` or `deny`. With `out="-"`, one input goes
     to standard output.
@@ -33,5 +34,6 @@ def apply(
     if annotate:
         summary.notes.append("Every row was written; those counted as dropped are marked in warcfilter_dropped.")
     with output_folder(out) as (folder, destination):
-        sources = gather(inputs, options, APPLIED_NAME, folder, summary.notes)
-        return judge_documents(sources, folder, destination, options, summary, overwrite, max_record_size, annotate)
+        inventory = take_inventory(inputs, options, folder, APPLIED_NAME)
+        summary.notes += inventory.notes()
+        return judge_documents(inventory, folder, destination, options, summary, overwrite, max_record_size, annotate)

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
-from warcfilter.datasets.columns import Columns
+from warcfilter.columns import Columns
 from warcfilter.errors import UsageError, notify
 from warcfilter.fetch.archive import Archive, archived_files
 from warcfilter.fetch.client import Client

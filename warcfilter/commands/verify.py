@@ -15,14 +15,17 @@ from warcfilter.index.reader import open_indexes
 from warcfilter.index.receipts import Footer, Receipt
 from warcfilter.jobs.bundled import BundledSiteFiles
 from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, Limits, gather, names_inputs, own_share
+from warcfilter.jobs.inventory import Inventory, is_data, take_inventory
 from warcfilter.jobs.running import Summary, run
 from warcfilter.jobs.stale import StoredRows, stale_outputs
 from warcfilter.model import Batch, Findings
+from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.patches import inflate_with_isal
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import make_judge, names_a_rule, refuse_unknown
 from warcfilter.rules.policy import PRESETS
+from warcfilter.rules.settings import Kind
 from warcfilter.runners.task import Failure
 from warcfilter.signals import read_statements
 from warcfilter.storage.locations import Location, Locations, Source, name_key
@@ -50,12 +53,7 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     with suppress(WarcfilterError, IndexError):  # A folder without a readable part is reported below.
         settings = layout.parts[0].footer(Footer).settings
     kind = settings.source if settings else "warc"
-    wanted, part = APPLIED_NAME if layout.is_applied else NAMES[kind], "wat" if kind == "wat" else "warc"
-    expected = (
-        gather(inputs, options, wanted, layout.folder, summary.notes, crawl_part=part)
-        if names_inputs(inputs, options)
-        else []
-    )
+    expected = _expected(inputs, options, layout, kind, summary.notes) if names_inputs(inputs, options) else []
     survey = Survey(layout)
     summary.noun = "document" if layout.is_applied or kind == "documents" else "capture"
     if not (survey.receipts or layout.parts or expected):
@@ -78,15 +76,27 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
         if stale and settings and settings.given_sites and not judge.sites:
             summary.notes.append("The run's own site store may allow what these files refuse; give it with --sites.")
     summary.unfinished = [source.name if names_inputs((), options) else source.shown for source in to_do]
+    for manifest in () if expected else read_manifests(layout):
+        summary.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
+        summary.notes += Inventory([], manifest.left_out).notes()
     summary.checked().notes.append("Verified: no faults were found.")
     return summary
+
+
+def _expected(inputs: Locations, options: CrawlOptions, layout: Layout, kind: Kind, notes: list[str]) -> list[Source]:
+    if not (layout.is_applied or kind == "documents"):
+        return gather(inputs, options, NAMES[kind], layout.folder, notes, crawl_part=kind)
+    inventory = take_inventory(inputs, options, layout.folder, APPLIED_NAME if layout.is_applied else NAMES[kind])
+    notes += inventory.notes()
+    return inventory.data
 
 
 def _check_folder(survey: Survey) -> Iterator[Failure]:
     """Find what does not belong in the folder."""
     layout = survey.layout
-    for name in survey.sizes:
-        if name_key(name) not in survey.receipts and not (layout.is_applied and not APPLIED_NAME.search(name)):
+    for name, size in survey.sizes.items():
+        file = Source(name, layout.folder.path(layout.files + name), size)
+        if file.key not in survey.receipts and (not layout.is_applied or is_data(file, APPLIED_NAME, is_chosen=False)):
             yield Failure(layout.files + name, "it has no receipt")
     for problem in filter(None, (layout.missing_files(), layout.mixture())):
         yield Failure(str(layout.folder), f"it {problem}")

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec.structs import replace
-
-from warcfilter.datasets.columns import Columns, Table
+from warcfilter.columns import Columns, Table
 from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.model import UNREAD_TERMS, UNREADABLE
 from warcfilter.storage.streams import Sink, Stream
@@ -36,21 +34,21 @@ class DerivedReading(DocumentReading):
     def documents(self, table: Table, content: Any) -> DocumentBatch:
         """A WAT record shows its page's headers and tags."""
         batch = super().documents(table, content)
-        for n, group in enumerate(group for group in content if group.main or group.is_stray):
+        for n, group in enumerate(filter(_is_row, content)):
             if group.main and group.main.description and self.options.read_statements:
                 said = self.options.read_statements(described_capture(group.main)).statements
                 # What the WAT file fails to show is for an index to tell.
                 shown = (
                     each for each in said if not (self.options.has_index and each.signal in (UNREADABLE, UNREAD_TERMS))
                 )
-                batch.findings[n] = replace(batch.findings[n], statements=tuple(shown))
+                batch.add(n, shown)
         return batch
 
     def write_kept(self, batch: DocumentBatch) -> None:
         verdicts = iter(batch.verdicts)
         for group in batch.content:
             self._records += len(group.records)
-            if (group.main or group.is_stray) and next(verdicts).dropped:
+            if _is_row(group) and next(verdicts).dropped:
                 self._records_dropped += len(group.records)
             elif self.sink:
                 for record in group.records:
@@ -60,8 +58,13 @@ class DerivedReading(DocumentReading):
         receipt.counts.count_records(self._records, self._records_dropped)
 
 
+def _is_row(group: Group) -> bool:
+    """A record that is tied to no page, such as a crawler's log, is simply kept."""
+    return bool(group.main or (group.is_stray and (group.records[0].links or group.records[0].url.startswith("http"))))
+
+
 def _table(groups: list[Group]) -> Table:
-    return Table.of_rows([_row(group.main or group.records[0]) for group in groups if group.main or group.is_stray])
+    return Table.of_rows([_row(group.main or group.records[0]) for group in filter(_is_row, groups)])
 
 
 def _row(page: Record) -> dict[str, str | None]:

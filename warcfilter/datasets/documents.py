@@ -1,6 +1,6 @@
 """What the formats of datasets share: a batch of documents, its index columns, and the rows that match nothing."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from msgspec import field
 
-from warcfilter.datasets.columns import USUAL_CARRIED, Columns, Table, as_texts, find_keys, likely_url_columns
+from warcfilter.columns import USUAL_CARRIED, Columns, Table, as_texts, find_keys, likely_url_columns
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import Batch, Capture, Findings, Reading
+from warcfilter.model import NOTHING_SAID, Batch, Capture, Findings, Reading, Statement
 from warcfilter.storage.streams import Sink
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
+UNTYPED = pa.binary(0)
+"""Stands for the type of a column in a format that writes even numbers as text."""
 ANNOTATIONS = ("warcfilter_dropped", "warcfilter_reason", "warcfilter_signals")
-_USUAL_TYPES = {"token_count": pa.int64()}
-_ROWS_WITHOUT_A_COLUMN = 10_000
 
 
 class DatasetOptions(NamedTuple):
@@ -29,7 +29,13 @@ class DatasetOptions(NamedTuple):
     is_streamed: bool = False
     """Whether what is written cannot be taken back, so that a file must fail before an unchecked row goes out."""
     read_statements: Callable[[Capture], Findings] | None = None
-    """For a format that shows what a page said itself."""
+    """For a format that shows what a page or an image said itself."""
+    constants: Mapping[str, Any] = {}
+    """The columns that a file's path gives, as in `language=en/`."""
+    samples: Mapping[str, Findings] = {}
+    """What was found of each sample in the shard that this file lists, by its key."""
+    lines: Callable[[], Iterator[tuple[str | None, bool]]] | None = None
+    """If this file follows another line for line, gives the id of each row there, and whether it was dropped."""
 
 
 class DocumentBatch(Batch, gc=False):
@@ -37,6 +43,19 @@ class DocumentBatch(Batch, gc=False):
     """What the format needs to write the rows back."""
     columns: dict[str, Any] = field(default_factory=dict)
     """The values that the index takes from the dataset."""
+
+    def add(self, n: int, statements: Iterable[Statement]) -> None:
+        """Add what the format itself shows of a row."""
+        if said := tuple(statements):
+            self.findings[n] = Findings(self.findings[n].statements + said, unmatched=self.findings[n].unmatched)
+
+    def kept_bytes(self) -> bytes:
+        """For a format whose content is its pieces of bytes, and the place of each row among them."""
+        pieces, places = self.content
+        for n, verdict in zip(places, self.verdicts, strict=True):
+            if verdict.dropped:
+                pieces[n] = b""
+        return b"".join(pieces)
 
     def annotations(self) -> list[tuple[object, ...]]:
         """Each row's values of `ANNOTATIONS`. A row that nothing could check has none."""
@@ -49,12 +68,15 @@ class DocumentBatch(Batch, gc=False):
 
 
 class DocumentReading(Reading[DocumentBatch]):
+    declares_columns = False
+    """Whether the first rows tell all the columns."""
+
     def __init__(self, options: DatasetOptions, sink: Sink | None) -> None:
         self.options, self.sink = options, sink
         self._seen: set[str] = set()
-        self._rows = self._unmatched = 0
-        self._example = ""
-        self._types: dict[str, pa.DataType] | None = None
+        self._used: dict[str, dict[str, None]] = {}
+        self._rows = self._unmatched = self._unread_dates = 0
+        self._example = self._unread_date = ""
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
         """The rows in batches, each with what the format needs to write them back."""
@@ -72,27 +94,32 @@ class DocumentReading(Reading[DocumentBatch]):
         if self.options.annotate and table.values(ANNOTATIONS[0]):
             # New values could erase a refusal that these rules know nothing of.
             raise WarcfilterError("it is annotated already; annotate the original, with all the rules at once")
-        batch.columns = find_keys(table, columns, batch)
-        others = [list(map(str, batch.other_urls[n])) if n in batch.other_urls else None for n in range(table.size)]
-        batch.columns["other_urls"] = pa.array(others, pa.list_(pa.string()))
-        batch.columns |= self._carried(table) if table.size else {}
-        for path in [*columns.id_paths, *columns.url_paths, *columns.named]:
-            if path not in self._seen and table.values(path):
-                self._seen.add(path)
+        table.add_constants(self.options.constants)
+        keys = find_keys(table, columns, batch)
+        others = pa.nulls(table.size, pa.list_(pa.string()))
+        if several := batch.other_urls:
+            others = pa.array(
+                [list(map(str, several[n])) if n in several else None for n in range(table.size)], others.type
+            )
+        batch.columns = {"record_id": keys.ids, "url": keys.urls, "other_urls": others} | self._carried(table)
+        for n, key in enumerate(table.values("key") or ()) if self.options.samples else ():
+            batch.add(n, self.options.samples.get(str(key), NOTHING_SAID).statements)
+        for kind, names in keys.columns.items():
+            self._used.setdefault(kind, {}).update(dict.fromkeys(names))
+        self._unread_dates += len(keys.unread_dates)
+        self._unread_date = self._unread_date or "".join(f"{value!r:.60}" for value in keys.unread_dates[:1])
+        self._seen.update(
+            path for path in {*columns.id_paths, *columns.url_paths, *columns.named} - self._seen if table.has(path)
+        )
         if any(batch.urls):
             self._seen.add(columns.url_paths[0])
         return batch
 
     def _carried(self, table: Table) -> dict[str, pa.Array]:
-        """The columns that come along into the index. Which they are, and their types, follow from the first rows."""
-        values = {name: next(filter(None, map(table.values, paths)), None) for name, paths in USUAL_CARRIED.items()}
-        values |= {name: table.values(name) or values.get(name) for name in self.options.columns.keep}
-        if self._types is None:
-            usual = {name: _USUAL_TYPES.get(name, pa.string()) for name in USUAL_CARRIED if values[name]}
-            named = (name for name in self.options.columns.keep if name not in usual)
-            self._types = usual | {name: _plain_type(table.types.get(name), values[name] or []) for name in named}
-        self._seen.update(name for name, found in values.items() if found)
-        return {name: _as_column(name, values[name] or [None] * table.size, kind) for name, kind in self._types.items()}
+        """The columns that come along into the index, each in the type that these rows need."""
+        paths = {name: (name,) for name in self.options.columns.keep if name.lower() not in USUAL_CARRIED}
+        found = ((name, table.values(*some)) for name, some in (paths | USUAL_CARRIED).items())
+        return {name: _as_column(name, values, table.types.get(name)) for name, values in found if values}
 
     def link(self, judged: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         """Documents stand alone. All that is left is to fail a file with rows that were not checked."""
@@ -102,9 +129,10 @@ class DocumentReading(Reading[DocumentBatch]):
             if unchecked and not self._example:
                 n = unchecked[0]
                 keys = f"id {str(batch.columns['record_id'][n])[:200]}, URL {str(batch.columns['url'][n])[:200]}"
+                keys += f"; cannot read {batch.unreadable[n]}" if n in batch.unreadable else ""
                 self._example = f"row {self._rows + n + 1} ({keys})"
             self._rows, self._unmatched = self._rows + len(batch.ids), self._unmatched + len(unmatched)
-            if self.options.is_streamed or self._rows >= _ROWS_WITHOUT_A_COLUMN:
+            if self.declares_columns or (self.options.is_streamed and self.options.unmatched_words):
                 self._refuse_missing_columns()
             if self.options.is_streamed:
                 self._refuse_unmatched()
@@ -114,6 +142,10 @@ class DocumentReading(Reading[DocumentBatch]):
 
     def index_columns(self, batch: DocumentBatch) -> dict[str, Any]:
         return batch.columns
+
+    def finish(self, receipt: Any) -> None:
+        receipt.columns = {kind: list(names) for kind, names in self._used.items() if self._rows}
+        receipt.counts.unread_dates, receipt.unread_date = self._unread_dates, self._unread_date
 
     def _refuse_missing_columns(self) -> None:
         columns, seen = self.options.columns, self._seen
@@ -144,31 +176,34 @@ class DocumentReading(Reading[DocumentBatch]):
         )
 
 
-def _plain_type(declared: pa.DataType | None, values: list[Any]) -> pa.DataType:
+def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa.Array:
     """Numbers, times and truth values stay what they are, and all else becomes text."""
-    if declared is not None and pa.types.is_timestamp(declared):
-        return pa.timestamp("ms", "UTC")
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {bool}:
-        return pa.bool_()
-    if declared is not None and (pa.types.is_integer(declared) or pa.types.is_floating(declared)):
-        return pa.int64() if pa.types.is_integer(declared) else pa.float64()
-    return pa.string() if not kinds or kinds - {int, float} else pa.float64() if float in kinds else pa.int64()
+    with suppress(pa.ArrowException, UnicodeError, OverflowError):
+        column = pa.array(values)
+        if name == "token_count":
+            return column.cast(pa.int64())
+        if declared is not None and (pa.types.is_timestamp(declared) or pa.types.is_date(declared)):
+            return column.cast(pa.timestamp("ms", "UTC"))
+        if declared == UNTYPED:
+            return _typed(column)
+        if column.type in (pa.string(), pa.null()) or (
+            name not in USUAL_CARRIED and pa.types.is_primitive(column.type)
+        ):
+            return column
+    if name == "token_count":  # Nobody asked for it, so an odd value only goes uncounted.
+        return pa.array(list(map(_whole_number, values)), pa.int64())
+    if declared is not None and pa.types.is_decimal(declared):
+        return pa.array([value and float(value) for value in values], pa.float64())
+    # Of a list, such as HPLT's likeliest languages, the first counts.
+    firsts = (value[0] if isinstance(value, list) and value and name == "language" else value for value in values)
+    return pa.array(as_texts([None if value is None else str(value) for value in firsts]), pa.string())
 
 
-def _as_column(name: str, values: list[Any], kind: pa.DataType) -> pa.Array:
-    try:
-        with suppress(pa.ArrowException, UnicodeError, OverflowError):
-            return pa.array(values, kind) if kind != pa.int64() else pa.array(values).cast(kind)
-        # Of a list, such as HPLT's likeliest languages, the first counts.
-        firsts = (value[0] if isinstance(value, list) and value and name == "language" else value for value in values)
-        return pa.array(as_texts([None if value is None else str(value) for value in firsts]), pa.string()).cast(kind)
-    except (pa.ArrowException, OverflowError) as error:
-        if name in USUAL_CARRIED:  # Nobody asked for it, so an odd value only goes uncounted.
-            return pa.array(list(map(_whole_number, values)), kind)
-        raise WarcfilterError(
-            f"the column {name!r} starts with values of the type {kind}, but has others: {error}"
-        ) from None
+def _typed(texts: pa.Array) -> pa.Array:
+    for kind in (pa.null(), pa.int64(), pa.float64()):
+        with suppress(pa.ArrowException):
+            return texts.cast(kind)
+    return texts
 
 
 def _whole_number(value: Any) -> int | None:

@@ -5,45 +5,88 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal
+from urllib.parse import unquote
 
+from warcfilter.columns import USUAL_FURTHER_URLS, USUAL_URLS, Columns
+from warcfilter.datasets.delimited import DelimitedReading, find_dialect, lines_as_text
 from warcfilter.datasets.derived import DerivedReading
 from warcfilter.datasets.documents import DatasetOptions, DocumentReading
-from warcfilter.datasets.jsonl import JsonlReading
-from warcfilter.errors import DamageError, WarcfilterError
+from warcfilter.datasets.jsonl import FollowingReading, JsonlReading
+from warcfilter.datasets.webdataset import WebDatasetReading
+from warcfilter.errors import DamageError, OtherFormatError, WarcfilterError
 from warcfilter.storage.locations import Source, scheme
 from warcfilter.storage.opening import open_file, open_source
 from warcfilter.storage.streams import Progress, Sink, Stream
-from warcfilter.warc.codecs import sniff_codec
+from warcfilter.warc.codecs import BZIP2, sniff_codec
 from warcfilter.warc.members import Members
 from warcfilter.warc.reader import refuse_other_formats
 
-Format = Literal["warc", "wat", "wet", "jsonl", "parquet"]
-_SNIFFED_BYTES = 1 << 18  # A zstd block gives nothing until all of it is there.
+Format = Literal["warc", "wat", "wet", "jsonl", "parquet", "csv", "tar"]
+_SNIFFED_BYTES = 1 << 18  # A zstd block gives nothing until all of it is there, and one of bzip2 is larger still.
 _FIRST_CAPTURE_OR_DERIVED = re.compile(
     rb'\nWARC-Type: *(?:(re\w+)|conversion)|\n\{"(?:Container|Envelope)"', re.IGNORECASE
 )
+_START = rb"(?:\xef\xbb\xbf)?\s*"
+_UNREADABLE = {
+    rb"ARROW1|FEA1|\xff{4}": "an Arrow file; convert it, as with datasets.load_from_disk(FOLDER).to_parquet(FILE)",
+    rb"ORC": "an ORC file; convert it to Parquet, as with pyarrow.orc.read_table and pyarrow.parquet.write_table",
+    rb"Obj\x01": "an Avro file; convert it to Parquet, as with Polars' read_avro and write_parquet",
+    rb"PAR1": "a Parquet file that is compressed as a whole; decompress it first",
+    rb"PK\x03\x04": "a WACZ, a spreadsheet or another ZIP file; unzip it, or save it as CSV",
+    rb"SQLite format|....\0{4}DUCK|.{8}DUCK": "a database; export its table as Parquet",
+    rb"\x93NUMPY|\x89HDF": "a NumPy or HDF5 file, which has no URLs; join its rows to their table as a Parquet column",
+    _START + rb'\[\s*(?:\{\s*"|\Z|\]\s*\Z|["\[].*\n\s)': "one JSON array; convert it to JSONL, as with jq -c '.[]'",
+}
+_STREAMED: dict[str, Any] = {"jsonl": JsonlReading, "csv": DelimitedReading, "tar": WebDatasetReading}
+_NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
 def sniff_format(stream: Stream, name: str) -> Format:
-    if stream.peek(1) == b"{":  # A slow pipe must not have to fill the buffer first.
+    is_table = bool(re.search(r"(?i)\.[ct]sv(?:\.\w+)?$", name))
+    if stream.peek(1) == b"{" and not is_table:  # A slow pipe must not have to fill the buffer first.
         return "jsonl"
-    start = stream.peek(_SNIFFED_BYTES)
-    if start.startswith(b"PAR1"):
+    if stream.peek(4) == b"PAR1":
         return "parquet"
-    text = _inflated(start) if sniff_codec(start[:4]) else start
+    text = start_of(stream)
     if text.lstrip().startswith(b"WARC/"):
-        first = _FIRST_CAPTURE_OR_DERIVED.search(text)
         # A WET or WAT file shows itself at once, unless it has nothing but its warcinfo.
-        return (
-            "warc"
-            if (first[1] if first else len(text) >= _SNIFFED_BYTES)
-            else "wat"
-            if first and b"{" in first[0]
-            else "wet"
-        )
-    if text or not (start or name.lower().endswith(("jsonl", "json"))):  # An empty JSONL shard is no damage.
+        first = _FIRST_CAPTURE_OR_DERIVED.search(text)
+        if first[1] if first else len(text) >= _SNIFFED_BYTES:
+            return "warc"
+        return "wat" if first and b"{" in first[0] else "wet"
+    if text[257:262] == b"ustar" or (re.search(r"(?i)\.t(?:ar|gz)(?:\.\w+)?$", name) and b"\0" in text[:512]):
+        return "tar"
+    for magic, words in _UNREADABLE.items():
+        if re.match(magic, text[:512], re.DOTALL) and not (is_table and not _NOT_TEXT.search(text, 0, 512)):
+            raise OtherFormatError(f"this is {words}")
+    if text or not (stream.peek(1) or name.lower().endswith(("jsonl", "json"))):  # An empty JSONL shard is no damage.
         refuse_other_formats(text[:512])
-    return "jsonl"
+    is_json = not text.strip() or re.match(_START + rb"\{", text) or re.search(r"(?i)json", name.rpartition("/")[2])
+    if not (is_json or is_table) and _NOT_TEXT.search(text, 0, 512):
+        raise DamageError(0, "it is neither UTF-8 text nor a format that warcfilter knows")
+    return "jsonl" if is_json and not is_table else "csv"
+
+
+def holds_rows(kind: Format, stream: Stream) -> bool:
+    """Whether a file that nobody has named is data. Notes, settings and tables of results are not."""
+    text = start_of(stream)
+    if kind == "csv":
+        lines = lines_as_text(text.splitlines()[:200])
+        dialect = find_dialect(lines, Columns())
+        if dialect is None:
+            return False
+        rows = [line for line in lines[dialect.first_row :] if line.strip()]
+        has_known_header = not {*USUAL_URLS, *USUAL_FURTHER_URLS}.isdisjoint(
+            name.strip().lower() for name in dialect.names
+        )
+        return has_known_header or sum("//" in row for row in rows) > len(rows) / 2  # Prose may hold a link too.
+    return kind != "jsonl" or not re.match(_START + rb"\{\s*\n", text)
+
+
+def start_of(stream: Stream) -> bytes:
+    codec = sniff_codec(stream.peek(4))
+    start = stream.peek(4 * _SNIFFED_BYTES if codec is BZIP2 else _SNIFFED_BYTES)
+    return _inflated(start) if codec else start
 
 
 def _inflated(start: bytes) -> bytes:
@@ -58,7 +101,7 @@ def _inflated(start: bytes) -> bytes:
 @contextmanager
 def open_any(source: Source, progress: Progress | None) -> Iterator[tuple[Format, Stream | None]]:
     """A remote Parquet file gets no stream, which would download it beside the ranges that are needed."""
-    if scheme(source.location) and source.name.lower().endswith(".parquet"):
+    if scheme(source.location) and source.name.lower().endswith((".parquet", ".parq", ".pq")):
         yield "parquet", None
         return
     with open_source(source, progress) as stream:
@@ -69,9 +112,10 @@ def open_any(source: Source, progress: Progress | None) -> Iterator[tuple[Format
 def read_dataset(
     source: Source, kind: Format, stream: Any, options: DatasetOptions, sink: Sink | None, _ledger: object = None
 ) -> Iterator[tuple[DocumentReading, Stream | None]]:
+    options = options._replace(constants=_columns_in_path(source.location))
     with ExitStack() as stack:
-        if kind == "jsonl":
-            yield JsonlReading(stream, options, sink, stack), stream
+        if kind in _STREAMED:
+            yield (FollowingReading if options.lines else _STREAMED[kind])(stream, options, sink, stack), stream
         elif kind in ("wat", "wet"):
             yield DerivedReading(stream, options, sink), stream
         elif source.is_pipe:
@@ -81,3 +125,16 @@ def read_dataset(
 
             file, is_remote = stack.enter_context(open_file(source)), bool(scheme(source.location))
             yield ParquetReading(file, is_remote, options, sink, stack), stream if sink and not is_remote else None
+
+
+def _columns_in_path(location: str) -> dict[str, Any]:
+    """Spark and Hive move the columns by which they partition into the path."""
+    pairs = (map(unquote, pair) for pair in re.findall(r"(?<=/)(\w+)=([^/]*)(?=/)", location))
+    return {
+        name: None
+        if value == "__HIVE_DEFAULT_PARTITION__"
+        else int(value)
+        if re.fullmatch(r"0|[1-9]\d{0,17}", value)
+        else value
+        for name, value in pairs
+    }

@@ -1,75 +1,47 @@
 """JSONL: kept lines stay as they are, in a file compressed as the input was."""
 
-import io
 import json
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import islice
 from typing import Any, TypedDict
 
 import msgspec
-from isal import igzip
 
-from warcfilter.datasets.columns import Table
+from warcfilter.columns import Table, as_ids
+from warcfilter.datasets.compressed import open_both, whole_lines
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
-from warcfilter.warc.codecs import DECODING_ERRORS, open_compressed, sniff_codec
-
-_BATCH_BYTES = 4 << 20
-_BATCH_LINES = 32768
 
 
 class JsonlReading(DocumentReading):
     def __init__(self, stream: Stream, options: DatasetOptions, sink: Sink | None, stack: ExitStack) -> None:
         super().__init__(options, sink)
-        codec = sniff_codec(stream.peek(4))
-        self._file = stack.enter_context(open_compressed(io.BufferedReader(stream, _BATCH_BYTES), "rb", codec))
-        self._read = self._file.read1 if options.is_streamed and not codec else self._file.read
-        self._target = sink and stack.enter_context(open_compressed(sink, "wb", codec))
+        self._file, self._target = open_both(stream, sink, stack)
         # Only the keys that may matter are decoded, and the text is skipped.
-        keys = {key: Any for path in (*options.columns.paths, ANNOTATIONS[0]) for key in (path, path.partition(".")[0])}
+        names = {name for path in (*options.columns.paths, ANNOTATIONS[0]) for name in (path, path.partition(".")[0])}
+        keys = {spell(name): Any for name in sorted(names) for spell in (str, str.lower, str.upper, str.title)}
         self._decode = msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
         self._first_lines: list[bytes] = []
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
-        for first, lines in self._lines():
+        for first, lines in whole_lines(self._file, self.options.max_record_size, self.options.is_streamed):
             places = [n for n, line in enumerate(lines) if not line.removeprefix(BOM_UTF8).isspace()]
             self._first_lines = self._first_lines or [lines[n] for n in places[:20]]
             yield Table.of_rows([self._row(lines[n], first + n) for n in places]), (lines, places)
 
     def write_kept(self, batch: DocumentBatch) -> None:
-        if not self._target:
-            return
         lines, places = batch.content
-        if self.options.annotate:
+        if self._target and self.options.annotate:
             for n, values in zip(places, batch.annotations(), strict=True):
                 lines[n] = _annotated(lines[n], values)
-        else:
-            for n, verdict in zip(places, batch.verdicts, strict=True):
-                if verdict.dropped:
-                    lines[n] = b""
-        self._target.write(b"".join(lines))
+            self._target.write(b"".join(lines))
+        elif self._target:
+            self._target.write(batch.kept_bytes())
 
     def sample(self) -> Table:
         return Table.of_rows([self._decode_leniently(line, 0) for line in self._first_lines])
-
-    def _lines(self) -> Iterator[tuple[int, list[bytes]]]:
-        """Whole lines, with the number of the first."""
-        number, limit = 1, self.options.max_record_size
-        try:
-            while block := self._read(_BATCH_BYTES):
-                pending = io.BytesIO(block if block.endswith(b"\n") else block + self._file.readline(limit + 1))
-                while lines := list(islice(pending, _BATCH_LINES)):
-                    if len(lines[-1]) > limit:
-                        raise WarcfilterError(
-                            f"line {number + len(lines) - 1} is over the limit (see --max-record-size)"
-                        )
-                    yield number, lines
-                    number += len(lines)
-        except (EOFError, igzip.BadGzipFile, *DECODING_ERRORS) as error:
-            raise WarcfilterError(f"it is cut short or corrupt after line {number - 1} ({error})") from None
 
     def _row(self, line: bytes, number: int) -> dict[str, Any]:
         try:
@@ -87,6 +59,29 @@ class JsonlReading(DocumentReading):
         if not isinstance(row, dict) and (self.options.unmatched_words or self.options.annotate):
             raise WarcfilterError(f"line {number} is not a JSON object: {line[:60]!r}")
         return row if isinstance(row, dict) else {}
+
+
+class FollowingReading(JsonlReading):
+    """A file that matches another line for line loses the same lines, and has no rows of its own in the index."""
+
+    def batches(self) -> Iterator[DocumentBatch]:
+        assert self.options.lines is not None
+        leader, self._count, self._dropped = self.options.lines(), 0, 0
+        for table, (lines, places) in self.tables():
+            for n, own_id in zip(places, as_ids(table.values("id") or [None] * table.size), strict=True):
+                self._count += 1
+                if (row := next(leader, None)) is None or (own_id and row[0] and own_id != row[0]):
+                    raise WarcfilterError(f"its line {self._count:,} does not match that line of its documents")
+                if row[1] and not self.options.annotate:
+                    lines[n], self._dropped = b"", self._dropped + 1
+            if self._target:
+                self._target.write(b"".join(lines))
+        if next(leader, None):
+            raise WarcfilterError("it has fewer lines than its documents, so they do not match line for line")
+        return iter(())
+
+    def finish(self, receipt: Any) -> None:
+        receipt.counts.count_records(self._count, self._dropped)
 
 
 def _annotated(line: bytes, values: tuple[object, ...]) -> bytes:

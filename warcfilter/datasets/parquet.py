@@ -1,6 +1,7 @@
 """Parquet: the same values, schema, order and compression, a row group at a time."""
 
 import io
+import json
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,22 +13,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from warcfilter.datasets.columns import Table, is_needed
+from warcfilter.columns import Table, is_needed
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.errors import WarcfilterError
 from warcfilter.patches import abandon_parquet_writer
-from warcfilter.storage.streams import Content, Sink
+from warcfilter.storage.streams import Content, Readable, Sink
 
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 32768
 _ROWS_PER_READ = 256  # A file tells only the encoded size of its rows, and repeated texts grow far beyond that.
 _ANNOTATION_TYPES = (pa.bool_(), pa.string(), pa.list_(pa.string()))
-_CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4"}
+_CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
+"""pyarrow has no name for Hadoop's framing of LZ4, and writes only the kind that has replaced it."""
+_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
+_SPARK_TYPES = ("boolean", "string", {"type": "array", "elementType": "string", "containsNull": True})
+_BYTES_IN_A_REQUEST = 64 << 20
+_BYTES_WORTH_A_REQUEST = 8 << 20
+_FEW_REQUESTS = 32
 _MICROSECONDS_THAT_FIT = (1 << 63) // 1000
 
 
 class ParquetReading(DocumentReading):
     """Without a sink, it reads only the columns that it needs."""
+
+    declares_columns = True
 
     def __init__(
         self, file: IO[bytes], is_remote: bool, options: DatasetOptions, sink: Sink | None, stack: ExitStack
@@ -35,12 +44,17 @@ class ParquetReading(DocumentReading):
         super().__init__(options, sink)
         stack.enter_context(_parquet_errors())
         self._size = file.seek(0, io.SEEK_END)
-        reopen = partial(
-            pq.ParquetFile, file, buffer_size=4 << 20, pre_buffer=is_remote, page_checksum_verification=True
-        )
+        self._window = _Window(file) if is_remote else file
+        reopen = partial(pq.ParquetFile, self._window, buffer_size=4 << 20, page_checksum_verification=True)
+        self._file = reopen(coerce_int96_timestamp_unit="us", pre_buffer=False)
+        groups = self._file.num_row_groups
+        # The few columns of many small row groups would take more requests than their bytes are worth.
+        self._reads_whole = bool(sink) or (groups > _FEW_REQUESTS and self._size < groups * _BYTES_WORTH_A_REQUEST)
+        reopen = partial(reopen, metadata=self._file.metadata, pre_buffer=is_remote and not self._reads_whole)
         self._file = reopen(coerce_int96_timestamp_unit="us")
         int96 = [column.path for column in self._file.schema if column.physical_type == "INT96"]
-        if sink and int96 and _fits_nanoseconds(self._file, reopen(), int96):
+        times = [column.path for column in self._file.schema if column.logical_type.type == "TIMESTAMP"]
+        if sink and int96 and _needs_nanoseconds(self._file, reopen(), int96, stays_int96=not times):
             self._file = reopen()
         self._writer = sink and stack.enter_context(self._writing(sink, len(int96)))
 
@@ -50,11 +64,14 @@ class ParquetReading(DocumentReading):
         if self.sink:
             tables = (table for n in range(file.num_row_groups) for table in self._read([n], None, _ROWS_PER_READ))
         else:
-            wanted = {path for column in file.schema for path in _outer_paths(column.path, self.options.columns.paths)}
-            groups = [range(n, min(n + 32, file.num_row_groups)) for n in range(0, file.num_row_groups, 32)]
+            paths = [*self.options.columns.paths, "key"]
+            wanted = {path for column in file.schema for path in _outer_paths(column.path, paths)}
+            step = 1 if self._reads_whole and isinstance(self._window, _Window) else 32
+            groups = [range(n, min(n + step, file.num_row_groups)) for n in range(0, file.num_row_groups, step)]
             tables = (table for some in groups for table in self._read(some, sorted(wanted), _BATCH_ROWS // 4))
         return (
-            (_as_table(pa.concat_tables(some)), some) for some in _gathered(tables, _BATCH_BYTES // 4, _BATCH_ROWS // 2)
+            (Table.of_arrow(pa.concat_tables(some)), some)
+            for some in _gathered(tables, _BATCH_BYTES // 4, _BATCH_ROWS // 2)
         )
 
     def write_kept(self, batch: DocumentBatch) -> None:
@@ -69,13 +86,16 @@ class ParquetReading(DocumentReading):
                 self._writer.write_table(kept)
 
     def finish(self, receipt: Any) -> None:
+        super().finish(receipt)
         receipt.input = Content(self._size, receipt.input.xxh128)
 
     def sample(self) -> Table:
-        return _as_table(pa.Table.from_batches([next(self._file.iter_batches(20, use_threads=False))]))
+        return Table.of_arrow(pa.Table.from_batches([next(self._file.iter_batches(20, use_threads=False))]))
 
     def _read(self, groups: Any, columns: list[str] | None, rows: int) -> Iterator[pa.Table]:
         group = self._file.metadata.row_group(groups[0])
+        if self._reads_whole and isinstance(self._window, _Window):
+            self._window.hold(*_extent(group))
         rows = min(rows, 1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)) if self.sink else rows
         batches = filter(len, self._file.iter_batches(rows, list(groups), columns, use_threads=False))
         return map(pa.Table.from_batches, _gathered(batches, _BATCH_BYTES, _BATCH_ROWS))
@@ -84,13 +104,12 @@ class ParquetReading(DocumentReading):
     def _writing(self, sink: Sink, int96_columns: int) -> Iterator[pq.ParquetWriter]:
         file, schema = self._file, self._file.schema_arrow
         if self.options.annotate:
-            schema = pa.schema([*schema, *map(pa.field, ANNOTATIONS, _ANNOTATION_TYPES)], schema.metadata)
+            schema = pa.schema([*schema, *map(pa.field, ANNOTATIONS, _ANNOTATION_TYPES)], _annotated_footer(schema))
         # pyarrow may spell the paths of nested columns otherwise than the input does, but keeps their order.
         pq.write_table(schema.empty_table(), empty := io.BytesIO())
         leaves = list(pq.read_metadata(empty).schema)
-        codecs = [
-            file.metadata.row_group(0).column(n).compression for n in range(len(file.schema)) if file.num_row_groups
-        ]
+        chunks = [file.metadata.row_group(0).column(n) for n in range(len(file.schema)) if file.num_row_groups]
+        codecs = [chunk.compression for chunk in chunks]
         codecs += [max(codecs or ["ZSTD"], key=codecs.count)] * len(leaves)
         times = sum(leaf.logical_type.type == "TIMESTAMP" for leaf in leaves)
         writer = pq.ParquetWriter(
@@ -101,12 +120,56 @@ class ParquetReading(DocumentReading):
             },
             use_deprecated_int96_timestamps=0 < int96_columns == times,  # The option is for all columns or none.
             write_page_checksum=True,
+            write_page_index=any(chunk.has_offset_index for chunk in chunks),
+            sorting_columns=file.metadata.row_group(0).sorting_columns or None if chunks else None,
+            data_page_version="1.0",  # Every reader knows these.
         )
         try:
             yield writer
             writer.close()
         finally:
             abandon_parquet_writer(writer)
+
+
+class _Window(Readable):
+    """A remote file of which one large range is held, so that many row groups take one request."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._start, self._held = file, 0, b""
+
+    def hold(self, start: int, end: int) -> None:
+        if not self._start <= start <= end <= self._start + len(self._held):
+            self._start, self._held = self._file.seek(start), b""
+            self._held = self._file.read(max(end - start, _BYTES_IN_A_REQUEST))
+
+    def read(self, size: int = -1, /) -> bytes:
+        if size >= 0 and 0 <= (at := self.tell() - self._start) <= len(self._held) - size:
+            self._file.seek(size, io.SEEK_CUR)
+            return self._held[at : at + size]
+        return self._file.read(size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        return self._file.seek(offset, whence)
+
+    def seekable(self) -> bool:
+        return True
+
+
+def _extent(group: pq.RowGroupMetaData) -> tuple[int, int]:
+    chunks = list(map(group.column, range(group.num_columns)))
+    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+    return min(starts), max(start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True))
+
+
+def _annotated_footer(schema: pa.Schema) -> dict[bytes, bytes]:
+    """Spark takes a file's columns from its own key in the footer."""
+    footer = dict(schema.metadata or {})
+    if _SPARK_SCHEMA in footer:
+        spark = json.loads(footer[_SPARK_SCHEMA])
+        for name, kind in zip(ANNOTATIONS, _SPARK_TYPES, strict=True):
+            spark["fields"].append({"name": name, "type": kind, "nullable": True, "metadata": {}})
+        footer[_SPARK_SCHEMA] = json.dumps(spark).encode()
+    return footer
 
 
 def _gathered(pieces: Iterator[Any], most_bytes: int, most_rows: int) -> Iterator[list[Any]]:
@@ -139,8 +202,11 @@ def _parquet_errors() -> Iterator[None]:
         raise WarcfilterError(f"it cannot be read as Parquet: {error}") from None
 
 
-def _fits_nanoseconds(coarse: pq.ParquetFile, fine: pq.ParquetFile, columns: list[str]) -> bool:
-    """Spark's INT96 times have nanoseconds and can lie in any year, but Arrow's can have only one of the two."""
+def _needs_nanoseconds(coarse: pq.ParquetFile, fine: pq.ParquetFile, columns: list[str], stays_int96: bool) -> bool:
+    """Spark's INT96 times have nanoseconds and can lie in any year, but Arrow's can have only one of the two.
+
+    Beside other times they are written as plain timestamps, which Spark reads only in microseconds.
+    """
 
     def numbers(file: pq.ParquetFile) -> Iterator[pa.Array]:
         for path in columns:
@@ -150,35 +216,17 @@ def _fits_nanoseconds(coarse: pq.ParquetFile, fine: pq.ParquetFile, columns: lis
                     values = values.flatten()[-1] if pa.types.is_struct(values.type) else values.values
                 yield values.cast(pa.int64())
 
-    if all((pc.max(pc.abs(values)).as_py() or 0) < _MICROSECONDS_THAT_FIT for values in numbers(coarse)):
+    are_near = all((pc.max(pc.abs(values)).as_py() or 0) < _MICROSECONDS_THAT_FIT for values in numbers(coarse))
+    if are_near and stays_int96:
         return True
-    if not all(pc.multiply(a, 1000).equals(b) for a, b in zip(numbers(coarse), numbers(fine), strict=True)):
+    if all(pc.multiply(a, 1000).equals(b) for a, b in zip(numbers(coarse), numbers(fine), strict=True)):
+        return False
+    if not are_near:
         raise WarcfilterError("its INT96 times have both nanoseconds and far-off years, so a copy would change them")
-    return False
+    return True
 
 
 def _outer_paths(leaf: str, wanted: list[str]) -> list[str]:
     """How to ask for a leaf column if it is wanted. The leaves of lists and maps are asked for by their parent."""
     parent = re.sub(r"\.(?:list|key_value|array|bag|map)(?:\..*)?$", "", leaf)
     return [parent] if is_needed(parent, wanted) else []
-
-
-def _as_table(rows: pa.Table) -> Table:
-    while any(pa.types.is_struct(kind) for kind in rows.schema.types):
-        rows = rows.flatten()
-    places = {name: n for n, name in enumerate(rows.schema.names)}
-    return Table(
-        len(rows),
-        places,
-        lambda name: _values(rows.column(places[name])),
-        dict(zip(rows.schema.names, rows.schema.types, strict=True)),
-    )
-
-
-def _values(column: pa.ChunkedArray) -> list[Any]:
-    if pa.types.is_timestamp(column.type):
-        return column.cast(pa.timestamp("ms", column.type.tz), safe=False).cast(pa.int64()).to_pylist()
-    try:
-        return column.to_pylist(maps_as_pydicts="lossy" if pa.types.is_map(column.type) else None)
-    except UnicodeDecodeError:
-        return column.cast(pa.large_binary()).to_pylist()

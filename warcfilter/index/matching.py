@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from warcfilter.dates import plausible
 from warcfilter.index.rejudged import STORED_FINDINGS, RejudgedIndex, distinct_rows, stored_batch, stored_findings
 from warcfilter.index.schema import OTHER_URLS, record_id_key, url_key, verdict_columns
 from warcfilter.index.sorted_keys import SortedKeys, SortedKeysWriter
-from warcfilter.model import DENY_LIST, UNMATCHED, Batch, Findings, Statement, add_up, plausible
+from warcfilter.model import DENY_LIST, UNMATCHED, Batch, Findings, Statement, add_up
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.scratch import Scratch
 from warcfilter.urls import Url

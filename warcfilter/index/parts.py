@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from warcfilter.errors import WarcfilterError, describe
 from warcfilter.index.receipts import Footer, ReceiptName
-from warcfilter.index.schema import FOOTER_KEY, OTHER_URLS, url_key
+from warcfilter.index.schema import FOOTER_KEY, OTHER_URLS, conformed, url_key
 from warcfilter.model import UNMATCHED
 from warcfilter.storage.folder import Folder
 from warcfilter.urls import parse_url
@@ -72,8 +72,7 @@ def read_groups(file: pq.ParquetFile, groups: Iterable[int], schema: pa.Schema) 
         for batch in file.iter_batches(BATCH_ROWS, [group], list(wanted & stored), use_threads=False):
             batch = _with_current_url_keys(batch) if has_old_keys else batch
             batch = _with_unmatched(batch, _footer(file)) if lacks_unmatched else batch
-            columns = (batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in schema.names)
-            yield pa.record_batch(list(map(_as_type, columns, schema.types)), schema.names)
+            yield conformed(batch, schema)
 
 
 def _with_unmatched(batch: pa.RecordBatch, footer: bytes) -> pa.RecordBatch:
@@ -97,10 +96,6 @@ def _with_current_url_keys(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.drop_columns("url_key").append_column(
         "url_key", pc.replace_with_mask(batch["url_key"], may_differ, keys)
     )
-
-
-def _as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    return column if column.type == kind or pa.types.is_dictionary(column.type) else column.cast(kind)
 
 
 def column_range(file: pq.ParquetFile, group: int, column: str) -> tuple[str, str]:

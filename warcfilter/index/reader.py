@@ -15,7 +15,7 @@ from warcfilter.errors import UsageError
 from warcfilter.index.layout import FOUND_SITE_FILES, Layout, ReceiptLocation
 from warcfilter.index.parts import BATCH_ROWS, Part, column_range, has_other_urls, read_groups
 from warcfilter.index.receipts import Examined, Footer, Receipt, ReceiptName
-from warcfilter.index.schema import OTHER_URLS, SCHEMA, SORT_COLUMN
+from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA, SORT_COLUMN, widest_schema
 from warcfilter.rules.policy import Policy, firmest_policy
 from warcfilter.rules.settings import Settings, all_gaps, combined
 from warcfilter.storage.locations import Locations, as_list
@@ -79,7 +79,7 @@ class Index:
         return widest_schema(chain([SCHEMA.append(OTHER_URLS)], stored())) if is_of_documents else SCHEMA
 
     def schema_of(self, columns: Iterable[str]) -> pa.Schema:
-        usual = {field.name: field for field in (*SCHEMA, OTHER_URLS)}
+        usual = {field.name: field for field in (*SCHEMA, OTHER_URLS, SAMPLE_KEY)}
         return pa.schema(usual.get(name) or self.schema.field(name) for name in columns)
 
     def __str__(self) -> str:
@@ -157,21 +157,6 @@ def open_indexes(locations: Locations) -> list[Index]:
         if not layout.parts:
             raise UsageError(f"{layout.folder} holds no index; name the output folder of `filter`, `scan` or `apply`")
     return [Index(layout) for layout in layouts.values()]
-
-
-def widest_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """All the columns of several schemas. Files of one dataset may give a column of their own different types."""
-    fields: dict[str, pa.Field] = {}
-    for field in chain.from_iterable(schemas):
-        known = fields.setdefault(field.name, field)
-        if known.type != field.type and field.name not in (*SCHEMA.names, OTHER_URLS.name):
-            try:
-                fields[field.name] = pa.unify_schemas(
-                    [pa.schema([known]), pa.schema([field])], promote_options="permissive"
-                )[0]
-            except pa.ArrowException:
-                fields[field.name] = known.with_type(pa.string())
-    return pa.schema(fields.values())
 
 
 def _sorted_parts_with(parts: list[Part], low: str, high: str) -> Iterable[Part]:

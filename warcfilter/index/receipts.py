@@ -34,6 +34,7 @@ class Counts(Struct):
     matched_by_url: int = 0
     returned: int = 0
     """The kept rows that would have been dropped, had nothing been forgotten."""
+    unread_dates: int = 0
     reasons: dict[str, int] = field(default_factory=dict)
     signals: dict[str, int] = field(default_factory=dict)
     drops: dict[str, int] = field(default_factory=dict)
@@ -125,7 +126,11 @@ class Receipt(Footer, kw_only=True):
     described: list[str] = field(default_factory=list)
     """The WARC files that a WAT file describes."""
     site_files_digest: str = ""
-    """Eight digits for the input's folder, and then a hash of the site files that came with it."""
+    """Eight digits for the input's folder, and a hash of the site files that came with it, or of its leader."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """Those of a dataset that gave an `id`, a `URL` and a `date`."""
+    unread_date: str = ""
+    """The first of the dates that could not be read."""
 
     @property
     def row_names(self) -> list[str]:

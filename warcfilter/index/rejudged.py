@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from warcfilter.dates import map_plausible
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
 from warcfilter.index.parts import Part, read_groups
@@ -23,7 +24,7 @@ from warcfilter.index.schema import (
     full_statements,
     verdict_columns,
 )
-from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Findings, map_plausible
+from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Findings
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules, judge_in_place_of
 from warcfilter.rules.policy import Policy

@@ -1,9 +1,9 @@
 """The index's columns, and how statements and keys are spelt in them."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import count
+from itertools import chain, count
 
 import msgspec
 import pyarrow as pa
@@ -57,6 +57,8 @@ SORT_COLUMN = "url_host_name_reversed"
 SORT_ORDER = f"{SORT_COLUMN}, url, warc_filename, capture_number"
 OTHER_URLS = pa.field("other_urls", pa.list_(pa.string()))
 """An index of documents has this column too, and those that were carried over from the dataset."""
+SAMPLE_KEY = pa.field("sample_key", pa.string())
+"""In the index of a WebDataset shard, this tells the sample."""
 REPETITIVE_COLUMNS = [
     "content_mime_type",
     "warc_filename",
@@ -140,3 +142,28 @@ def record_id_key(record_id: str) -> int:
 
 def url_key(url: Url) -> int:
     return xxh3_64_intdigest((url.origin + url.path).encode(errors="replace")) - (1 << 63)
+
+
+def widest_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """All the columns of several schemas. Files of one dataset may give a column of their own different types."""
+    fields: dict[str, pa.Field] = {}
+    for field in chain.from_iterable(schemas):
+        known = fields.setdefault(field.name, field)
+        if known.type != field.type and field.name not in (*SCHEMA.names, OTHER_URLS.name):
+            try:
+                fields[field.name] = pa.unify_schemas(
+                    [pa.schema([known]), pa.schema([field])], promote_options="permissive"
+                )[0]
+            except pa.ArrowException:
+                fields[field.name] = known.with_type(pa.string())
+    return pa.schema(fields.values())
+
+
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """A column that the batch lacks is null, and those that were read as dictionaries stay so."""
+    columns = (batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in schema.names)
+    return pa.record_batch(list(map(as_type, columns, schema.types)), schema.names)
+
+
+def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    return column if column.type == kind or pa.types.is_dictionary(column.type) else column.cast(kind, safe=False)

@@ -1,5 +1,7 @@
 """Writes one index part, a row group at a time. Every kind of input gets its rows here."""
 
+import shutil
+import tempfile
 from collections.abc import Mapping
 from itertools import chain
 from typing import IO, Any, Self
@@ -14,9 +16,12 @@ from warcfilter.index.schema import (
     REPETITIVE_COLUMNS,
     SCHEMA,
     SORT_COLUMN,
+    as_type,
+    conformed,
     record_id_key,
     url_key,
     verdict_columns,
+    widest_schema,
 )
 from warcfilter.model import Batch
 from warcfilter.patches import abandon_parquet_writer
@@ -34,6 +39,7 @@ class PartWriter:
         self._file, self._input_name, self._schema = file, input_name, schema
         self._writer: pq.ParquetWriter | None = None
         self._pending: dict[str, list[Any]] = {}
+        self._extra: list[tuple[str, pa.DataType]] = []
         self._batches: list[pa.RecordBatch] = []
         self._text_size = self._pending_rows = self._count = 0
 
@@ -47,6 +53,11 @@ class PartWriter:
     def add(self, batch: Batch, columns: Mapping[str, Any]) -> None:
         """`columns` are those that depend on the format. Any that the schema lacks come as Arrow arrays."""
         rows = {"ids": batch.ids, "urls": batch.urls, "fetch_time": batch.times, "verdicts": batch.verdicts}
+        extra = [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]
+        if extra != self._extra:
+            self._convert()
+            self._widen(pa.schema(extra))
+            self._extra = extra
         for name, values in {"record_id": batch.ids, **rows, **columns}.items():
             self._pending.setdefault(name, []).append(values)
         self._pending_rows += len(batch.ids)
@@ -57,6 +68,22 @@ class PartWriter:
             self._convert()
             # Pages of all sizes leave holes in the C heap, which would grow with the file. This trims it.
             pa.system_memory_pool().release_unused()
+
+    def _widen(self, extra: pa.Schema) -> None:
+        """A dataset's column may start late, or get its first fraction late. The rows so far are then written again."""
+        if (schema := widest_schema([self._schema, extra])) == self._schema:
+            return
+        self._schema, self._batches = schema, [conformed(batch, schema) for batch in self._batches]
+        if writer := self._writer:
+            writer.close()
+            self._writer = None
+            with tempfile.TemporaryFile() as old:
+                self._file.seek(0)
+                shutil.copyfileobj(self._file, old)
+                self._file.seek(0)
+                self._file.truncate()
+                for batch in pq.ParquetFile(old).iter_batches(_ROWS_PER_GROUP, use_threads=False):
+                    self.write(pa.Table.from_batches([conformed(batch, schema)]))
 
     def write(self, table: pa.Table) -> None:
         """Add one row group."""
@@ -88,10 +115,6 @@ class PartWriter:
         given = {name: _joined(pieces) for name, pieces in self._pending.items()}
         self._pending, self._pending_rows, self._text_size = {}, 0, 0
         ids, urls, verdicts = map(given.pop, ("ids", "urls", "verdicts"))
-        if not self._count:
-            self._schema = pa.schema(
-                [*SCHEMA, *((name, given[name].type) for name in given if name not in SCHEMA.names)]
-            )
         hosts = [url.host or None if url else None for url in urls]
         reversed_hosts = {host: reverse_host(host or "") for host in set(hosts)}
         columns = {
@@ -123,4 +146,4 @@ def _joined(pieces: list[Any]) -> Any:
 def _array(values: Any, kind: pa.DataType, size: int) -> pa.Array:
     if values is None:
         return pa.nulls(size, kind)
-    return values if isinstance(values, pa.Array) else pa.array(values, kind)
+    return as_type(values, kind) if isinstance(values, pa.Array) else pa.array(values, kind)

@@ -70,7 +70,7 @@ class BundledSiteFiles:
     def segment(self, source: Source) -> list[Source]:
         """The site files of the input's segment, unless the named store holds them."""
         if (places := self._places(source)) not in self._segments:
-            is_listed = places and self._listing is not None and source.name.startswith("crawl-data/")
+            is_listed = places and self._listing is not None and source.name.startswith("crawl-data/CC-MAIN")
             files = self._listed_for(source) if is_listed else [file for place in places for file in _files_in(place)]
             is_held = self._judge.sites and self._judge.sites.holds(set(map(input_stamp, files)))
             self._segments[places] = [] if is_held else files
@@ -109,7 +109,7 @@ class BundledSiteFiles:
         self._load_found()
         if self._found or any(preview.bodies or preview.copies or preview.has_site_files for _, preview in previews):
             self._keep(previews)
-        if self._copies and new:
+        if self._copies:
             found = run(partial(_pages_among, self._limits, self._copies), sources, self._work)
             self._keep([(source.key, result) for source, result in found if isinstance(result, Preview)])
         if new:

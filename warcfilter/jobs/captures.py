@@ -61,8 +61,8 @@ def index_captures(
             key: found for key, (*_, found) in survey.receipts.items() if found.name.fingerprint == output.fingerprint
         }
         finished = current.keys() - {source.key for source in to_do}
-        # A finished input is previewed again only if that may serve new work, and costs no download.
-        known = {each.key for each in sources if each.key in finished and (scheme(each.location) or not to_do)}
+        # A finished input is previewed again unless that costs a download.
+        known = {each.key for each in sources if each.key in finished and scheme(each.location)}
         unread = dict(bundled.settle(sources if kind == "warc" else [], known))
         if any(isinstance(failure, Blocked) for failure in unread.values()):
             summary.failures += unread.values()
@@ -84,7 +84,8 @@ def index_captures(
             bundled.judge_for(source, Work(jobs=options.get("jobs"), progress=options.get("progress", False)))
         summary.losses |= bundled.losses
         earlier = StoredRows(survey.layout, {each: current[each.key] for each in to_do if each.key in current}, shared)
-        return run_into(output, survey, partial(_filter_one, output, bundled, earlier, limits), to_do, options, summary)
+        run_into(output, survey, partial(_filter_one, output, bundled, earlier, limits), to_do, options, summary)
+    return summary.checked()
 
 
 def _filter_one(

@@ -1,34 +1,40 @@
 """The job of filtering or indexing files by an index, or by their URLs alone."""
 
+import posixpath
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from warcfilter.datasets.columns import Columns
+from warcfilter.columns import Columns
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.receipts import Receipt
-from warcfilter.index.rejudged import CHANGE_COLUMNS
-from warcfilter.index.schema import OTHER_URLS, SCHEMA
+from warcfilter.index.rejudged import CHANGE_COLUMNS, stored_batch
+from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA
 from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
+from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_of
 from warcfilter.jobs.refilter import Refilter
 from warcfilter.jobs.running import Summary, run_into, share_for
+from warcfilter.jobs.stale import StoredRows
 from warcfilter.output.folder import Destination, Output
-from warcfilter.output.resume import plan
+from warcfilter.output.manifest import Manifest, write_manifest
+from warcfilter.output.resume import Survey, plan
 from warcfilter.pipeline import write_output
 from warcfilter.rules.judge import Judge
+from warcfilter.runners.task import Failure
 from warcfilter.signals import read_statements
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import Source, as_list
-from warcfilter.storage.scratch import scratch
+from warcfilter.storage.scratch import Scratch, scratch
 from warcfilter.storage.streams import Progress
 
 
 def judge_documents(
-    sources: list[Source],
+    inventory: Inventory,
     folder: Folder,
     destination: Destination,
     options: Any,
@@ -39,7 +45,11 @@ def judge_documents(
 ) -> Summary:
     """Write the index of some datasets and, unless this is the dry run that `scan` makes, the rows that are kept."""
     columns = _columns(options)
-    share = share_for(destination, sources, options)
+    sources = inventory.data
+    leaders = leaders_of(sources)
+    # A file that follows another goes to the same shard.
+    own = set(share_for(destination, [source for source in sources if not leaders.get(source)], options))
+    share = [source for source in sources if (leaders.get(source) or source) in own]
     rules = DatasetRules(options.get("index", ()), options.get("unmatched", "fail"), options)
     chosen = {
         "--unmatched": rules.unmatched,
@@ -52,7 +62,8 @@ def judge_documents(
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
     with output.claimed(overwrite), scratch(folder, output.owner) as shared:
         survey, to_do = plan(output, share, sources, overwrite)
-        summary.skipped = len(share) - len(to_do)
+        if destination == "files" and inventory.folders:
+            write_manifest(output, inventory.folders, Manifest([each.name for each in sources], inventory.left_out))
         judge = rules.document_judge(shared)
         words = judge.unmatched_words if rules.unmatched == "fail" else None
         is_piped = destination == "pipe"
@@ -60,12 +71,65 @@ def judge_documents(
             columns, bool(rules.views), words, annotate, max_record_size, is_piped, read_statements
         )
         refilter = Refilter(rules, output, sources, shared, max_record_size)
-        return run_into(output, survey, partial(_judge_one, judge, output, dataset, refilter), to_do, options, summary)
+        job, first = partial(_judge_one, judge, output, refilter), [each for each in to_do if each not in leaders]
+        run_into(output, survey, partial(job, dataset), first, options, summary)
+        followers = {source: leaders[source] for source in share if source in leaders}
+        then, follow = _followers_to_do(output, followers, set(to_do), shared, summary)
+        run_into(output, survey, partial(follow, job, dataset), then, options, summary)
+        summary.skipped = len(share) - len({*to_do, *then})
+    return summary.checked()
+
+
+def _followers_to_do(
+    output: Output, leaders: dict[Source, Source | None], unfinished: set[Source], shared: Scratch, summary: Summary
+) -> tuple[list[Source], Callable[..., Receipt]]:
+    """A follower is done again whenever the result of the file that it follows is another."""
+    receipts = Survey(output.layout.listed_again()).receipts if leaders else {}
+    failed, found, to_do = {failure.input for failure in summary.failures}, {}, []
+    for source, leader in leaders.items():
+        if leader is None or leader.key not in receipts or leader.shown in failed:
+            cause = (
+                f"{leader.name}, which failed"
+                if leader
+                else "documents that are not among the inputs; name their folder too"
+            )
+            summary.failures.append(Failure(source.shown, f"it must lose the same lines or samples as {cause}"))
+        elif (
+            source in unfinished
+            or receipts[source.key][0].name.site_files_digest != receipts[leader.key][0].name.content
+        ):
+            found[leader] = receipts[leader.key][0]
+            to_do.append(source)
+    return to_do, partial(_follow, leaders, StoredRows(output.layout, found, shared, [SAMPLE_KEY.name]))
+
+
+def _follow(
+    leaders: dict[Source, Any], rows: StoredRows, job: Any, options: DatasetOptions, source: Source, progress: Progress
+) -> Receipt:
+    leader = leaders[source]
+
+    def lines() -> Iterator[tuple[str | None, bool]]:
+        for table in rows.tables(leader):
+            yield from zip(table["record_id"].to_pylist(), table["dropped"].to_pylist(), strict=True)
+
+    if follows_line_for_line(source):
+        options = options._replace(lines=lines)
+    else:
+        samples = {}
+        for table in rows.tables(leader):
+            for key, found in zip(
+                table[SAMPLE_KEY.name].to_pylist(), stored_batch(table, rows.settings(leader)).findings, strict=True
+            ):
+                samples[posixpath.basename(key or "")] = found
+        options = options._replace(samples=samples)
+    return job(options, source, progress, site_files_digest=rows.receipts[leader.key].name.content)
 
 
 def _columns(options: DatasetKeywords) -> Columns:
     keep = tuple(dict.fromkeys(as_list(options.get("keep_columns"))))
-    if taken := [name for name in keep if name.lower() in (*SCHEMA.names, OTHER_URLS.name, *CHANGE_COLUMNS)]:
+    if taken := [
+        name for name in keep if name.lower() in (*SCHEMA.names, OTHER_URLS.name, SAMPLE_KEY.name, *CHANGE_COLUMNS)
+    ]:
         raise UsageError(f"the index has a column {taken[0]!r} of its own, so that cannot be kept")
     return Columns(
         options.get("id_column"), tuple(as_list(options.get("url_column"))), options.get("date_column"), keep
@@ -82,7 +146,13 @@ def _refuse_to_spoil_an_index(rules: DatasetRules, output: Output) -> None:
 
 
 def _judge_one(
-    judge: Judge, output: Output, options: DatasetOptions, refilter: Refilter, source: Source, progress: Progress
+    judge: Judge,
+    output: Output,
+    refilter: Refilter,
+    options: DatasetOptions,
+    source: Source,
+    progress: Progress,
+    **known: str,
 ) -> Receipt:
     with open_any(source, progress) as (kind, stream):
         if options.annotate and kind not in ("jsonl", "parquet"):
@@ -91,4 +161,4 @@ def _judge_one(
             raise WarcfilterError("this is a WARC file among datasets; scan it into a folder of its own")
         if kind == "warc" and stream:
             return refilter(source, stream, progress)
-        return write_output(source, partial(read_dataset, source, kind, stream, options), judge, output)
+        return write_output(source, partial(read_dataset, source, kind, stream, options), judge, output, **known)

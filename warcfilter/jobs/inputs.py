@@ -3,10 +3,9 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple, TypedDict
 
-from warcfilter.errors import MissingFileError, NothingFoundError, UsageError, WarcfilterError, redact
+from warcfilter.errors import MissingFileError, UsageError, redact
 from warcfilter.rules.judge import Unmatched
 from warcfilter.rules.loading import Rules
 from warcfilter.rules.settings import Kind
@@ -16,19 +15,19 @@ from warcfilter.storage.inputs import distinct, find_sources, read_listing, sour
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
-COMPRESSED = r"(?:\.(?:gz|zstd?|lz4))?$"
+COMPRESSED = r"(?:\.(?:gz|zstd?|lz4|xz|bz2))?$"
 WARC_NAME = re.compile(rf"\.w?arc{COMPRESSED}", re.IGNORECASE)
-APPLIED_NAME = re.compile(rf"\.(?:warc|wet|wat|jsonl?|ndjson|parquet){COMPRESSED}", re.IGNORECASE)
-# What Hugging Face's tools put beside the data.
-_DESCRIBES_A_DATASET = re.compile(r"(?:^|/)(?:dataset_infos?|dataset_dict|state|config|croissant)\.json$")
+APPLIED_NAME = re.compile(
+    rf"\.(?:warc|wet|wat|jsonl?|ndjson|parquet|parq|pq|csv|tsv|tar|tgz){COMPRESSED}", re.IGNORECASE
+)
 COMMON_CRAWL = "https://data.commoncrawl.org"
-CRAWL = re.compile(r"CC-MAIN-\d{4}(?:-\d{2}|-\d{4})?")
+CRAWL = re.compile(r"CC-MAIN-\d{4}(?:-\d{2}|-\d{4})?|(CC-NEWS)-(\d{4})-(\d\d)")
 _LISTING = re.compile(r"\.paths(?:\.gz)?$")
 DERIVED_NAME = re.compile(rf"\.w[ae]t{COMPRESSED}", re.IGNORECASE)
 NAMES: dict[Kind, re.Pattern[str]] = {
     "warc": WARC_NAME,
     "wat": re.compile(rf"\.wat{COMPRESSED}", re.IGNORECASE),
-    "documents": re.compile(rf"\.(?:jsonl?|ndjson|parquet|wet){COMPRESSED}", re.IGNORECASE),
+    "documents": re.compile(rf"\.(?:jsonl?|ndjson|parquet|parq|pq|csv|tsv|tar|tgz|wet){COMPRESSED}", re.IGNORECASE),
 }
 """What a search of a folder takes, for each kind of input."""
 
@@ -88,8 +87,6 @@ def gather(
     others: set[str] = set()
 
     def is_wanted(name: str) -> bool:
-        if _DESCRIBES_A_DATASET.search(name):
-            return False
         if wanted.search(name):
             return True
         (derived if DERIVED_NAME.search(name) else others).add(name)
@@ -133,41 +130,6 @@ def gather(
     return sources[:limit]
 
 
-def gather_one_kind(
-    inputs: Locations, work: Work, kinds: list[Kind], skip: Folder, notes: list[str]
-) -> tuple[Kind, list[Source]]:
-    """The inputs of a scan, and their kind. Folders are searched for the first of `kinds` that they hold.
-
-    An index holds one kind, so that it can never have a capture both from its WARC file and from its WAT file.
-    """
-    inputs, errors = as_list(inputs), []
-    for wanted in kinds:
-        try:
-            sources = gather(inputs, work, NAMES[wanted], skip, notes, crawl_part="wat" if wanted == "wat" else "warc")
-        except NothingFoundError as error:
-            errors.append(error)
-            continue
-        named = {kind: source for source in sources for kind, name in NAMES.items() if name.search(source.name)}
-        if len(named) > 1:
-            both = " and ".join(source.shown for source in named.values())
-            raise UsageError(
-                f"{both} are inputs of different kinds, and an index holds one; scan them into two folders"
-            )
-        return wanted if len(kinds) == 1 else next(iter(named)) if named else _sniffed(sources[0]), sources
-    raise errors[0]
-
-
-def _sniffed(source: Source) -> Kind:
-    """Tell the kind of an input whose name does not. A pipe cannot be looked into, and is taken for a WARC file."""
-    from warcfilter.datasets.formats import open_any
-
-    with suppress(OSError, WarcfilterError):
-        if not source.is_pipe:
-            with open_any(source, None) as (found, _):
-                return "warc" if found == "warc" else "wat" if found == "wat" else "documents"
-    return "warc"
-
-
 def names_inputs(inputs: Locations, work: Work) -> bool:
     return bool(as_list(inputs) or work.get("paths") or crawls_of(work))
 
@@ -182,11 +144,12 @@ def crawl_base(work: Work) -> str:
 
 def crawl_listing(crawl: str, part: str, work: Work) -> list[str]:
     """The paths of a crawl's `warc`, `wat` or `robotstxt` files."""
-    advice = "crawls have names such as CC-MAIN-2026-21, and https://index.commoncrawl.org lists them"
-    if not CRAWL.fullmatch(crawl):
+    advice = "crawls have names such as CC-MAIN-2026-21, which https://index.commoncrawl.org lists, or CC-NEWS-2025-01"
+    if not (name := CRAWL.fullmatch(crawl)):
         raise UsageError(f"{crawl!r} is not the name of a crawl; {advice}")
+    folder = "/".join(name.groups()) if name[1] else crawl
     try:
-        return read_listing(f"{crawl_base(work)}/crawl-data/{crawl}/{part}.paths.gz")
+        return read_listing(f"{crawl_base(work)}/crawl-data/{folder}/{part}.paths.gz")
     except MissingFileError as error:
         raise MissingFileError(f"there is no crawl {crawl} with {part} files ({error}); {advice}") from None
 

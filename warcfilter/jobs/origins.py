@@ -13,10 +13,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warcfilter.datasets.columns import Columns
+from warcfilter.columns import Columns
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
-from warcfilter.errors import UsageError, WarcfilterError, notify, redact
+from warcfilter.errors import UsageError, WarcfilterError, redact
 from warcfilter.fetch.addresses import literal_address
 from warcfilter.index.exported import ExportedList, is_list
 from warcfilter.index.layout import Layout
@@ -24,7 +24,8 @@ from warcfilter.index.reader import Index
 from warcfilter.index.receipts import ReceiptName
 from warcfilter.index.rejudged import open_rejudged
 from warcfilter.index.schema import OTHER_URLS, decode_statements
-from warcfilter.jobs.inputs import NAMES, Work, gather
+from warcfilter.jobs.inputs import NAMES, Work
+from warcfilter.jobs.inventory import follows_line_for_line, take_inventory
 from warcfilter.jobs.running import run
 from warcfilter.pipeline import run_pipeline
 from warcfilter.rules.judge import Judge
@@ -64,11 +65,8 @@ def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, 
     lists = [name for name in names if name not in indexes and _is_list_of_urls(name)]
     others = [name for name in names if name not in (*indexes, *lists)]
     views = open_rejudged(indexes, {}) if indexes else []
-    datasets = (
-        gather(others, work, NAMES["documents"], None, notes := list[str](), named=False) if others or not names else []
-    )
-    for note in notes if datasets else ():
-        notify(note)
+    datasets = take_inventory(others, work, None, NAMES["documents"], named=False).data if others or not names else []
+    datasets = [source for source in datasets if not follows_line_for_line(source)]
 
     def batches() -> Iterator[pa.RecordBatch]:
         for view in views:

@@ -40,6 +40,9 @@ class Summary:
     """The inputs that `verify` did not find in the folder."""
     noun: str = "capture"
     """What `counts.captures` are."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """The columns of a dataset that were taken as `id`, `URL` and `date`."""
+    unread_date: str = ""
 
     def add(self, result: Receipt | Failure) -> None:
         if isinstance(result, Failure):
@@ -47,6 +50,9 @@ class Summary:
             return
         self.done += 1
         self.counts.add(result.counts)
+        self.unread_date = self.unread_date or result.unread_date
+        for kind, names in result.columns.items():
+            self.columns[kind] = list(dict.fromkeys([*self.columns.get(kind, ()), *names]))
         if result.losses:
             self.losses[result.location] = result.losses
 
@@ -114,7 +120,7 @@ def output_folder(out: Location, index: Location | None = None) -> Iterator[tupl
 
 def run_into(
     output: Output, survey: Survey, job: Job[Receipt], to_do: list[Source], work: Work, summary: Summary
-) -> Summary:
+) -> None:
     """Do some inputs in a claimed folder. An input's old receipt goes only once its new one stands."""
     with closing(run(job, to_do, work, output)) as results:
         for source, result in results:
@@ -130,6 +136,8 @@ def run_into(
         from warcfilter.index.compact import compact_without
 
         compact_without(output.layout, superseded)
-    if summary.counts.robots_txt.get("unchecked", 0) > summary.counts.unmatched and NO_SITES_NOTE not in summary.notes:
+    if summary.counts.robots_txt.get("unchecked", 0) > summary.counts.unmatched and not {
+        NO_SITES_NOTE,
+        _SOME_SITES_NOTE,
+    }.intersection(summary.notes):
         summary.notes.append(NO_SITES_NOTE if len(summary.counts.robots_txt) == 1 else _SOME_SITES_NOTE)
-    return summary.checked()

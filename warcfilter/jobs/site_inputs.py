@@ -16,7 +16,7 @@ from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Progress
 
-TABLE_NAME = re.compile(rf"\.(?:jsonl|ndjson|parquet){COMPRESSED}", re.IGNORECASE)
+TABLE_NAME = re.compile(rf"\.(?:jsonl|ndjson|parquet|csv|tsv){COMPRESSED}", re.IGNORECASE)
 
 
 def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary: Summary, limits: Limits) -> None:

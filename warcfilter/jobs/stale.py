@@ -13,6 +13,7 @@ from warcfilter.jobs.inputs import Work
 from warcfilter.jobs.running import run
 from warcfilter.model import Batch, Findings
 from warcfilter.output.resume import Survey
+from warcfilter.rules.settings import Settings
 from warcfilter.runners.task import Failure
 from warcfilter.sites.preview import OtherInputs
 from warcfilter.storage.locations import Source
@@ -70,10 +71,15 @@ def _source_of(found: ReceiptLocation) -> Source:
 class StoredRows:
     """The index rows of some finished inputs."""
 
-    def __init__(self, layout: Layout, receipts: Mapping[Source, ReceiptLocation], shared: Scratch) -> None:
+    def __init__(
+        self, layout: Layout, receipts: Mapping[Source, ReceiptLocation], shared: Scratch, more: Sequence[str] = ()
+    ) -> None:
         self.receipts = {source.key: found for source, found in receipts.items()}
         compacted = [name for found in receipts.values() if not found.file for name in found.read().row_names]
-        self._rows = RowsByInput(Index(layout), compacted.copy, _COLUMNS, shared)
+        self._rows = RowsByInput(Index(layout), compacted.copy, [*_COLUMNS, *more], shared)
+
+    def settings(self, source: Source) -> Settings:
+        return self.receipts[source.key].read().settings
 
     def tables(self, source: Source) -> Iterator[pa.RecordBatch]:
         found = self.receipts[source.key]
@@ -85,7 +91,7 @@ class StoredRows:
 
         from warcfilter.index.rejudged import stored_batch
 
-        settings = self.receipts[source.key].read().settings
+        settings = self.settings(source)
         for rows in self.tables(source):
             if len(rows := rows if dropped is None else rows.filter(pc.equal(rows["dropped"], dropped))):
                 yield stored_batch(rows, settings), rows["url"].to_pylist()

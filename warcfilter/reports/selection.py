@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.errors import UsageError, notify
-from warcfilter.index.reader import Wanted, widest_schema
+from warcfilter.index.reader import Wanted
 from warcfilter.index.receipts import Examined
 from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged
-from warcfilter.index.schema import SCHEMA, SORT_COLUMN
+from warcfilter.index.schema import SCHEMA, SORT_COLUMN, widest_schema
 from warcfilter.model import DENY_LIST, UNMATCHED
 from warcfilter.rules.loading import Rules, names_a_rule, refuse_unknown
 from warcfilter.signals import SIGNALS

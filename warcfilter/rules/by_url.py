@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Coverage, Findings, Statement, add_up, milliseconds
+from warcfilter.dates import milliseconds
+from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Coverage, Findings, Statement, add_up
 from warcfilter.rules.deny import DenyList
 from warcfilter.signals import SITE_AGENTS, read_site_statements, rsl
 from warcfilter.signals.convention import SiteContext

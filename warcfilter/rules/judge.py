@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Literal, Protocol
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
+from warcfilter.dates import as_time, parse_date
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.model import (
     NEVER_CHECKED,
@@ -17,11 +18,7 @@ from warcfilter.model import (
     Statement,
     Verdict,
     add_up,
-    as_time,
     map_shared,
-    milliseconds,
-    parse_date,
-    plausible,
 )
 from warcfilter.rules.by_url import Forgettable, UrlRules
 from warcfilter.rules.deny import DenyList
@@ -29,7 +26,7 @@ from warcfilter.rules.policy import Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import SIGNALS, read_statements
 from warcfilter.sites.store import NEWEST, SiteStore
-from warcfilter.urls import Url, parse_typed_url
+from warcfilter.urls import Url, parse_typed_url, urls_in
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
 from warcfilter.warc.records import header_lines
@@ -110,16 +107,14 @@ class Judge:
     def document(
         self,
         id: str | int | None = None,
-        url: str | Iterable[str | None] | None = None,
+        url: object = None,
         date: datetime | str | None = None,
     ) -> Verdict:
         """Judge one row of a dataset as `apply` would, by its record id, its URL or URLs, and its date."""
         if not (self.indexes or self.goes_by_url):
             raise UsageError("judging a document needs an index, a site store or a deny list")
-        urls = (
-            [url] if isinstance(url, str) else [each for each in (() if url is None else url) if isinstance(each, str)]
-        )
-        batch = Batch(times=[as_time(date)])
+        urls, is_read = urls_in(url)
+        batch = Batch(times=[as_time(date)], unreadable={} if is_read else {0: ""})
         batch.identify([None if id is None else str(id)], urls[:1] or [None], {0: urls[1:]})
         [verdict] = self.judge_batch(batch).verdicts
         self.refuse_unchecked(verdict, id, url)
@@ -129,7 +124,7 @@ class Judge:
     def unmatched_words(self) -> tuple[str, str]:
         """What is wrong with a row that cannot be checked, and what else than `unmatched` would mend that."""
         if not self.indexes:
-            return "no URL, so never checked", "name another column with --url-column"
+            return "no URL that can be read, so never checked", "name another column with --url-column"
         if all(index.is_list for index in self.indexes):
             return "not on the list, which holds only opt-outs, so not known to be clean", "give a whole index"
         return "no capture in the index, so never checked", "scan the WARC files too"
@@ -146,6 +141,8 @@ class Judge:
         """Add what the indexes, the site files and the deny list know to each page's findings, and decide."""
         if self.indexes:
             self._add_indexes(batch)
+        for n in batch.unreadable:
+            batch.findings[n] = Findings(batch.findings[n].statements, batch.findings[n].robots_txt, unmatched=True)
         findings = self._by_url.add_to(batch) if self.goes_by_url else batch.findings
         batch.verdicts = map_shared(self.decide, findings)
         return batch
@@ -192,7 +189,7 @@ def _text(value: object) -> str:
 
 
 def _time(given: datetime | str | None) -> int | None:
-    time = parse_date(given) if isinstance(given, str) else given
-    if given and not time:
+    time = as_time(given)
+    if isinstance(given, str) and given and not (time or parse_date(given)):
         raise UsageError(f"{given!r} is not a time such as 2026-05-18T12:00:00Z")
-    return plausible(milliseconds(time))
+    return time

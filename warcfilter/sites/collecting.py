@@ -5,7 +5,8 @@ from hashlib import blake2b
 
 from fastwarc.warc import WarcHeader
 
-from warcfilter.model import Capture, milliseconds, parse_date, plausible
+from warcfilter.dates import milliseconds, parse_date, plausible
+from warcfilter.model import Capture
 from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent, parse_site_file
 from warcfilter.sites.builder import Additions, input_stamp

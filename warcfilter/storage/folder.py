@@ -93,7 +93,7 @@ class Folder(ABC):
 class _PartialFile(NewFile):
     def __init__(self, folder: "LocalFolder", name: str) -> None:
         self._folder, self._name = folder, name
-        self.file = open(folder.path(name), "xb", buffering=1 << 18)  # noqa: SIM115
+        self.file = open(folder.path(name), "xb+", buffering=1 << 18)  # noqa: SIM115
 
     def finish(self) -> None:
         if not self.file.closed:

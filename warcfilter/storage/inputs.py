@@ -114,7 +114,10 @@ def _expand_url(url: str, is_wanted: Callable[[str], bool]) -> Iterator[Source]:
     """Find inputs at a URL, with one request for a folder and none for each of its files."""
     path = url.partition("?")[0] if is_http(url) else url
     name = path.rpartition("/")[2]
-    if wildcard := re.search(r"://[^/]*/[^*?[]*([*?[])", path):
+    wildcard = re.search(r"://[^/]*/[^*?[]*([*?[])", path)
+    if wildcard and "*" not in path and name and _remote(path.rpartition("/")[0]).exists(name):
+        wildcard = None  # As on a disk, a file that has this very name is meant.
+    if wildcard:
         from fsspec.utils import glob_translate
 
         root = path[: wildcard.start(1)].rpartition("/")[0]

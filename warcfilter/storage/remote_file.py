@@ -36,7 +36,8 @@ class FsspecObject:
             stop = (self.size or 0) if end is None else end
             while start < stop:
                 self._file.seek(start)
-                chunk = self._file.read(wanted := min(self.chunk_size, stop - start))
+                # A caller who names the end holds the whole range anyway, so it gets one request.
+                chunk = self._file.read(wanted := stop - start if end else min(self.chunk_size, stop - start))
                 if len(chunk) > wanted:
                     raise WarcfilterError("the server ignores byte ranges")
                 if not chunk:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from fastwarc.warc import HeaderMap, WarcHeader
 
-from warcfilter.model import Capture, parse_date
+from warcfilter.dates import parse_date
+from warcfilter.model import Capture
 from warcfilter.urls import parse_url
 from warcfilter.warc.bodies import MAX_BODY_SIZE, decode_body, decode_unlabelled
 from warcfilter.warc.records import MAX_HEAD_SIZE, Headers, Record, find_blank_line, make_headers, parse_head

@@ -1,5 +1,7 @@
-"""The kinds of compression that WARC files come in."""
+"""The kinds of compression that WARC files and datasets come in."""
 
+import bz2
+import lzma
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -14,7 +16,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
-DECODING_ERRORS: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, RuntimeError)  # The last is lz4's.
+# The last two are lz4's and bzip2's.
+DECODING_ERRORS: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError, RuntimeError, OSError)
 
 _ZSTD_CHECKSUM: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
 # Files made with `zstd --long=31` are sound, though a decoder refuses them by default.
@@ -74,6 +77,8 @@ LZ4 = Codec(
     lz4.frame.LZ4FrameDecompressor,
     partial(lz4.frame.compress, content_checksum=True),
 )
+XZ = Codec("xz", ".xz", b"\xfd7zX", lzma.LZMADecompressor, lzma.compress)
+BZIP2 = Codec("bzip2", ".bz2", b"BZh", bz2.BZ2Decompressor, bz2.compress)
 ZSTD_DICTIONARY_MAGIC = b"\x5d\x2a\x4d\x18"
 
 
@@ -86,7 +91,9 @@ def sniff_codec(start: bytes) -> Codec | None:
     """Tell the compression from a file's first four bytes."""
     if is_skippable_frame(start):
         return ZSTD
-    return next((codec for codec in (GZIP, ZSTD, LZ4) if start.startswith(codec.magic[:2])), None)
+    if start.startswith(BZIP2.magic) and start[3:4].isdigit():
+        return BZIP2
+    return next((codec for codec in (GZIP, ZSTD, LZ4, XZ) if start.startswith(codec.magic[:2])), None)
 
 
 def open_compressed(file: Any, mode: Literal["rb", "wb"], codec: Codec | None) -> AbstractContextManager[Any]:
@@ -95,4 +102,6 @@ def open_compressed(file: Any, mode: Literal["rb", "wb"], codec: Codec | None) -
         return igzip.GzipFile("", mode, fileobj=file, mtime=0)
     if codec is ZSTD:
         return zstd.ZstdFile(file, mode, options=ZSTD_ANY_WINDOW if mode == "rb" else _ZSTD_CHECKSUM)
+    if codec in (XZ, BZIP2):
+        return lzma.open(file, mode) if codec is XZ else bz2.open(file, mode)
     return lz4.frame.open(file, mode, content_checksum=True) if codec is LZ4 else nullcontext(file)

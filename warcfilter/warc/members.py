@@ -100,7 +100,7 @@ class Members:
                 if self.codec is GZIP and start[3:] and start[3] & _GZIP_RESERVED_FLAGS:
                     raise DamageError(self.offset, "corrupt gzip member (reserved flags are set)")
                 yield from self._inflate(self.codec)
-            elif self.codec is not GZIP and is_skippable_frame(start):
+            elif self.codec.name in ("zstd", "lz4") and is_skippable_frame(start):
                 yield self._skippable_frame()
             elif self.codec.magic.startswith(start):
                 raise CutError(self.offset, f"the file is cut short inside a {self.codec.name} member")

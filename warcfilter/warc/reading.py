@@ -11,6 +11,7 @@ from typing import Any
 from fastwarc.warc import WarcHeader
 from msgspec import field
 
+from warcfilter.dates import map_plausible, milliseconds, parse_date
 from warcfilter.errors import WarcfilterError
 from warcfilter.model import (
     UNREAD_TERMS,
@@ -22,9 +23,6 @@ from warcfilter.model import (
     Verdict,
     add_up,
     inherited,
-    map_plausible,
-    milliseconds,
-    parse_date,
     quote,
 )
 from warcfilter.storage.streams import Sink

@@ -11,8 +11,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from warcfilter.dates import parse_date
 from warcfilter.errors import DamageError, WarcfilterError
-from warcfilter.model import Capture, Extract, parse_date
+from warcfilter.model import Capture, Extract
 from warcfilter.warc.captures import bare_base32, make_capture
 from warcfilter.warc.derived import Description, Head, Html, Lines, Response, as_original
 from warcfilter.warc.groups import Group, group_records

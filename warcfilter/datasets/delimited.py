@@ -1,0 +1,189 @@
+"""CSV and TSV, with or without a header: kept rows stay as they are.
+
+Spreadsheets quote as RFC 4180 says. CC3M and its like quote nothing, though a caption may start with a quotation mark.
+"""
+
+import csv
+import re
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from warcfilter.columns import Columns, Table
+from warcfilter.datasets.compressed import open_both, whole_lines
+from warcfilter.datasets.documents import UNTYPED, DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.errors import WarcfilterError
+from warcfilter.storage.streams import Sink, Stream
+
+_SEPARATORS = "\t,;|"
+_SAMPLED_LINES = 200
+_MOST_TITLE_LINES = 20
+_IS_URL = re.compile(r"(?i)\s*(?:https?:)?//\S").match
+
+
+class Dialect(NamedTuple):
+    separator: str
+    names: list[str]
+    """The header's, or the numbers from 1."""
+    first_row: int
+    """The number of lines that the header and any title above it take."""
+    url_columns: tuple[str, ...] = ()
+    """In a file without a header, those that hold URLs."""
+
+
+def find_dialect(lines: Sequence[str], columns: Columns) -> Dialect | None:
+    """A header is known by the name of a column. Failing that, the rows are known by their URLs."""
+    known = {path.lower().partition(".")[0] for path in (*columns.id_paths, *columns.url_paths, *columns.named)}
+    known.update(path.lower() for path in columns.named)
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        rows = ((separator, _split(line, separator)) for separator in _SEPARATORS)
+        for separator, cells in sorted(rows, key=lambda row: -len(row[1])):
+            is_title = len(cells) == 1 and any(
+                len(_split(each, s)) > 1 and _IS_URL(_split(each, s)[-1])
+                for each in lines[number + 1 :][:5]
+                for s in _SEPARATORS
+            )
+            if not (is_title or any(map(_IS_URL, cells))) and any(
+                cell.strip().lower() in known and not cell.strip().isdigit() for cell in cells
+            ):
+                return Dialect(separator, cells, number + 1)
+    tables = {separator: [_split(line, separator) for line in lines] for separator in _SEPARATORS}
+    separator = max(tables, key=lambda each: _fit(tables[each]))
+    rows_with_urls = [(n, cells) for n, cells in enumerate(tables[separator]) if any(map(_IS_URL, cells))]
+    if not rows_with_urls:
+        return None
+    first, width = rows_with_urls[0][0], Counter(len(cells) for _, cells in rows_with_urls).most_common(1)[0][0]
+    above = [(n, cells) for n, cells in enumerate(tables[separator][:first]) if len(cells) == width and any(cells)]
+    if above and all(above[0][1][1:]):
+        return Dialect(separator, above[0][1], above[0][0] + 1)
+    counts = Counter(n for _, cells in rows_with_urls for n, cell in enumerate(cells[:width], 1) if _IS_URL(cell))
+    urls = tuple(str(n) for n, count in sorted(counts.items()) if count > len(rows_with_urls) / 10)
+    return Dialect(separator, list(map(str, range(1, width + 1))), above[0][0] if above else first, urls)
+
+
+def _fit(rows: list[list[str]]) -> tuple[float, bool]:
+    """The share of the lines that have the usual number of cells, one of them a URL that hides no further cell."""
+    widths = Counter(len(cells) for cells in rows if any(_IS_URL(cell) and "\t" not in cell for cell in cells))
+    width, count = (widths.most_common(1) or [(0, 0)])[0]
+    return round(count / max(1, len(rows)) - 0.15 * (width == 1), 1), width > 1
+
+
+def _split(text: str, separator: str) -> list[str]:
+    if '"' not in text:
+        return text.rstrip("\r\n").split(separator)
+    try:
+        return next(csv.reader([text], delimiter=separator, strict=True, skipinitialspace=separator != "\t"))
+    except csv.Error:
+        return text.rstrip("\r\n").split(separator)
+
+
+def lines_as_text(lines: Iterable[bytes]) -> list[str]:
+    return [line.removeprefix(BOM_UTF8).decode(errors="replace") for line in lines]
+
+
+class DelimitedReading(DocumentReading):
+    declares_columns = True
+
+    def __init__(self, stream: Stream, options: DatasetOptions, sink: Sink | None, stack: ExitStack) -> None:
+        file, self._target = open_both(stream, sink, stack)
+        stack.callback(csv.field_size_limit, csv.field_size_limit(options.max_record_size))
+        lines = chain.from_iterable(lines for _, lines in whole_lines(file, options.max_record_size))
+        start = list(islice(lines, _SAMPLED_LINES))
+        if len(start) == 1:  # Old spreadsheets end their lines with a bare carriage return.
+            start = start[0].splitlines(keepends=True)
+        if b"\0" in b"".join(start[:2]):
+            raise WarcfilterError("it is not UTF-8 text; save it as UTF-8")
+        texts = lines_as_text(start[:_SAMPLED_LINES])
+        widest = max(
+            (Dialect(each, _split((texts or [""])[0], each), 1) for each in _SEPARATORS), key=lambda d: len(d.names)
+        )
+        self._dialect = dialect = find_dialect(texts, options.columns) or widest
+        columns = options.columns._replace(urls=options.columns.urls or dialect.url_columns)
+        super().__init__(options._replace(columns=columns), sink)
+        if self._target:
+            self._target.write(b"".join(start[: dialect.first_row]))
+        self._lines, self._number = chain(start[dialect.first_row :], lines), dialect.first_row
+        self._first_rows: list[list[str]] = []
+        self._put_back: list[bytes] = []
+
+    def tables(self) -> Iterator[tuple[Table, Any]]:
+        while records := self._next_records():
+            places = [n for n, (_, cells) in enumerate(records) if cells is None or "".join(cells).strip()]
+            rows = [records[n][1] or [""] * len(self._dialect.names) for n in places]
+            self._first_rows = self._first_rows or rows[:20]
+            yield self._table(rows), ([raw for raw, _ in records], places)
+
+    def _table(self, rows: list[list[str]]) -> Table:
+        numbers = {name.strip(): n for n, name in reversed(list(enumerate(self._dialect.names)))}
+        return Table(
+            len(rows),
+            numbers,
+            lambda name: [row[numbers[name]] or None for row in rows],
+            dict.fromkeys(numbers, UNTYPED),
+        )
+
+    def _next_records(self) -> list[tuple[bytes, list[str] | None]]:
+        """Each record's bytes and cells. One that does not fit the columns has no cells, and so no URL."""
+        records: list[tuple[bytes, list[str] | None]] = []
+        separator, width, size = self._dialect.separator, len(self._dialect.names), 0
+        while (
+            size < 4 << 20
+            and len(records) < 32768
+            and (raw := self._put_back.pop() if self._put_back else next(self._lines, b""))
+        ):
+            self._number += 1
+            cells: Any = (
+                raw.decode("utf-8-sig" if self._number == 1 else "utf-8", "replace").rstrip("\r\n").split(separator)
+            )
+            if b'"' in raw:
+                raw, cells = self._quoted(raw, cells)
+            if len(cells) != width:
+                cells = self._fitted(cells, raw)
+            records.append((raw, cells))
+            size += len(raw)
+        return records
+
+    def _quoted(self, line: bytes, plain: list[str]) -> tuple[bytes, list[str]]:
+        """Read on until the quotes close. In a TSV file, lines that are whole rows as they stand stay apart."""
+        separator, width, taken, size = self._dialect.separator, len(self._dialect.names), [line], 0
+
+        def texts() -> Iterator[str]:
+            nonlocal size
+            yield lines_as_text([line])[0]
+            for more in self._lines:
+                taken.append(more)
+                if (size := size + len(more)) > self.options.max_record_size or is_plain_row(more):
+                    return
+                yield more.decode(errors="replace")
+
+        def is_plain_row(more: bytes) -> bool:
+            return separator == "\t" and len(plain) == width == more.count(b"\t") + 1
+
+        with suppress(csv.Error):
+            cells = next(csv.reader(texts(), delimiter=separator, strict=True, skipinitialspace=separator != "\t"))
+            if len(cells) == width or len(plain) != width:
+                self._number += len(taken) - 1
+                return b"".join(taken), cells
+        if len(taken) > 2 or (len(taken) > 1 and separator != "\t") or len(plain) != width:
+            raise WarcfilterError(f"the quotation marks that start in line {self._number} do not close: {line[:60]!r}")
+        self._put_back += taken[1:]
+        return line, plain
+
+    def _fitted(self, cells: list[str], raw: bytes) -> list[str] | None:
+        """Spreadsheets leave out or add empty cells at the end. Any other surplus may have moved the URL."""
+        width = len(self._dialect.names)
+        if not "".join(cells[width:]).strip():
+            return (cells + [""] * width)[:width]
+        if self.options.unmatched_words:
+            raise WarcfilterError(f"line {self._number} has {len(cells)} cells, and not {width}: {raw[:60]!r}")
+        return None
+
+    def write_kept(self, batch: DocumentBatch) -> None:
+        if self._target:
+            self._target.write(batch.kept_bytes())
+
+    def sample(self) -> Table:
+        return self._table(self._first_rows)

@@ -1,0 +1,130 @@
+"""WebDataset shards: tar files whose neighbouring members with one key make a sample. Kept ones stay as they are."""
+
+import json
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pyarrow as pa
+from msgspec import Struct
+
+from warcfilter.columns import Table
+from warcfilter.datasets.compressed import open_both
+from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.errors import DamageError, WarcfilterError
+from warcfilter.model import Statement
+from warcfilter.storage.streams import Sink, Stream
+from warcfilter.warc.captures import make_capture
+
+_BLOCK = tarfile.BLOCKSIZE
+_BATCH_BYTES = 8 << 20
+_PAX_PATH = re.compile(rb"(?m)^\d+ path=(.*)$")
+_BEFORE_A_MEMBER = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE)
+_TEXTS = ("json", "txt", "text", "cls", "url", "npy", "npz")
+
+
+class _Sample(Struct):
+    key: str | None
+    """None for what belongs to no sample, such as a folder."""
+    stored: list[bytes] = []
+    row: dict[str, Any] = {}
+    statements: list[Statement] = []
+
+
+class WebDatasetReading(DocumentReading):
+    def __init__(self, stream: Stream, options: DatasetOptions, sink: Sink | None, stack: ExitStack) -> None:
+        super().__init__(options, sink)
+        self._file, self._target = open_both(stream, sink, stack)
+        self._offset, self._first_rows = 0, list[dict[str, Any]]()
+
+    def tables(self) -> Iterator[tuple[Table, Any]]:
+        samples, keys, start = list[_Sample](), set[int](), 0
+        for name, stored, content in self._members():
+            folder, base = posixpath.split(name or "")
+            stem, _, ending = base.removeprefix("._").partition(".")  # macOS adds such a twin to each file.
+            key = name and posixpath.join(folder, stem)
+            if not samples or key != samples[-1].key:
+                if key and hash(key) in keys:
+                    raise WarcfilterError(
+                        f"the files of the sample {key!r} are not together; pack it with tar --sort=name"
+                    )
+                keys.add(hash(key))
+                if self._offset - start > _BATCH_BYTES:
+                    yield self._table(samples)
+                    samples, start = [], self._offset
+                samples.append(_Sample(key))
+            samples[-1].stored += stored
+            if key and not base.startswith("._"):
+                self._read_member(samples[-1], ending.lower(), content)
+        yield self._table(samples)
+
+    def _table(self, samples: list[_Sample]) -> tuple[Table, Any]:
+        rows = [sample.row for sample in samples if sample.key]
+        self._first_rows = self._first_rows or rows[:20]
+        return Table.of_rows(rows), samples
+
+    def _members(self) -> Iterator[tuple[str | None, list[bytes], memoryview]]:
+        """Each member's name, bytes and content. `tarfile` would take a cut or a damaged header for the end."""
+        stored, name = list[bytes](), None
+        while any(header := self._read(_BLOCK)):
+            try:
+                member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
+            except tarfile.HeaderError as error:
+                raise DamageError(self._offset - _BLOCK, f"a tar header is damaged ({error})") from None
+            if not 0 <= member.size <= self.options.max_record_size:
+                raise DamageError(self._offset, f"the member {member.name!r} is over the limit (see --max-record-size)")
+            if member.islnk() or member.issym() or member.issparse():
+                raise WarcfilterError(
+                    f"its member {member.name!r} is a link, or sparse; pack it with tar -h --hard-dereference"
+                )
+            stored += header, (blocks := self._read(member.size + -member.size % _BLOCK))
+            if member.type == tarfile.GNUTYPE_LONGNAME:
+                name = blocks.rstrip(b"\0").decode(errors="replace")
+            elif member.type == tarfile.XHDTYPE and (path := _PAX_PATH.search(blocks)):
+                name = path[1].decode(errors="replace")
+            elif member.type not in _BEFORE_A_MEMBER:
+                yield (name or member.name) if member.isfile() else None, stored, memoryview(blocks)[: member.size]
+                stored, name = [], None
+        rest = self._file.read(1 << 24)
+        if rest.strip(b"\0") or self._file.read(1):
+            raise DamageError(self._offset, "more follows the end of the archive; was it joined with cat?")
+        yield None, [*stored, header, rest], memoryview(b"")
+
+    def _read(self, size: int) -> bytes:
+        if len(data := self._file.read(size)) < size:
+            raise DamageError(self._offset, "the tar file is cut short")
+        self._offset += size
+        return data
+
+    def _read_member(self, sample: _Sample, ending: str, content: memoryview) -> None:
+        if ending.endswith("json"):
+            try:
+                values = json.loads(bytes(content))
+            except (ValueError, RecursionError):
+                raise WarcfilterError(f"its member {sample.key}.{ending} is not JSON") from None
+            sample.row = (values if isinstance(values, dict) else {}) | sample.row
+        elif ending in ("url", "url.txt"):
+            sample.row.setdefault("url", bytes(content))
+        elif ending not in _TEXTS and self.options.read_statements:
+            capture = make_capture("", {"content-type": ("application/octet-stream",)}, content)
+            sample.statements += self.options.read_statements(capture).statements
+
+    def documents(self, table: Table, content: Any) -> DocumentBatch:
+        places = [n for n, sample in enumerate(content) if sample.key]
+        batch = super().documents(
+            table, ([b"".join(sample.stored) for sample in content] if self._target else [], places)
+        )
+        for n, place in enumerate(places):
+            batch.add(n, content[place].statements)
+        batch.columns["sample_key"] = pa.array([content[place].key for place in places], pa.string())
+        return batch
+
+    def write_kept(self, batch: DocumentBatch) -> None:
+        if self._target:
+            self._target.write(batch.kept_bytes())
+
+    def sample(self) -> Table:
+        return Table.of_rows(self._first_rows)

@@ -1,0 +1,71 @@
+"""Times as crawls and datasets spell them. One that is missing, ambiguous or a placeholder is None: any time."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from numbers import Real
+from time import time as now
+from typing import Any
+
+_EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+_NUMBER = re.compile(r"\d{8,19}(?:\.\d+)?")
+_YEAR_FIRST = re.compile(r"\d{4}\b")
+_WITH_DOTS = re.compile(r"\d\d?\.\d\d?\.\d{4}\b")
+
+
+@lru_cache(maxsize=256)
+def parse_date(text: str | None) -> datetime | None:
+    """Read an ISO 8601 or 14-digit time. One that makes no sense, as ClueWeb09's do not, gives None."""
+    if text and len(text) == 14 and text.isdigit():
+        text = f"{text[:8]}T{text[8:]}"
+    try:
+        date = datetime.fromisoformat(text or "")
+        return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def milliseconds(time: datetime | None) -> int | None:
+    """Count a time from 1970, taking one without a zone for UTC."""
+    return time and ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND  # type: ignore[return-value]
+
+
+def as_time(value: object) -> int | None:
+    """Read a dataset's date in milliseconds. A number is a date's digits, or counts from 1970 in any usual unit."""
+    if isinstance(value, Real):
+        number = float(value)
+        if (1e7 < number < 1e8 or 1e13 < number < 1e14) and (digits := parse_date(f"{number:.0f}")):
+            return plausible(milliseconds(digits))
+        return next(filter(None, (plausible(number * scale) for scale in (1000, 1, 1e-3, 1e-6))), None)
+    if value is None or isinstance(value, datetime):
+        return plausible(milliseconds(value))
+    if _NUMBER.fullmatch(text := str(value).strip()):
+        return as_time(float(text))
+    return plausible(milliseconds(parse_date(text.replace("/", "-")) or _parse_written_date(text[:100])))
+
+
+@lru_cache(maxsize=4096)
+def _parse_written_date(text: str) -> datetime | None:
+    """A date is whole and unambiguous if it reads the same under opposite guesses. Dots always put the day first."""
+    from dateutil.parser import parse
+
+    has_dots, is_year_first = bool(_WITH_DOTS.match(text)), bool(_YEAR_FIRST.match(text))
+    guesses = [(datetime(2000, 1, 1), has_dots, False), (datetime(2004, 3, 3), not is_year_first, not has_dots)]
+    try:
+        one, other = (
+            parse(text, default=default, dayfirst=day, yearfirst=year, tzinfos=lambda _name, offset: offset)
+            for default, day, year in guesses
+        )
+        return one if milliseconds(one) == milliseconds(other) else None
+    except (ValueError, OverflowError, ArithmeticError):
+        return None
+
+
+def plausible(time: float | None) -> int | None:
+    """A time before the web or in the future is a placeholder, such as the year 1 or 9999."""
+    return int(time) if time and 7e11 < time < (now() + 86400) * 1000 else None
+
+
+def map_plausible(times: list[Any]) -> list[int | None]:
+    known = [time for time in times if time is not None]
+    return times if known and plausible(min(known)) and plausible(max(known)) else list(map(plausible, times))

@@ -1,0 +1,172 @@
+"""What each file in a dataset's folder is: data, a file that follows another, or something that is left out."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from warcfilter.datasets.formats import holds_rows, open_any
+from warcfilter.errors import NothingFoundError, OtherFormatError, UsageError, WarcfilterError
+from warcfilter.jobs.inputs import APPLIED_NAME, COMPRESSED, NAMES, Work, gather
+from warcfilter.rules.settings import Kind
+from warcfilter.storage.folder import Folder
+from warcfilter.storage.locations import STDIN, Locations, Source, as_list, normalise, scheme
+
+_EVERY_NAME = re.compile("")
+_LEFTOVER = re.compile(
+    r"(?:^|/)(?:_temporary/|_SUCCESS$|_(?:common_)?metadata$|_(?:committed|started)_\w+$|\d+_stats\.json$)|\.crc$"
+)
+_DESCRIPTION = re.compile(
+    r"(?i)(?:^|/)(?:(?:dataset_infos?|dataset_dict|state|config|croissant)\.json"
+    r"|(?:readme|licen[cs]e|copying|notice|citation|changelog)(?:[-_][^/.]*)?(?:\.(?:txt|rst|cff|bib))?)$|\.md$"
+)
+_NO_DATA = re.compile(
+    r"(?i)\.(?:jpe?g|png|gif|webp|svg|pdf|mp[34]|wav|flac|py|ipynb|sh|ya?ml|toml|html?|log|idx|lock|part|tmp|incomplete)$"
+)
+_MAY_BE_NO_DATA = re.compile(r"(?i)\.(?:json|csv|tsv)$")
+_TABLE_LOGS = {
+    "a Delta Lake table": re.compile(r"(?:^|/)_delta_log/"),
+    "an Iceberg table": re.compile(r"(?:^|/)metadata/[^/]*\.metadata\.json(?:\.gz)?$"),
+}
+_LINE_FOR_LINE = re.compile(r"(?<=/)(?:attributes/[^/]+|quality_signals)(?=/)")
+_ENDINGS = re.compile(rf"(?i)(?:\.signals)?\.(?:jsonl?|tar|tgz|parquet){COMPRESSED}")
+
+
+class Inventory(NamedTuple):
+    data: list[Source]
+    left_out: list[str]
+    folders: Sequence[str] = ()
+    """The folders, patterns and listings that were searched."""
+
+    def notes(self) -> Iterator[str]:
+        if names := self.left_out:
+            more = f", and {len(names) - 10:,} more" if len(names) > 10 else ""
+            yield f"Left out {len(names):,} file(s) that are no data to clean: {', '.join(names[:10])}{more}"
+
+
+def take_inventory(
+    inputs: Locations, work: Work, skip: Folder | None, wanted: re.Pattern[str], named: bool = True
+) -> Inventory:
+    """A file whose name tells nothing is looked into. Data that we cannot read counts as data, and fails its turn."""
+    found = gather(inputs, {**work, "limit": None}, _EVERY_NAME, skip, [], named)
+    given = {name if scheme(name) else os.path.abspath(name) for name in map(normalise, as_list(inputs))}
+    _refuse_tables_with_a_log(found)
+    data, left_out = [], []
+    for source in found:
+        is_chosen = source.is_pipe or source.location in given or bool(work.get("paths"))
+        if (is_chosen and len(found) == 1) or is_data(source, wanted, is_chosen):
+            data.append(source)
+        else:
+            left_out.append(source.name)
+    if not data:
+        raise NothingFoundError(
+            f"found no input files there, but only files with other endings or content, such as {left_out[0]}"
+        )
+    if (limit := work.get("limit")) is not None and limit < 1:
+        raise UsageError("the limit must be at least 1")
+    searched = given.difference(source.location for source in found).union(as_list(work.get("paths")))
+    return Inventory(data[:limit], left_out, sorted(searched - {os.path.abspath(STDIN)}))
+
+
+def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool) -> bool:
+    name = source.name
+    if _LEFTOVER.search(name) or _DESCRIPTION.search(name):
+        return False
+    if is_chosen or (wanted.search(name) and not (_MAY_BE_NO_DATA.search(name) and (source.size or 0) < 1 << 20)):
+        return True
+    if _NO_DATA.search(name) or source.size == 0 or (APPLIED_NAME.search(name) and not wanted.search(name)):
+        return bool(wanted.search(name))
+    try:
+        with open_any(source, None) as (kind, stream):
+            return stream is None or holds_rows(kind, stream)
+    except OtherFormatError:
+        return True
+    except (WarcfilterError, OSError):
+        return bool(wanted.search(name))
+
+
+def _refuse_tables_with_a_log(found: Sequence[Source]) -> None:
+    """Only its log tells which of such a table's files still belong to it."""
+    folders = {
+        parent
+        for each in {os.path.dirname(s.location) for s in found if not scheme(s.location)}
+        for parent in (Path(each), *Path(each).parents)
+    }
+    names = [
+        *(source.name for source in found),
+        *(f"{folder}/_delta_log/" for folder in folders if os.path.isdir(folder / "_delta_log")),
+    ]
+    for kind, pattern in _TABLE_LOGS.items():
+        if name := next(filter(pattern.search, names), None):
+            raise UsageError(
+                f"this is {kind} ({name}), whose files may hold deleted rows; write its current rows as plain Parquet "
+                "files, as with Polars' scan_delta or scan_iceberg and sink_parquet, and clean those"
+            )
+
+
+def leaders_of(sources: Sequence[Source]) -> dict[Source, Source | None]:
+    """The files that must lose the same rows as another, each with that other, if it is among the inputs.
+
+    Dolma's attributes and RedPajama's quality signals follow their documents, and img2dataset's list its shard.
+    """
+    shards = {_stem(each): each for each in sources if re.search(rf"(?i)\.(?:tar|tgz){COMPRESSED}", each.name)}
+    by_stem = {_stem(each): each for each in sources}
+    leaders: dict[Source, Source | None] = {}
+    for source in sources:
+        if follows_line_for_line(source):
+            leaders[source] = by_stem.get(_LINE_FOR_LINE.sub("documents", _stem(source)))
+        elif source.name.lower().endswith(".parquet") and _stem(source) in shards:
+            leaders[source] = shards[_stem(source)]
+    return leaders
+
+
+def follows_line_for_line(source: Source) -> bool:
+    return ".json" in source.name and bool(_LINE_FOR_LINE.search(source.location))
+
+
+def _stem(source: Source) -> str:
+    return _ENDINGS.sub("", source.location)
+
+
+def gather_one_kind(
+    inputs: Locations, work: Work, kinds: list[Kind], skip: Folder, notes: list[str]
+) -> tuple[Kind, list[Source]]:
+    """The inputs of a scan, and their kind. Folders are searched for the first of `kinds` that they hold.
+
+    An index holds one kind, so that it can never have a capture both from its WARC file and from its WAT file.
+    """
+    inputs, errors = as_list(inputs), []
+    for wanted in kinds:
+        try:
+            if wanted == "documents":
+                inventory = take_inventory(inputs, work, skip, NAMES[wanted])
+                sources = inventory.data
+                notes += inventory.notes()
+            else:
+                sources = gather(inputs, work, NAMES[wanted], skip, notes, crawl_part=wanted)
+        except NothingFoundError as error:
+            errors.append(error)
+            continue
+        named = {kind: source for source in sources for kind, name in NAMES.items() if name.search(source.name)}
+        if len(named) > 1:
+            both = " and ".join(source.shown for source in named.values())
+            raise UsageError(
+                f"{both} are inputs of different kinds, and an index holds one; scan them into two folders"
+            )
+        if len(kinds) == 1:
+            return wanted, sources
+        if (kind := next(iter(named), None) or _sniffed(sources[0])) != "documents" or wanted == "documents":
+            return kind, sources
+
+    raise errors[0]
+
+
+def _sniffed(source: Source) -> Kind:
+    """Tell the kind of an input whose name does not. A pipe cannot be looked into, and is taken for a WARC file."""
+    with suppress(OSError, WarcfilterError):
+        if not source.is_pipe:
+            with open_any(source, None) as (found, _):
+                return "warc" if found == "warc" else "wat" if found == "wat" else "documents"
+    return "warc"
