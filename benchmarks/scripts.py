@@ -1,5 +1,6 @@
 """The programs that are timed beside the command line: `python scripts.py FUNCTION ARGUMENT...`."""
 
+import io
 import os
 import sys
 
@@ -198,6 +199,36 @@ def datadiligence_headers(path):
             if all(rule.is_allowed(headers=headers) for rule in rules):
                 allowed.append(record.headers["WARC-Target-URI"])
     print(json.dumps(allowed))
+
+
+def copy_table(source, target):
+    import csv
+
+    dialect = {"delimiter": "\t", "quoting": csv.QUOTE_NONE, "quotechar": None} if source.endswith(".tsv") else {}
+    with open(source, newline="") as old, open(target, "w", newline="") as new:
+        csv.writer(new, **dialect).writerows(csv.reader(old, **dialect))
+
+
+def copy_shard(source, target):
+    import json
+    import tarfile
+
+    with tarfile.open(source, "r|") as old, tarfile.open(target, "w|") as new:
+        for member in old:
+            data = old.extractfile(member).read()
+            if member.name.endswith(".json"):
+                json.loads(data)
+            new.addfile(member, io.BytesIO(data))
+
+
+def copy_compressed(source, target):
+    import bz2
+    import json
+    import lzma
+
+    module = lzma if source.endswith(".xz") else bz2
+    with module.open(source) as old, module.open(target, "wb") as new:
+        new.writelines(line for line in old if json.loads(line))
 
 
 if __name__ == "__main__":

@@ -105,6 +105,7 @@ def test_the_loss_in_tokens(compacted, sites, tmp_path, out):
         (1772323200, True),
         *((spelt, False) for spelt in ("4 May 2026", "May 4, 2026", "20260504120000", 20260504, "04.05.2026")),
         ("5/24/2026", False),
+        ("46146", False),
         ("Mon, 04 May 2026 12:00:00 GMT", False),
         ("05/06/2026", True),
         ("May 2026", True),

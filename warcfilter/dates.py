@@ -8,7 +8,8 @@ from time import time as now
 from typing import Any
 
 _EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
-_NUMBER = re.compile(r"\d{8,19}(?:\.\d+)?")
+_SPREADSHEET_DAYS_TO_1970 = 25_569
+_NUMBER = re.compile(r"\d{5,19}(?:\.\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}\b")
 _WITH_DOTS = re.compile(r"\d\d?\.\d\d?\.\d{4}\b")
 
@@ -34,6 +35,8 @@ def as_time(value: object) -> int | None:
     """Read a dataset's date in milliseconds. A number is a date's digits, or counts from 1970 in any usual unit."""
     if isinstance(value, Real):
         number = float(value)
+        if 33_000 < number < 60_000:  # Spreadsheets count days from 1900.
+            return plausible((number - _SPREADSHEET_DAYS_TO_1970) * 86_400_000)
         if (1e7 < number < 1e8 or 1e13 < number < 1e14) and (digits := parse_date(f"{number:.0f}")):
             return plausible(milliseconds(digits))
         return next(filter(None, (plausible(number * scale) for scale in (1000, 1, 1e-3, 1e-6))), None)

@@ -94,7 +94,7 @@ class DelimitedReading(DocumentReading):
         start = list(islice(lines, _SAMPLED_LINES))
         if len(start) == 1:  # Old spreadsheets end their lines with a bare carriage return.
             start = start[0].splitlines(keepends=True)
-        if b"\0" in b"".join(start[:2]):
+        if b"\0" in b"".join(start[:1])[:4]:
             raise WarcfilterError("it is not UTF-8 text; save it as UTF-8")
         texts = lines_as_text(start[:_SAMPLED_LINES])
         widest = max(

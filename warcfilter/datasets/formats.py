@@ -58,7 +58,7 @@ def sniff_format(stream: Stream, name: str) -> Format:
         return "tar"
     for magic, words in _UNREADABLE.items():
         if re.match(magic, text[:512], re.DOTALL) and not (is_table and not _NOT_TEXT.search(text, 0, 512)):
-            raise OtherFormatError(f"this is {words}")
+            raise OtherFormatError(f"it was not read, since it is {words}")
     if text or not (stream.peek(1) or name.lower().endswith(("jsonl", "json"))):  # An empty JSONL shard is no damage.
         refuse_other_formats(text[:512])
     is_json = not text.strip() or re.match(_START + rb"\{", text) or re.search(r"(?i)json", name.rpartition("/")[2])

@@ -164,8 +164,9 @@ def _row_for_each_url(batch: Batch) -> Iterator[tuple[int, int | None, Findings]
 
 
 def _as_held_by(batch: Batch, n: int, url: Url | None, findings: Findings, details: int) -> Findings:
-    """What a site said of a capture at another URL or time is inherited: the row's own keys cannot lift it."""
-    if not url or (batch.times[n] or 0) // 1000 != details & _LOW_HALF:
+    """What a site said of a capture at another URL, or another or no time, is inherited: the row's own keys cannot lift it."""
+    time = batch.times[n]
+    if not (url and time) or time // 1000 != details & _LOW_HALF:
         is_by_url = [each.from_site or each.signal == DENY_LIST for each in findings.statements]
         pairs = zip(findings.statements, is_by_url, strict=True)
         findings = replace(
