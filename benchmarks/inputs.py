@@ -150,14 +150,14 @@ def _index_part(folder: Path, template: Path, part: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from warcfilter.index.reader import open_indexes
+    from warcfilter.index.reader import open_index
     from warcfilter.index.receipts import ReceiptName
     from warcfilter.index.schema import SCHEMA, record_id_key, url_key
     from warcfilter.index.writer import PartWriter
     from warcfilter.storage.locations import Source
     from warcfilter.urls import parse_url, reverse_host
 
-    [found] = open_indexes(template)[0].layout.receipts()
+    [found] = open_index(template).layout.receipts()
     receipt, real, rng = found.read(), pq.read_table(template / "index"), random.Random(part)
     table = real.take(pa.array(rng.choices(range(len(real)), k=ROWS_PER_PART)))
     ids, urls = zip(*map(row_keys, range(part * ROWS_PER_PART, (part + 1) * ROWS_PER_PART)), strict=True)

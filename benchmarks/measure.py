@@ -43,14 +43,19 @@ def once(command: list) -> Cost:
     return Cost(usage.ru_utime, usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1000)
 
 
+def remove_output(out: Path) -> None:
+    for folder in (out, f"{out}.warcfilter"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def compare(commands: dict[str, list], out: Path, runs: int, unit: str = "R") -> dict[str, Cost]:
     """Print each command's median run against the first one's. Rounds are interleaved, since machines drift."""
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(runs):
         for name, command in commands.items():
-            shutil.rmtree(out, ignore_errors=True)
+            remove_output(out)
             costs[name].append(once(command))
-    shutil.rmtree(out, ignore_errors=True)
+    remove_output(out)
     medians = {name: sorted(some)[len(some) // 2] for name, some in costs.items()}
     base = next(iter(medians.values())).user
     print(f"{'':40}{unit:>7}{'user s':>9}{'system s':>10}{'wall s':>9}{'peak MB':>9}")

@@ -4,7 +4,6 @@ Give a WARC file of robots.txt files, and run `benchmarks.datasets` and `benchma
 """
 
 import json
-import shutil
 from pathlib import Path
 
 from benchmarks import inputs
@@ -42,7 +41,7 @@ def main() -> None:
     sites, out = ["--sites", work / "sites-1000000"], work / "tenfold-out"
     for times in (1, 10):
         data = repeated_inputs(work / f"times-{times}", work, options.warc, times)
-        shutil.rmtree(out, ignore_errors=True)
+        remove_output(out)
         commands = {
             "apply, Parquet": ["apply", data / "rows.parquet", *sites, "-o", out / "clean"],
             "apply, JSONL to a pipe": ["apply", data / "rows.jsonl", *sites, "-o", "-"],
@@ -57,7 +56,7 @@ def main() -> None:
         }
         for name, command in commands.items():
             costs.setdefault(name, []).append(once([*CAP, *WARCFILTER, *command]))
-    shutil.rmtree(out)
+    remove_output(out)
     for name, (usual, large) in costs.items():
         print(f"{name:30}{usual.user:6.1f} s {usual.peak_mb:5.0f} MB, then {large.user:6.1f} s {large.peak_mb:5.0f} MB")
     target("the largest growth of time", max(large.user / usual.user for usual, large in costs.values()), at_most=13)

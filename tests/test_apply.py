@@ -208,7 +208,7 @@ def test_resuming_and_never_overwriting_an_input(index, tmp_path, out):
         save(tmp_path / "in" / name, documents())
     run("apply", tmp_path / "in", "--index", index, "-o", out, "-j", 2)
     assert warcfilter.apply(tmp_path / "in", out, index=index).skipped == 2
-    assert sorted(path.name for path in out.iterdir()) == [".warcfilter", "a.jsonl", "b.parquet"]
+    assert sorted(path.name for path in out.iterdir()) == ["a.jsonl", "b.parquet"]
     with pytest.raises(warcfilter.UsageError, match="--overwrite"):
         warcfilter.apply(tmp_path / "in", out, index=index, policy="strict")
     with pytest.raises(warcfilter.UsageError, match="is an input"):

@@ -9,15 +9,13 @@ from typing import Any, Unpack
 
 from warcfilter.columns import Columns, Table, find_keys
 from warcfilter.commands.judging import load_judge
-from warcfilter.errors import WarcfilterError, describe, import_extra, notify
+from warcfilter.errors import UsageError, WarcfilterError, describe, import_extra, notify
 from warcfilter.jobs.bundled import BundledSiteFiles, settled
-from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import Limits
 from warcfilter.model import Batch, Capture
 from warcfilter.rules.judge import Judge, Unmatched
 from warcfilter.rules.loading import Rules, refuse_unknown
 from warcfilter.storage.locations import Location, Locations, Source, as_list, local_source
-from warcfilter.storage.scratch import Cache
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcBatch
 from warcfilter.warc.records import Record
@@ -113,7 +111,7 @@ class OptOutFilter(BaseFilter):
         id_column: str | None = None,
         url_column: str | Iterable[str] | None = None,
         date_column: str | None = None,
-        unmatched: Unmatched = "fail",
+        unmatched: Unmatched | None = None,
         cache: Location | None = None,
         exclusion_writer: Any = None,
         batch_size: int = 256,
@@ -126,7 +124,9 @@ class OptOutFilter(BaseFilter):
 
     @cached_property
     def _judge(self) -> Judge:
-        return DatasetRules(self.index, self.unmatched, self.rules).document_judge(Cache(self.cache))
+        if not (self.index or self.rules.get("sites") or self.rules.get("deny")):
+            raise UsageError("OptOutFilter needs an index, a site store or a deny list")
+        return load_judge(index=self.index, unmatched=self.unmatched, cache=self.cache, **self.rules)
 
     def filter(self, doc: Document) -> bool | tuple[bool, str]:
         return self.filter_batch([doc])[0]

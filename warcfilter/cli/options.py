@@ -126,9 +126,7 @@ dataset = together(
     click.option(
         "--unmatched",
         type=click.Choice(["fail", "keep", "drop"]),
-        default="fail",
-        show_default=True,
-        help="What to do about rows that the index does not know, or that have no URL.",
+        help="What to do about rows that cannot be checked.  [default: fail; for a list, keep]",
     ),
 )
 captures = together(crawl, rules, no_sites, work, overwrite, salvage, max_record_size)

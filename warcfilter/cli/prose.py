@@ -46,7 +46,7 @@ def explanation_lines(url: str, table: pa.Table) -> Iterator[str]:
             yield ""
         yield row["url"]
         yield from (
-            f"  {label:<12}{text}" for label, text in _facts(row, table.schema.metadata[b"noun"] == b"document")
+            f"  {label:<13}{text}" for label, text in _facts(row, table.schema.metadata[b"noun"] == b"document")
         )
     if similar := _similar(table):
         yield from ("", "The index holds what may be the same page as:", *(f"  {other}" for other in similar))
@@ -61,6 +61,8 @@ def verdict(reason: str | None) -> str:
 
 def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
     yield "verdict", verdict(row["reason"])
+    if row["indexes"]:
+        yield "according to", ", ".join(row["indexes"])
     deciding = row["deciding"] and msgspec.json.decode(row["deciding"], type=Statement)
     for statement in sorted(
         full_statements(row["statements"], row["evidence"]), key=lambda statement: statement != deciding
@@ -87,53 +89,69 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
 
 
 def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
+    """The table that was asked for comes first."""
     totals, noun, by_value, changes = map(stats.pop, ("totals", "noun", "by_value", "changes"))
     sums = [name for name in totals if f"kept_{name}" in totals and name != "bytes"]
-    if changed:
-        yield f"Only the {noun}s whose verdict has changed are counted."
-    for name in ("captures", "kept", "dropped"):
-        prefix, label = ("", f"{noun}s") if name == "captures" else (f"{name}_", name)
-        details = [share(totals[name], totals["captures"])] * bool(prefix) + [size(totals[f"{prefix}bytes"])] * (
-            noun == "capture"
-        )
-        details += [
-            f"{totals[prefix + each]:,} {each}" + f" ({share(totals[prefix + each], totals[each])})" * bool(prefix)
-            for each in sums
-        ]
-        yield f"{label.title() + ':':<{len(noun) + 3}}{totals[name]:,}" + f" ({', '.join(details)})" * bool(details)
-    if totals["captures_without_size"]:
-        yield f"The bytes leave out {totals['captures_without_size']:,} captures of files compressed as a whole."
-    for each in sums:
-        if lacking := totals[f"captures_without_{each}"]:
-            yield f"The sum of {each} leaves out {lacking:,} {noun}(s) that have none."
+    if by_value:
+        yield from _value_tables(by_value, totals, noun, sums)
+    yield from _totals(totals, noun, sums, changed)
     if changes:
         cells = [
             [row["host"], row["change"], verdict(row["was_reason"]), verdict(row["reason"]), f"{row['captures']:,}"]
             for row in changes
         ]
         yield from ("", *table_lines(["host", "change", "was", "now", f"{noun}s"], [cells]))
-    for name, rows in stats.items():
+    for name, rows in () if by_value else stats.items():
         if rows and not (changed and name == "by_host"):
             yield from ("", *_table(rows if name == "by_host" else rows[:40], totals, noun, sums))
-    # A table for the rows and one for each sum, since side by side they would not fit.
-    keys = list(takewhile("captures".__ne__, by_value[0])) if by_value else []
-    for each in ["", *sums] if by_value else ():
+
+
+def _totals(totals: dict[str, Any], noun: str, sums: list[str], changed: bool) -> Iterator[str]:
+    is_part = totals["captures"] != totals["examined"]
+    if changed or is_part:
+        which = "whose verdict has changed" if changed else "with that verdict"
+        yield f"Only the {noun}s {which} are counted. Shares are of all {totals['examined']:,} {noun}s."
+    for name in ("captures", "kept", "dropped"):
+        prefix, label = ("", f"{noun}s") if name == "captures" else (f"{name}_", name)
+        details = [share(totals[name], totals["examined"])] if prefix or is_part else []
+        if noun == "capture":
+            details.append(size(totals[f"{prefix}bytes"]))
+        for each in sums:
+            part = f" ({share(totals[prefix + each], totals[each])})" if prefix and not is_part else ""
+            details.append(f"{totals[prefix + each]:,} {each}{part}")
+        yield f"{label.title() + ':':<{len(noun) + 3}}{totals[name]:,}" + (
+            f" ({', '.join(details)})" if details else ""
+        )
+    if totals["captures_without_size"]:
+        yield f"The bytes leave out {totals['captures_without_size']:,} captures of files compressed as a whole."
+    for each in sums:
+        if lacking := totals[f"captures_without_{each}"]:
+            yield f"The sum of {each} leaves out {lacking:,} {noun}(s) that have none."
+
+
+def _value_tables(by_value: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: list[str]) -> Iterator[str]:
+    """With losses, the rows and each sum have a table of their own, since side by side they would not fit."""
+    if "dropped" not in list(by_value[0])[1:]:
+        yield from (*_table(by_value, totals, noun, []), "")
+        return
+    keys = list(takewhile("captures".__ne__, by_value[0]))
+    presets = [name for name in PRESETS if f"dropped_{name}" in by_value[0]]
+    for each in ["", *sums]:
         ending = f"_{each}" if each else ""
-        presets = [name for name in PRESETS if f"dropped_{name}" in by_value[0]]
         whole, losses = each or "captures", [f"dropped{ending}", *(f"dropped_{name}{ending}" for name in presets)]
         cells = [
             [*map(row.get, keys), f"{row[whole]:,}", *(f"{row[n]:,} ({share(row[n], row[whole])})" for n in losses)]
             for row in by_value
         ]
-        yield ""
         yield from table_lines([*keys, each or f"{noun}s", "dropped", *(f"under {name}" for name in presets)], [cells])
+        yield ""
 
 
 def _table(rows: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: list[str]) -> Iterator[str]:
     names = [name for name in rows[0] if noun == "capture" or not name.endswith("bytes")]
-    wholes = {"dropped": totals["captures"], "captures": totals["captures"]} | {
-        f"dropped_{each}": totals[each] for each in sums
-    }
+    wholes = dict.fromkeys(("dropped", "captures"), totals["examined"])
+    if totals["captures"] == totals["examined"]:
+        wholes |= {f"dropped_{each}": totals[each] for each in sums}
 
     def shown(name: str, value: Any) -> object:
         if name.endswith("bytes"):

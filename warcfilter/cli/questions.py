@@ -83,27 +83,45 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
 @click.option(
     "--sum", "sums", multiple=True, metavar="COLUMN", help="Add up this column, such as token_count; repeatable."
 )
-@options.together(_changed, options.rules, _top, _as_json)
-def stats_command(as_json: bool, **arguments: Any) -> None:
+@click.option("--dropped/--kept", default=None, help="Only rows with this verdict, and the largest groups first.")
+@click.option("--top", metavar="N|N%", help="How many hosts or groups to list, or what share of the groups.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "jsonl"]),
+    default="table",
+    help="How to print the table of --by.",
+)
+@options.together(_changed, options.rules, _as_json)
+def stats_command(as_json: bool, form: str, **arguments: Any) -> None:
     """Show totals, and the loss by signal, agent, host and preset.
 
     \b
     Examples:
       warcfilter stats out --policy strict
       warcfilter stats clean --by language --sum token_count
+      warcfilter stats clean --by domain --sum token_count --kept --top 10% --format csv
     """
     from warcfilter.cli import formats, prose
 
-    stats = warcfilter.stats(**arguments).to_dict()
+    if form != "table" and (as_json or not arguments["by"]):
+        raise click.UsageError("--format is for the table of --by; --json gives all the figures")
+    stats = warcfilter.stats(**arguments)
     if as_json:
-        click.echo(formats.pretty_json(stats))
+        click.echo(formats.pretty_json(stats.to_dict()))
+    elif form == "table":
+        show(*prose.stats_lines(stats.to_dict(), arguments["changed"]))
     else:
-        show(*prose.stats_lines(stats, arguments["changed"]))
+        formats.WRITERS[form](
+            stats.by_value.rename_columns({"captures": f"{stats.noun}s"}).to_reader(), sys.stdout.buffer
+        )
 
 
 @options.command("report")
 @options.indexes
-@click.option("-o", "--out", required=True, metavar="FILE", help="The HTML file to write.")
+@click.option(
+    "-o", "--out", required=True, metavar="FILE", help="The HTML file to write, or a .md file for a dataset card."
+)
 @click.option("--title", metavar="TEXT", help="The dataset and its owner, as the heading.")
 @click.option("--domain", "domains", multiple=True, metavar="D", help="Reply to this publisher alone; repeatable.")
 @options.together(_changed, options.rules, _top)
@@ -122,13 +140,14 @@ def report_command(**arguments: Any) -> None:
 @options.command("export")
 @options.indexes
 @click.option("-o", "--out", required=True, metavar="FILE", help="The Parquet file to write.")
-@options.rules
+@options.together(_changed, options.rules)
 def export_command(**arguments: Any) -> None:
     """Write the opt-outs as one sorted Parquet file, which others can use as an index.
 
     \b
-    Example:
+    Examples:
       warcfilter export out -o optouts.parquet
+      warcfilter export clean --sites today --changed -o takedown.parquet
     """
     tell(f"Wrote {warcfilter.export(**arguments):,} row(s) to {redact(arguments['out'])}")
 

@@ -36,6 +36,8 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
     if summary.done:
         judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped ({share(counts.dropped, counts.captures)})"
         yield f"{summary.noun.title()}s: {counts.captures:,} read{judged if counts.kept or counts.dropped else ''}"
+    if summary.policy:
+        yield f"Policy: {summary.policy}"
     if summary.columns:
         yield "Columns: " + "; ".join(
             f"{kind}: {', '.join(names) or 'none'}" for kind, names in summary.columns.items()

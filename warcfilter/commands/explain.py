@@ -11,7 +11,7 @@ from warcfilter.agents import TRAINING
 from warcfilter.commands.query import USER_COLUMNS
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.reader import Wanted
-from warcfilter.index.rejudged import RejudgedIndex, open_rejudged
+from warcfilter.index.rejudged import RejudgedIndex, open_rejudged, tell_caveats
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, VERDICT_COLUMNS, full_statements, url_key, verdict_values
 from warcfilter.model import Statement
 from warcfilter.reports.selection import noun_for
@@ -22,6 +22,7 @@ from warcfilter.urls import Url, lookalikes, parse_typed_url, parse_url, reverse
 
 _ANSWERS = [
     pa.field("scanned", pa.bool_()),
+    pa.field("indexes", pa.list_(pa.string())),
     pa.field("deciding", pa.string()),
     pa.field("search_refused", pa.bool_()),
     pa.field("following_refused", pa.bool_()),
@@ -47,13 +48,17 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     rows: list[dict[str, Any]] = []
     similar = set()
     for view in views:
-        earlier = set(map(_identity, rows))
+        earlier = {_identity(row): row for row in rows}
         for row in _captures(view, {near for url in urls for near in lookalikes(url)}):
             if any(parse_url(each) in urls for each in filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))):
                 statements = full_statements(row["statements"], row["evidence"])
-                rows += [row | _answers(statements, view.policy, scanned=True)] * (_identity(row) not in earlier)
+                row |= _answers(statements, view.policy, scanned=True) | {"indexes": []}
+                rows += [] if _identity(row) in earlier else [row]
+                earlier.get(_identity(row), row)["indexes"] += [view.index.label] if len(views) > 1 else []
             else:
                 similar.add(row["url"])
+    if not any(row["dropped"] for row in rows):  # What was not checked matters only if the page passed.
+        tell_caveats(views)
     if not rows and judge and judge.goes_by_url:
         for each in urls:
             verdict = judge.url(str(each))

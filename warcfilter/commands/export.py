@@ -8,40 +8,50 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from warcfilter.errors import notify
 from warcfilter.index.exported import LIST_SCHEMA, LIST_VERSION, ListFooter, write_list
-from warcfilter.model import UNMATCHED
-from warcfilter.reports.selection import Selection
+from warcfilter.index.rejudged import tell_caveats
+from warcfilter.model import DENY_LIST, UNMATCHED
+from warcfilter.reports.selection import RELEASED_ROW, Selection
 from warcfilter.rules.loading import Rules, one_policy
 from warcfilter.rules.settings import combined
 from warcfilter.storage.locations import Location, Locations
 from warcfilter.storage.opening import new_file
 
+_NOT_OF_THE_RELEASE = ("capture_number", "warc_record_offset", "warc_record_length")
 
-def export(index: Locations, out: Location, **rules: Unpack[Rules]) -> int:
-    """Write the dropped rows to the Parquet file `out`, and give their number."""
-    selection = Selection(index, rules, dropped=True)
+
+def export(index: Locations, out: Location, *, changed: bool = False, **rules: Unpack[Rules]) -> int:
+    """Write the dropped rows to the Parquet file `out`, and give their number.
+
+    With `changed`, it is a takedown list: the rows that were kept, and that the given rules drop.
+    """
+    selection = Selection(index, rules, dropped=True, changed=changed)
     views = selection.views
     one_policy(view.settings for view in views)
+    tell_caveats(views)
     settings = combined([view.settings for view in views])
-    settings = replace(
-        settings, gaps=tuple(dict.fromkeys([*settings.gaps, "list"])), options={}, has_own_sites=False, given_sites=None
-    )
-    footer = ListFooter(
-        settings=settings,
-        list_version=LIST_VERSION,
-        digest=xxh3_64_hexdigest(
-            str(sorted(view.index.digest() + view.settings.fingerprint() for view in views)).encode()
-        ),
-        scanned=selection.examined(),
-    )
+    gaps = tuple(dict.fromkeys([*settings.gaps, "list", *(["takedown"] if changed else [])]))
+    settings = replace(settings, gaps=gaps, options={}, has_own_sites=False, given_sites=None)
+    sources = sorted(view.index.digest() + view.settings.fingerprint() for view in views)
+    digest = xxh3_64_hexdigest(f"{sources} {changed}".encode())
+    footer = ListFooter(settings=settings, list_version=LIST_VERSION, digest=digest, scanned=selection.examined())
+    schema = LIST_SCHEMA
+    if changed:
+        schema = pa.schema([*(field for field in schema if field.name not in _NOT_OF_THE_RELEASE), RELEASED_ROW])
     with new_file(out) as file:
-        return write_list(file, _opt_outs(selection), footer)
+        return write_list(file, schema, _opt_outs(selection, schema), footer, keeps_empty_columns=not changed)
 
 
-def _opt_outs(selection: Selection) -> Iterator[pa.RecordBatch]:
+def _opt_outs(selection: Selection, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """A row that was dropped only because it could not be checked did not opt out."""
-    for batch in selection.rows(LIST_SCHEMA):
+    denied = 0
+    for batch in selection.rows(schema):
         # In format 2, being unmatched could be the reason beside a real one.
         reasons = selection.views[0].reasons(batch["statements"])
-        batch = batch.set_column(LIST_SCHEMA.names.index("reason"), "reason", reasons)
-        yield batch.filter(pc.not_equal(reasons, UNMATCHED))
+        denied += pc.match_substring_regex(
+            batch["statements"], f'"{DENY_LIST}","use":"any"(,"inherited":true)?}}'
+        ).true_count
+        yield batch.set_column(schema.names.index("reason"), "reason", reasons).filter(pc.not_equal(reasons, UNMATCHED))
+    if denied:
+        notify(f"{denied:,} row(s) come from a deny list, and show its entries. `--forget deny` leaves those out.")

@@ -30,18 +30,21 @@ def judge(
 
 
 def load_judge(
-    *, index: Locations = (), unmatched: Unmatched = "fail", cache: Location | None = None, **rules: Unpack[Rules]
+    *, index: Locations = (), unmatched: Unmatched | None = None, cache: Location | None = None, **rules: Unpack[Rules]
 ) -> Judge:
     """A judge whose `response`, `url` and `document` methods can be called any number of times.
 
     The look-up tables of an `index` are built in `cache` when they are first needed, and serve later programs too.
     """
     refuse_unknown(rules, Rules)
-    if not as_list(index) and unmatched == "fail":
+    if not as_list(index) and unmatched in (None, "fail"):
         return make_judge(rules)
+    from warcfilter.index.rejudged import tell_caveats
     from warcfilter.jobs.dataset_rules import DatasetRules
 
-    return DatasetRules(index, unmatched, rules).document_judge(Cache(cache))
+    dataset_rules = DatasetRules(index, unmatched, rules)
+    tell_caveats(dataset_rules.views)
+    return dataset_rules.document_judge(Cache(cache))
 
 
 def captures(

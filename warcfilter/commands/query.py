@@ -56,10 +56,11 @@ def _run_sql(selection: Selection, sql: str) -> Iterator[pa.RecordBatch]:
     import pyarrow.dataset as ds
 
     from warcfilter.index.engine import Rows, connect
+    from warcfilter.reports.counting import DOMAIN, add_domain_function
 
     views, schema = selection.views, selection.schema
     parts = [part for view in views for part in view.index.parts]
-    with connect(Rows(schema, lambda: selection.rows(schema))) as database:
+    with connect(Rows(schema, lambda: selection.rows(schema)), view="stored") as database:
         if selection.is_everything and not views[0].judge and all(part.folder.is_local for part in parts):
             # This way, DuckDB reads only the columns that it needs.
             options = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
@@ -67,7 +68,10 @@ def _run_sql(selection: Selection, sql: str) -> Iterator[pa.RecordBatch]:
                 [part.folder.path(part.name) for part in parts],
                 ds.ParquetFileFormat(default_fragment_scan_options=options),
             )
-            database.register("captures", ds.dataset(paths, schema, checked))
+            database.register("stored", ds.dataset(paths, schema, checked))
+        add_domain_function(database)
+        domain = "" if DOMAIN in map(str.lower, schema.names) else f", domain_of(url_host_name) AS {DOMAIN}"
+        database.execute(f"CREATE TEMP VIEW captures AS SELECT *{domain} FROM stored")
         database.execute("CREATE TEMP VIEW documents AS FROM captures")
         try:
             relation = database.sql(sql)

@@ -1,14 +1,17 @@
 """One self-contained HTML page in plain words: about a whole index, or as the reply to one publisher."""
 
+import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import takewhile
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jinja2
 import numpy as np
+from xxhash import xxh3_128_hexdigest
 
+from warcfilter.errors import UsageError
 from warcfilter.index.rejudged import all_caveats, distinct_rows
 from warcfilter.index.schema import decode_statements, full_statements
 from warcfilter.model import Statement
@@ -19,12 +22,13 @@ from warcfilter.reports.selection import Selection
 from warcfilter.rules.loading import Rules
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import CONVENTIONS
-from warcfilter.signals.convention import Convention
-from warcfilter.storage.locations import Location, Locations
+from warcfilter.signals.convention import ROBOTS_TXT, Convention
+from warcfilter.storage.locations import Location, Locations, as_list
 from warcfilter.storage.opening import new_file
 from warcfilter.version import __version__
 
 _EXAMPLES_PER_SIGNAL = 2
+_MOST_FILES = 1000
 
 
 def report(
@@ -37,21 +41,31 @@ def report(
     top: int = 20,
     **rules: Unpack[Rules],
 ) -> None:
-    """Write one self-contained HTML page to the file `out`. With `domains`, it shows their pages and no others."""
-    selection = Selection(index, rules, domains, changed=changed)
+    """Write one self-contained HTML page to the file `out` or, if that ends in `.md`, a section for a dataset card.
+
+    With `domains`, it shows their pages and no others, in all the releases that are named, oldest first.
+    """
+    is_for_a_card = os.fspath(out).lower().endswith(".md")
+    if is_for_a_card and as_list(domains):
+        raise UsageError("the reply to a publisher is an HTML page, and a .md file is for a dataset card")
+    selection = Selection(index, rules, domains, changed=changed, may_overlap=bool(as_list(domains)))
     views = selection.views
     runs = list({view.settings.fingerprint(): view.settings for view in views}.values())
     examined = selection.examined()
     is_list = any(view.index.is_list for view in views)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("warcfilter.reports"),
-        autoescape=True,
+        autoescape=not is_for_a_card,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["number"] = "{:,}".format
-    page = environment.get_template("reply.html" if selection.domains else "overview.html").render(
-        reply(selection) if selection.domains else _overview(selection, runs, top),
+    protocols = list(_protocols(runs))
+    template = "card.md" if is_for_a_card else "reply.html" if selection.domains else "overview.html"
+    page = environment.get_template(template).render(
+        reply(selection) if selection.domains else _overview(selection, top),
         words=wording,
+        protocols=protocols,
+        not_checked=list(_unchecked(protocols)),
         title=title,
         today=datetime.now(UTC),
         noun=selection.noun,
@@ -69,7 +83,7 @@ def report(
         file.write(page.encode(errors="replace"))
 
 
-def _overview(selection: Selection, runs: list[Settings], top: int) -> dict[str, Any]:
+def _overview(selection: Selection, top: int) -> dict[str, Any]:
     languages = ["language"] * ("language" in selection.schema.names)
     tokens = ["token_count"] * ("token_count" in numeric_columns(selection.schema))
     with Count(selection, languages, tokens, every_row=True) as count:
@@ -77,21 +91,40 @@ def _overview(selection: Selection, runs: list[Settings], top: int) -> dict[str,
         measure = next((name for name in ("kept_token_count", "kept_bytes") if stats["totals"].get(name)), "kept")
         kept = [row for row in count.by_value([DOMAIN], top, measure).to_pylist() if row["kept"]]
         by_language = count.by_value(languages, 40, "captures").to_pylist() if languages else []
+    lacking = [row for row in stats["robots_txt"] if row["state"] not in ("found", "absent", "borrowed")]
     return stats | {
         "kept_domains": kept,
         "measure": measure,
         "by_language": by_language,
         "has_tokens": bool(stats["totals"].get("token_count")),
-        "protocols": list(_protocols(runs)),
+        "release": _release(selection),
+        "without_robots": {name: sum(row[name] for row in lacking) for name in ("captures", "kept")},
         "examples": _examples(selection, {row["signal"]: row["dropped"] for row in stats["by_signal"]}),
     }
 
 
-def _protocols(runs: list[Settings]) -> Iterator[tuple[str, str, str]]:
-    """Each convention's name, and whether it was checked in the captures and in site files."""
+def _release(selection: Selection) -> dict[str, Any] | None:
+    """The files that were written, and one checksum for all: that of their listing, as `xxhsum -H2` prints it."""
+    layouts = (view.index.layout for view in selection.views if not view.index.is_list)
+    receipts = (found.read() for layout in layouts for found in layout.receipts())
+    if not (files := sorted((each.name, each.output.xxh128, each.output.size) for each in receipts if each.output)):
+        return None
+    listing = "".join(f"{checksum}  {name}\n" for name, checksum, _ in files)
+    return {"count": len(files), "checksum": xxh3_128_hexdigest(listing.encode()), "files": files[:_MOST_FILES]}
 
-    def answer(checks: list[bool], otherwise: str) -> str:
-        return "checked" if all(checks) else "checked in part" if any(checks) else otherwise
+
+class _Protocol(NamedTuple):
+    """Whether a convention was checked in the pages and in site files. An answer is empty where it does not apply."""
+
+    title: str
+    in_pages: str
+    in_sites: str
+    site_file: str
+
+
+def _protocols(runs: list[Settings]) -> Iterator[_Protocol]:
+    def answer(checks: list[bool]) -> str:
+        return "checked" if all(checks) else "checked in part" if any(checks) else "not checked"
 
     def seen(convention: Convention, run: Settings) -> list[bool]:
         """A WAT file shows headers and tags, but nothing else of a body."""
@@ -101,18 +134,40 @@ def _protocols(runs: list[Settings]) -> Iterator[tuple[str, str, str]]:
             return [True]
         return [bool(convention.headers), bool(convention.headers) and not convention.xmp_namespaces]
 
+    def copies(paths: Sequence[str], run: Settings) -> int:
+        return max(run.sites.captures.get(path, 0) for path in paths) if run.sites else 0
+
     for convention in CONVENTIONS:
-        known, path = [each for run in runs for each in seen(convention, run)], " or ".join(convention.site_paths)
-        stored = [
-            sum(run.sites.captures.get(each, 0) for each in convention.site_paths) if run.sites else 0 for run in runs
-        ]
-        why_not = f"no {path} in the site store" if any(run.sites for run in runs) else "no site store"
-        extent = f" where the store has the file ({max(stored):,} of {path})" if any(stored) else ""
-        yield (
-            convention.title,
-            answer(known, "not checked") if convention.read_page else "",
-            answer(list(map(bool, stored)), f"not checked: {why_not}") + extent if path else "",
-        )
+        in_pages = answer([each for run in runs for each in seen(convention, run)]) if convention.read_page else ""
+        in_sites, paths = "", convention.site_paths
+        if paths:
+            stored = [copies(paths, run) if convention.signals[0] in run.signals else 0 for run in runs]
+            # A few copies beside many of robots.txt mean that most sites were never asked.
+            are_few = any(0 < 2 * count < copies([ROBOTS_TXT], run) for count, run in zip(stored, runs, strict=True))
+            in_sites = answer([*map(bool, stored), *([False] if are_few else [])])
+            if any(stored):
+                in_sites += f" where the store has an answer ({max(stored):,} of {' or '.join(paths)})"
+            else:
+                in_sites += (
+                    f": no {' or '.join(paths)} in the site store"
+                    if any(run.sites for run in runs)
+                    else ": no site store"
+                )
+        yield _Protocol(convention.title, in_pages, in_sites, paths[0].rpartition("/")[2] if paths else "")
+
+
+def _unchecked(protocols: list[_Protocol]) -> Iterator[str]:
+    """A sentence for each way in which conventions went unchecked."""
+    for start, how in (("not checked", "not checked"), ("checked in part", "checked only in part")):
+        if names := [each.title for each in protocols if each.in_pages.startswith(start)]:
+            yield f"In the pages themselves, these were {how}: {'; '.join(names)}."
+        of_sites = {each.site_file: each.title for each in reversed(protocols) if each.in_sites.startswith(start)}
+        if of_sites:
+            files = (
+                name if name in title or name == "robots.txt" else f"{name} ({title})"
+                for name, title in of_sites.items()
+            )
+            yield f"These files, in which a site sets rules for all its pages, were {how}: {', '.join(sorted(files))}."
 
 
 def _examples(selection: Selection, dropped: dict[str, int]) -> list[tuple[str, Statement]]:

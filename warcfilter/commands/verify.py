@@ -11,7 +11,7 @@ from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import Layout, ReceiptLocation
-from warcfilter.index.reader import open_indexes
+from warcfilter.index.reader import open_index
 from warcfilter.index.receipts import Footer, Receipt
 from warcfilter.jobs.bundled import BundledSiteFiles
 from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, Limits, gather, names_inputs, own_share
@@ -53,11 +53,12 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     with suppress(WarcfilterError, IndexError):  # A folder without a readable part is reported below.
         settings = layout.parts[0].footer(Footer).settings
     kind = settings.source if settings else "warc"
-    expected = _expected(inputs, options, layout, kind, summary.notes) if names_inputs(inputs, options) else []
     survey = Survey(layout)
+    is_unwritten = not (survey.receipts or layout.parts or any(read_manifests(layout)))
+    if is_unwritten and (not names_inputs(inputs, options) or _holds_a_release(layout)):
+        open_index(out)  # This says what the folder is instead.
+    expected = _expected(inputs, options, layout, kind, summary.notes) if names_inputs(inputs, options) else []
     summary.noun = "document" if layout.is_applied or kind == "documents" else "capture"
-    if not (survey.receipts or layout.parts or expected):
-        open_indexes(out)  # This says what the folder is instead.
     judge = make_judge(options, settings.policy if settings else PRESETS["default"])
     has_own_sites = bool(settings and settings.has_own_sites)
     bundled = BundledSiteFiles(
@@ -65,6 +66,7 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     )
     bundled.settle([])
     summary.notes += settings.caveats() if settings else ()
+    summary.policy = judge.policy.name
     for result in chain(_check_folder(survey), _check_outputs(survey, judge, bundled, options)):
         summary.add(result)
     fingerprint = min((found[0].name.fingerprint for found in survey.receipts.values()), default="")
@@ -83,10 +85,14 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     return summary
 
 
+def _holds_a_release(layout: Layout) -> bool:
+    return any(not name.startswith(layout.files) for name in layout.folder.sizes(""))
+
+
 def _expected(inputs: Locations, options: CrawlOptions, layout: Layout, kind: Kind, notes: list[str]) -> list[Source]:
     if not (layout.is_applied or kind == "documents"):
         return gather(inputs, options, NAMES[kind], layout.folder, notes, crawl_part=kind)
-    inventory = take_inventory(inputs, options, layout.folder, APPLIED_NAME if layout.is_applied else NAMES[kind])
+    inventory = take_inventory(inputs, options, layout.data, APPLIED_NAME if layout.is_applied else NAMES[kind])
     notes += inventory.notes()
     return inventory.data
 
@@ -95,9 +101,12 @@ def _check_folder(survey: Survey) -> Iterator[Failure]:
     """Find what does not belong in the folder."""
     layout = survey.layout
     for name, size in survey.sizes.items():
-        file = Source(name, layout.folder.path(layout.files + name), size)
+        file = Source(name, layout.data.path(layout.files + name), size)
         if file.key not in survey.receipts and (not layout.is_applied or is_data(file, APPLIED_NAME, is_chosen=False)):
             yield Failure(layout.files + name, "it has no receipt")
+    for name in (name for manifest in read_manifests(layout) for name in manifest.copied):
+        if not layout.data.exists(name):
+            yield Failure(name, "it was copied, but is missing")
     for problem in filter(None, (layout.missing_files(), layout.mixture())):
         yield Failure(str(layout.folder), f"it {problem}")
 
@@ -114,7 +123,7 @@ def _check_outputs(
             continue
         if others:
             yield Failure(receipt.name, "the index holds two parts for it")
-        location = layout.folder.path(layout.files + receipt.name) if receipt.output else receipt.name
+        location = layout.data.path(layout.files + receipt.name) if receipt.output else receipt.name
         locations[Source(receipt.name, location, survey.sizes.get(receipt.name))] = found
     with scratch() as shared:
         job = _VerifyJob(layout, judge, bundled, StoredRows(layout, locations, shared), names_a_rule(options))
@@ -130,7 +139,7 @@ class _VerifyJob:
     has_new_rules: bool
 
     def __call__(self, source: Source, progress: Progress) -> Receipt:
-        folder, name = self.layout.folder, self.layout.files + source.name
+        folder, name = self.layout.data, self.layout.files + source.name
         receipt = self.rows.receipts[source.key].read()
         counts = receipt.counts
         _require(

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_hexdigest
 from warcfilter.index.engine import sorted_batches
 from warcfilter.index.layout import RECEIPTS, KeptReceipt, Layout, Plan
 from warcfilter.index.parts import SORTED_PREFIX
-from warcfilter.index.reader import Index, open_indexes
+from warcfilter.index.reader import Index, open_index
 from warcfilter.index.receipts import Footer, ReceiptName, Seal
 from warcfilter.index.schema import SORT_ORDER
 from warcfilter.index.writer import PartWriter
@@ -34,8 +34,7 @@ class Compaction(NamedTuple):
 
 def compact(out: Location) -> Compaction:
     """Rewrite an index as a few large parts, sorted for look-ups by host and URL."""
-    [index] = open_indexes(out)
-    return compact_without(index.layout, ())
+    return compact_without(open_index(out).layout, ())
 
 
 def compact_without(layout: Layout, without: Collection[ReceiptName]) -> Compaction:

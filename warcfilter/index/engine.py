@@ -41,14 +41,14 @@ class Rows:
 
 
 @contextmanager
-def connect(rows: Rows, scratch: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """`rows` become the view `captures`. What does not fit in memory spills into `scratch`."""
+def connect(rows: Rows, scratch: str | None = None, view: str = "captures") -> Iterator[duckdb.DuckDBPyConnection]:
+    """`rows` become the `view`. What does not fit in memory spills into `scratch`."""
     with (
         tempfile.TemporaryDirectory(prefix="warcfilter-", dir=scratch) as spill,
         duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as database,  # type: ignore[dict-item]
     ):
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        database.register("captures", rows)
+        database.register(view, rows)
         try:
             yield database
         except (duckdb.Error, pa.ArrowException, OSError, RuntimeError) as error:

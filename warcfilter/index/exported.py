@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from math import isqrt
 from typing import IO, Any
 
@@ -35,26 +35,36 @@ class ListFooter(Footer, kw_only=True):
     scanned: Examined | None = None
 
 
-def write_list(file: IO[bytes], batches: Iterable[pa.RecordBatch], footer: ListFooter) -> int:
+def write_list(
+    file: IO[bytes], schema: pa.Schema, batches: Iterable[pa.RecordBatch], footer: ListFooter, keeps_empty_columns: bool
+) -> int:
     """Sort and write any number of rows, and give their number."""
     from warcfilter.index.engine import sorted_batches
 
-    rows = 0
+    rows, filled = 0, {SORT_COLUMN, "url"}
 
     def counted() -> Iterator[pa.RecordBatch]:
         nonlocal rows
         for batch in batches:
             rows += len(batch)
+            filled.update(name for name in schema.names if _has_values(batch[name]))
             yield batch
 
-    in_order = sorted_batches(LIST_SCHEMA, counted(), SORT_ORDER, _FEWEST_ROWS_PER_GROUP)
-    with PartWriter(file, schema=LIST_SCHEMA) as writer:
-        for first in in_order:
+    order = ", ".join(name for name in [*SORT_ORDER.split(", "), "released_row"] if name in schema.names)
+    in_order = sorted_batches(schema, counted(), order, _FEWEST_ROWS_PER_GROUP)
+    start = list(islice(in_order, 1))  # By now every row has been seen.
+    names = [name for name in schema.names if name in filled or keeps_empty_columns or not rows]
+    with PartWriter(file, schema=pa.schema(map(schema.field, names))) as writer:
+        for first in chain(start, in_order):
             # A look-up reads the footer and one row group. At this size, the two are about equally large.
             more = min(isqrt(16 * rows) // _FEWEST_ROWS_PER_GROUP, 16)
-            writer.write(pa.Table.from_batches([first, *islice(in_order, more)]))
+            writer.write(pa.Table.from_batches([first, *islice(in_order, more)]).select(names))
         writer.finish(footer)
     return rows
+
+
+def _has_values(column: pa.Array) -> bool:
+    return len(column.flatten()) > 0 if pa.types.is_list(column.type) else column.null_count < len(column)
 
 
 def is_list(location: str) -> bool:

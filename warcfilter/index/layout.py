@@ -6,8 +6,10 @@ go before the new ones move in, so that no reader of the folder, ours or not, ca
 
 import gzip
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple, Self
@@ -22,8 +24,8 @@ from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import Location
 from warcfilter.storage.opening import open_folder
 
-HIDDEN = ".warcfilter"
-"""The subfolder in which `apply` keeps its index."""
+EVIDENCE = ".warcfilter"
+"""`apply` keeps its index in a folder with this ending, beside its output. In 0.3 it was a subfolder of this name."""
 FOUND_SITE_FILES = ".sites"
 """The subfolder that keeps the site files which were found among the inputs' pages."""
 RECEIPTS = "receipts.jsonl.gz"
@@ -56,30 +58,43 @@ class ReceiptLocation(NamedTuple):
 class Layout:
     """What one listing of a folder showed."""
 
-    def __init__(self, folder: Folder, is_applied: bool = False) -> None:
-        self.folder, self.is_applied = folder, is_applied
-        self.root = root = f"{HIDDEN}/" if is_applied else ""
+    def __init__(self, folder: Folder, release: Folder | None = None) -> None:
+        """`folder` holds the index. `release` holds the files that `apply` wrote, and nothing of ours."""
+        self.folder, self.release, self.is_applied = folder, release, release is not None
+        self.root = root = f"{EVIDENCE}/" if release is folder else ""
         self.index, self.staging, self.plan = f"{root}index", f"{root}compacting", f"{root}compacting/plan.json"
-        self.files = "" if is_applied else "warc/"
-        """What comes before the names of the filtered files."""
-        self.suffix = ".index" if is_applied else ".parquet"
-        """Dataset loaders that search hidden folders too must not take our parts for data."""
+        self.data, self.files = (release, "") if release else (folder, "warc/")
+        """The folder of the filtered files, and what comes before their names."""
+        self.suffix = ".index" if release else ".parquet"
+        """Dataset loaders that search a folder of releases must not take our parts for data."""
+
+    @classmethod
+    def of_release(cls, release: Folder) -> Self:
+        if release.exists(EVIDENCE):
+            return cls(release, release)
+        if re.fullmatch(r"\w+://[^/]*|/", release.location):
+            raise UsageError(f"there is no room for the evidence beside {release}; name a folder inside it")
+        beside_link, beside_target = (open_folder(each + EVIDENCE) for each in (release.location, release.identity))
+        return cls(beside_link if not release.is_local or beside_link.exists("") else beside_target, release)
 
     @classmethod
     def at(cls, location: Location) -> Self:
-        """Users name OUT, OUT/index, or a folder that `apply` wrote."""
+        """Users name OUT, OUT/index, a folder that `apply` wrote, or the evidence beside that."""
         if os.path.isfile(location):
             raise UsageError(f"{os.fspath(location)} is a file, and this needs an output folder")
-        layout = cls(open_folder(location))
-        parent, _, name = layout.folder.location.rpartition("/")
-        if layout.parts:
+        layout = cls(folder := open_folder(location))
+        parent, _, name = folder.location.rpartition("/")
+        if name.endswith(EVIDENCE):
+            return cls.of_release(open_folder(parent if name == EVIDENCE else folder.location.removesuffix(EVIDENCE)))
+        if any(part.is_sorted or ReceiptName.parse(part.filename) for part in layout.parts):
             return layout
-        if layout.folder.exists(HIDDEN):
-            return cls(layout.folder, is_applied=True)
-        return cls(open_folder(parent)) if name == "index" else layout
+        with suppress(UsageError):
+            if (applied := cls.of_release(folder)).root or applied.parts or applied.folder.names("manifests"):
+                return applied
+        return cls(open_folder(parent)) if name == "index" and not layout.parts else layout
 
     def listed_again(self) -> Self:
-        return type(self)(self.folder, self.is_applied)
+        return type(self)(self.folder, self.release)
 
     @cached_property
     def _swap(self) -> tuple[Plan, set[str]]:
@@ -102,7 +117,11 @@ class Layout:
         return self.root + RECEIPTS if self.folder.exists(self.root + RECEIPTS) else None
 
     def receipts(self) -> Iterator[ReceiptLocation]:
-        bare = [Part(self.folder, f"{HIDDEN}/{name}") for name in self.folder.names(HIDDEN)] if self.is_applied else []
+        bare = (
+            [Part(self.folder, self.root + name) for name in self.folder.names(self.root) if name.endswith(".receipt")]
+            if self.is_applied
+            else []
+        )
         for file in self.parts + bare:
             if name := ReceiptName.parse(file.filename):
                 yield ReceiptLocation(name, file)

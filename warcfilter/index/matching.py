@@ -164,7 +164,7 @@ def _row_for_each_url(batch: Batch) -> Iterator[tuple[int, int | None, Findings]
 
 
 def _as_held_by(batch: Batch, n: int, url: Url | None, findings: Findings, details: int) -> Findings:
-    """What a site said of a capture at another URL, or another or no time, is inherited: the row's own keys cannot lift it."""
+    """Unless a capture has the row's URL and time, its site's words are inherited, and the row cannot lift them."""
     time = batch.times[n]
     if not (url and time) or time // 1000 != details & _LOW_HALF:
         is_by_url = [each.from_site or each.signal == DENY_LIST for each in findings.statements]

@@ -40,7 +40,8 @@ class Part(NamedTuple):
                 part = pq.ParquetFile(
                     file,
                     metadata=metadata,
-                    read_dictionary=dictionaries or None,
+                    read_dictionary=[name for name in dictionaries if not metadata or name in metadata.schema.names]
+                    or None,
                     page_checksum_verification=True,
                     pre_buffer=not self.folder.is_local,
                 )
@@ -115,4 +116,4 @@ def has_other_urls(file: pq.ParquetFile, group: int) -> bool:
 def _footer(part: pq.ParquetFile) -> bytes:
     if footer := (part.metadata.metadata or {}).get(FOOTER_KEY):
         return footer
-    raise WarcfilterError("warcfilter did not write it")
+    raise WarcfilterError("it is no index or list; a list is what `warcfilter export` writes, also with --changed")

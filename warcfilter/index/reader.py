@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import UsageError
-from warcfilter.index.layout import FOUND_SITE_FILES, Layout, ReceiptLocation
+from warcfilter.index.layout import EVIDENCE, FOUND_SITE_FILES, Layout, ReceiptLocation
 from warcfilter.index.parts import BATCH_ROWS, Part, column_range, has_other_urls, read_groups
 from warcfilter.index.receipts import Examined, Footer, Receipt, ReceiptName
 from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA, SORT_COLUMN, widest_schema
 from warcfilter.rules.policy import Policy, firmest_policy
 from warcfilter.rules.settings import Settings, all_gaps, combined
-from warcfilter.storage.locations import Locations, as_list
+from warcfilter.storage.locations import Location
 from warcfilter.storage.scratch import Scratch
 from warcfilter.urls import Url, parse_url
 
@@ -83,7 +83,12 @@ class Index:
         return pa.schema(usual.get(name) or self.schema.field(name) for name in columns)
 
     def __str__(self) -> str:
-        return str(self.layout.folder)
+        return str(self.layout.data)
+
+    @property
+    def label(self) -> str:
+        """What it may be called before strangers, who are not to learn where it lies."""
+        return str(self).rpartition("/")[2]
 
     def can_tell(self, policy: Policy) -> bool:
         """Whether it has every row that this policy would drop."""
@@ -143,20 +148,22 @@ class Index:
         )
 
 
-def open_indexes(locations: Locations) -> list[Index]:
-    """Open each folder once, and refuse one whose rows would not be what they seem."""
-    layouts = {layout.folder.identity: layout for layout in map(Layout.at, as_list(locations))}
-    for layout in layouts.values():
-        if not layout.parts and layout.is_applied and any(layout.receipts()):
-            raise UsageError(
-                f"{layout.folder} is an output of an earlier release's `apply`, which kept no index; "
-                "run `apply` again with --overwrite, or name the index and the rules that it was given"
-            )
-        if problem := layout.missing_files() or layout.mixture():
-            raise UsageError(f"{layout.folder} {problem}")
-        if not layout.parts:
-            raise UsageError(f"{layout.folder} holds no index; name the output folder of `filter`, `scan` or `apply`")
-    return [Index(layout) for layout in layouts.values()]
+def open_index(location: Location) -> Index:
+    """Refuse a folder whose rows would not be what they seem."""
+    layout = Layout.at(location)
+    if not layout.parts and layout.is_applied and any(layout.receipts()):
+        raise UsageError(
+            f"{layout.folder} is an output of an earlier release's `apply`, which kept no index; "
+            "run `apply` again with --overwrite, or name the index and the rules that it was given"
+        )
+    if problem := layout.missing_files() or layout.mixture():
+        raise UsageError(f"{layout.folder} {problem}")
+    if not layout.parts:
+        raise UsageError(
+            f"{layout.data} holds no index; name the output folder of `filter`, `scan` or `apply`. "
+            f"If `apply` wrote it, its evidence has been left behind: put that beside it as {layout.data}{EVIDENCE}"
+        )
+    return Index(layout)
 
 
 def _sorted_parts_with(parts: list[Part], low: str, high: str) -> Iterable[Part]:

@@ -171,7 +171,9 @@ class Examined(Struct):
     def of(cls, receipt: Receipt) -> Self:
         read, counts = receipt.input, receipt.counts
         is_filtered = receipt.output is not None and not receipt.settings.options.get("--annotate")
-        crawls = crawls_in(receipt.location)
+        # A dataset's folders may be named after the crawls that it was made from.
+        is_of_a_crawl = receipt.settings.source != "documents" and "crawl-data/CC-MAIN" in receipt.location
+        crawls = crawls_in(receipt.location) if is_of_a_crawl else []
         shown = Input(receipt.name, read.size, read.xxh128, counts.captures, counts.dropped)
         return cls(1, int(is_filtered), int(bool(receipt.losses)), counts, crawls, [shown])
 

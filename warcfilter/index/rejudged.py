@@ -16,7 +16,7 @@ from warcfilter.dates import map_plausible
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
 from warcfilter.index.parts import Part, read_groups
-from warcfilter.index.reader import Index, open_indexes
+from warcfilter.index.reader import Index, open_index
 from warcfilter.index.schema import (
     OTHER_URLS,
     VERDICT_COLUMNS,
@@ -183,10 +183,14 @@ def _judged_by_url(batch: pa.RecordBatch, judge: Judge, settings: Settings) -> d
 
 
 def open_rejudged(locations: Locations, rules: Rules) -> list[RejudgedIndex]:
-    """Open indexes under whatever rules are given, and say what their results leave out."""
+    """Open indexes under whatever rules are given."""
     names = as_list(locations)
-    lists = {found.digest(): found for found in map(ExportedList, filter(is_list, names))}
-    if not (indexes := [*open_indexes([name for name in names if not is_list(name)]), *lists.values()]):
+    opened = (ExportedList(name) if is_list(name) else open_index(name) for name in names)
+    if not (
+        indexes := list(
+            {each.digest() if each.is_list else each.layout.folder.identity: each for each in opened}.values()
+        )
+    ):
         raise UsageError("name at least one index")
     judge = judge_in_place_of([index.settings for index in indexes], rules)
     for found in indexes:
@@ -195,10 +199,13 @@ def open_rejudged(locations: Locations, rules: Rules) -> list[RejudgedIndex]:
                 f"the list {found} holds only what its own policy drops, and this policy would need "
                 "rows that were left out; export a list under it from the whole index"
             )
-    views = [RejudgedIndex(index, judge) for index in indexes]
+    return [RejudgedIndex(index, judge) for index in indexes]
+
+
+def tell_caveats(views: Sequence[RejudgedIndex]) -> None:
+    """Say what their results leave out. That helps beside totals and verdicts, but not with every query."""
     for caveat in all_caveats(views):
         notify(caveat)
-    return views
 
 
 def all_caveats(views: Sequence[RejudgedIndex]) -> list[str]:

@@ -9,6 +9,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from warcfilter.errors import UsageError, notify
+from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt
 from warcfilter.jobs.bundled import BundledSiteFiles
 from warcfilter.jobs.inputs import CrawlOptions, Limits, Work, crawls_of
@@ -51,10 +52,11 @@ def index_captures(
     given = judge.sites.facts.digest if judge.sites else None
     gaps = ("wat",) if kind == "wat" else ()
     settings = replace(judge.settings, has_own_sites=bundled.is_used, given_sites=given, source=kind, gaps=gaps)
-    output = Output(folder, settings, share, False, destination)
+    output = Output(Layout(folder), settings, share, destination)
     if destination == "pipe" and folder.exists(output.layout.files):
         raise UsageError(f"{folder} holds filtered files; give --index a folder of its own")
     summary.notes += settings.caveats()
+    summary.policy = judge.policy.name
     with output.claimed(overwrite), scratch() as shared:
         survey, to_do = plan(output, share, sources, overwrite)
         current = {

@@ -21,11 +21,13 @@ from warcfilter.version import __version__
 class DatasetRules:
     """Any indexes, under whatever rules are given, or else the rules alone."""
 
-    def __init__(self, index: Locations, unmatched: Unmatched, rules: Rules) -> None:
-        if unmatched not in get_args(Unmatched):
+    def __init__(self, index: Locations, unmatched: Unmatched | None, rules: Rules) -> None:
+        if unmatched not in (None, *get_args(Unmatched)):
             raise UsageError(f"unmatched must be one of {', '.join(get_args(Unmatched))}")
-        self.unmatched = unmatched
         self.views: Sequence[RejudgedIndex] = open_rejudged(index, rules) if as_list(index) else ()
+        # A list says nothing of the rows that are not on it, and whoever applies one expects no more.
+        self._is_of_lists = bool(self.views) and all(view.index.is_list for view in self.views)
+        self.unmatched: Unmatched = unmatched or ("keep" if self._is_of_lists else "fail")
         if not self.views:
             self.judge = make_judge(rules)
             if not (self.judge.sites or self.judge.deny):
@@ -60,11 +62,11 @@ class DatasetRules:
         scans, sites = [view.index.settings for view in self.views], self.judge.sites
         if not sites and not (scans and all(scan.sites for scan in scans)):
             yield NO_SITES_NOTE
-        if not scans:
-            yield from self.settings.caveats()
+        yield from () if self._is_of_lists else self.settings.caveats()
         if self.unmatched == "keep":
-            if self.views and all(view.index.is_list for view in self.views):
+            if self._is_of_lists:
                 yield "Rows that are not on the list were kept. They are not known to be clean."
+                return
             if not sites and any(scan.sites for scan in scans):
                 yield "Unmatched rows were not checked against the scan's site store; give --sites for that."
             if not self.judge.deny and any(scan.deny_list for scan in scans):

@@ -1,7 +1,9 @@
 """The job of filtering or indexing files by an index, or by their URLs alone."""
 
+import os
 import posixpath
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ from warcfilter.columns import Columns
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.index.layout import EVIDENCE, Layout
 from warcfilter.index.receipts import Receipt
 from warcfilter.index.rejudged import CHANGE_COLUMNS, stored_batch
 from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA
@@ -20,6 +23,7 @@ from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_
 from warcfilter.jobs.refilter import Refilter
 from warcfilter.jobs.running import Summary, run_into, share_for
 from warcfilter.jobs.stale import StoredRows
+from warcfilter.output.card import carry_over
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.manifest import Manifest, write_manifest
 from warcfilter.output.resume import Survey, plan
@@ -50,20 +54,25 @@ def judge_documents(
     # A file that follows another goes to the same shard.
     own = set(share_for(destination, [source for source in sources if not leaders.get(source)], options))
     share = [source for source in sources if (leaders.get(source) or source) in own]
-    rules = DatasetRules(options.get("index", ()), options.get("unmatched", "fail"), options)
+    rules = DatasetRules(options.get("index", ()), options.get("unmatched"), options)
     chosen = {
         "--unmatched": rules.unmatched,
         "--annotate": "yes" if annotate else "",
         "choice of columns": str(tuple(columns)) if columns.named else "",
     }
-    output = Output(folder, replace(rules.settings, options=chosen), share, destination != "nowhere", destination)
+    output = Output(_layout_for(folder, destination), replace(rules.settings, options=chosen), share, destination)
     _refuse_to_spoil_an_index(rules, output)
     summary.notes += rules.notes()
+    summary.policy = rules.judge.policy.name
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
-    with output.claimed(overwrite), scratch(folder, output.owner) as shared:
+    with output.claimed(overwrite), scratch(output.folder, output.owner) as shared:
         survey, to_do = plan(output, share, sources, overwrite)
         if destination == "files" and inventory.folders:
-            write_manifest(output, inventory.folders, Manifest([each.name for each in sources], inventory.left_out))
+            copied = carry_over(output, inventory.descriptions, annotate, summary.notes)
+            write_manifest(
+                output, inventory.folders, Manifest([each.name for each in sources], inventory.left_out, copied)
+            )
+            summary.notes.append(f"The evidence is in {output.folder}. Keep it, but do not publish it with the data.")
         judge = rules.document_judge(shared)
         words = judge.unmatched_words if rules.unmatched == "fail" else None
         is_piped = destination == "pipe"
@@ -78,6 +87,15 @@ def judge_documents(
         run_into(output, survey, partial(follow, job, dataset), then, options, summary)
         summary.skipped = len(share) - len({*to_do, *then})
     return summary.checked()
+
+
+def _layout_for(folder: Folder, destination: Destination) -> Layout:
+    if destination != "files":
+        return Layout(folder, folder if destination == "pipe" else None)
+    if folder.is_local and not os.path.exists(beside := folder.identity + EVIDENCE):
+        with suppress(OSError):  # Release 0.3 kept the evidence inside.
+            os.rename(folder.path(EVIDENCE), beside)
+    return Layout.of_release(folder)
 
 
 def _followers_to_do(
@@ -137,11 +155,11 @@ def _columns(options: DatasetKeywords) -> Columns:
 
 
 def _refuse_to_spoil_an_index(rules: DatasetRules, output: Output) -> None:
-    folder, layouts = output.folder, [view.index.layout for view in rules.views if not view.index.is_list]
+    folder, layouts = output.layout.data, [view.index.layout for view in rules.views if not view.index.is_list]
     parent, is_below, _ = f"{folder.location}/".rpartition("/warc/")
     if is_below and any(layout.folder.location == parent for layout in layouts):
         raise UsageError(f"{folder} belongs to `filter`, whose receipts describe it; use another output folder")
-    if any((layout.folder.identity, layout.index) == (folder.identity, output.layout.index) for layout in layouts):
+    if any(layout.folder.identity == output.folder.identity for layout in layouts):
         raise UsageError(f"{folder} holds the index that this run would read; use another output folder")
 
 

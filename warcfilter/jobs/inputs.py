@@ -60,7 +60,7 @@ class DatasetKeywords(TypedDict, total=False):
     url_column: str | Iterable[str] | None
     date_column: str | None
     keep_columns: Iterable[str]
-    unmatched: Unmatched
+    unmatched: Unmatched | None
 
 
 class Limits(NamedTuple):

@@ -12,19 +12,25 @@ from warcfilter.errors import NothingFoundError, OtherFormatError, UsageError, W
 from warcfilter.jobs.inputs import APPLIED_NAME, COMPRESSED, NAMES, Work, gather
 from warcfilter.rules.settings import Kind
 from warcfilter.storage.folder import Folder
-from warcfilter.storage.locations import STDIN, Locations, Source, as_list, normalise, scheme
+from warcfilter.storage.inputs import distinct
+from warcfilter.storage.locations import STDIN, Locations, Source, as_list, local_source, normalise, scheme
+from warcfilter.storage.opening import open_source
 
 _EVERY_NAME = re.compile("")
 _LEFTOVER = re.compile(
-    r"(?:^|/)(?:_temporary/|_SUCCESS$|_(?:common_)?metadata$|_(?:committed|started)_\w+$|\d+_stats\.json$)|\.crc$"
+    r"(?:^|/)(?:_temporary/|_SUCCESS$|_(?:common_)?metadata$|_(?:committed|started)_\w+$|\d+_stats\.json$"
+    r"|(?:dataset_dict|state|config|croissant)\.json$)|\.crc$|\.warcfilter/"
 )
 _DESCRIPTION = re.compile(
-    r"(?i)(?:^|/)(?:(?:dataset_infos?|dataset_dict|state|config|croissant)\.json"
-    r"|(?:readme|licen[cs]e|copying|notice|citation|changelog)(?:[-_][^/.]*)?(?:\.(?:txt|rst|cff|bib))?)$|\.md$"
+    r"(?i)(?:^|/)(?:dataset_infos?\.json|(?:readme|licen[cs]e|copying|notice|citation|changelog|authors|attribution|terms"
+    r"|datasheet|data_?card)(?:[-_][^/]*?)?\.(?:md|txt|rst|cff|bib|pdf)|readme|licen[cs]e(?:-\w+)?|copying|notice)$"
 )
+_HIDDEN_DESCRIPTIONS = (".gitattributes", ".huggingface.yaml")
+_LARGEST_DESCRIPTION = 64 << 20
 _NO_DATA = re.compile(
-    r"(?i)\.(?:jpe?g|png|gif|webp|svg|pdf|mp[34]|wav|flac|py|ipynb|sh|ya?ml|toml|html?|log|idx|lock|part|tmp|incomplete)$"
+    r"(?i)\.(?:jpe?g|png|gif|webp|svg|pdf|mp[34]|wav|flac|md|py|ipynb|sh|ya?ml|toml|html?|log|idx|lock|part|tmp|incomplete)$"
 )
+_PICTURE = re.compile(r"(?i)\.(?:jpe?g|png|gif|webp|svg)$")
 _MAY_BE_NO_DATA = re.compile(r"(?i)\.(?:json|csv|tsv)$")
 _TABLE_LOGS = {
     "a Delta Lake table": re.compile(r"(?:^|/)_delta_log/"),
@@ -39,6 +45,8 @@ class Inventory(NamedTuple):
     left_out: list[str]
     folders: Sequence[str] = ()
     """The folders, patterns and listings that were searched."""
+    descriptions: Sequence[Source] = ()
+    """The card, the licence and the like."""
 
     def notes(self) -> Iterator[str]:
         if names := self.left_out:
@@ -50,24 +58,44 @@ def take_inventory(
     inputs: Locations, work: Work, skip: Folder | None, wanted: re.Pattern[str], named: bool = True
 ) -> Inventory:
     """A file whose name tells nothing is looked into. Data that we cannot read counts as data, and fails its turn."""
-    found = gather(inputs, {**work, "limit": None}, _EVERY_NAME, skip, [], named)
+    found = gather(inputs, {**work, "limit": None}, _EVERY_NAME, skip, [], named=False)
     given = {name if scheme(name) else os.path.abspath(name) for name in map(normalise, as_list(inputs))}
     _refuse_tables_with_a_log(found)
-    data, left_out = [], []
+    data, others = [], []
     for source in found:
         is_chosen = source.is_pipe or source.location in given or bool(work.get("paths"))
         if (is_chosen and len(found) == 1) or is_data(source, wanted, is_chosen):
             data.append(source)
         else:
-            left_out.append(source.name)
+            others.append(source)
+    data = distinct(data) if named else data
     if not data:
         raise NothingFoundError(
-            f"found no input files there, but only files with other endings or content, such as {left_out[0]}"
+            f"found no input files there, but only files with other endings or content, such as {others[0].name}"
         )
     if (limit := work.get("limit")) is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
-    searched = given.difference(source.location for source in found).union(as_list(work.get("paths")))
-    return Inventory(data[:limit], left_out, sorted(searched - {os.path.abspath(STDIN)}))
+    searched = (
+        (given - {os.path.abspath(STDIN)})
+        .difference(source.location for source in found)
+        .union(as_list(work.get("paths")))
+    )
+    descriptions = _descriptions(others, searched) if searched else []
+    left_out = sorted({source.name for source in others}.difference(source.name for source in descriptions))
+    return Inventory(data[:limit], left_out, sorted(searched), descriptions)
+
+
+def _descriptions(others: list[Source], folders: set[str]) -> list[Source]:
+    """Also the pictures that a card shows, and the hidden files that tell Git and loaders about the data."""
+    others = [each for each in others if (each.size or 0) < _LARGEST_DESCRIPTION and not _LEFTOVER.search(each.name)]
+    found = [each for each in others if _DESCRIPTION.search(each.name)]
+    for card in [each for each in found if each.name.lower() == "readme.md"]:
+        with open_source(card) as stream:
+            shown = set(re.findall(r"""(?:\]\(|src=["'])(?:\./)?([^\s"')]+)""", stream.read().decode(errors="replace")))
+        found += (each for each in others if each.name in shown and _PICTURE.search(each.name))
+    for path in (Path(folder, name) for folder in sorted(folders)[:1] for name in _HIDDEN_DESCRIPTIONS):
+        found += [local_source(path.name, str(path), path.stat())] if path.is_file() else []
+    return found
 
 
 def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool) -> bool:

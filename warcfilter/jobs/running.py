@@ -43,6 +43,7 @@ class Summary:
     columns: dict[str, list[str]] = field(default_factory=dict)
     """The columns of a dataset that were taken as `id`, `URL` and `date`."""
     unread_date: str = ""
+    policy: str = ""
 
     def add(self, result: Receipt | Failure) -> None:
         if isinstance(result, Failure):

@@ -13,7 +13,7 @@ from warcfilter.errors import UsageError
 from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt, ReceiptName
 from warcfilter.rules.settings import Settings
-from warcfilter.storage.folder import Folder, NewFile
+from warcfilter.storage.folder import NewFile
 from warcfilter.storage.locations import Source, name_key
 from warcfilter.storage.streams import Sink
 
@@ -23,12 +23,9 @@ _CLAIM = re.compile(r"\.claim-((\w+)_\w+)")
 
 
 class Output:
-    def __init__(
-        self, folder: Folder, settings: Settings, share: Sequence[Source], is_applied: bool, destination: Destination
-    ) -> None:
+    def __init__(self, layout: Layout, settings: Settings, share: Sequence[Source], destination: Destination) -> None:
         """`share` are the inputs of this run."""
-        self.folder, self.settings, self.destination = folder, settings, destination
-        self.layout = Layout(folder, is_applied)
+        self.layout, self.folder, self.settings, self.destination = layout, layout.folder, settings, destination
         self.fingerprint = settings.fingerprint()
         self.owner = f"{self.fingerprint}_{name_key(' '.join(sorted(source.key for source in share)))}"
         """The same command always has the same name, so a second start waits for the first."""
@@ -41,10 +38,11 @@ class Output:
     def claimed(self, overwrite: bool) -> Iterator[None]:
         """Keep runs under other rules out. Each run announces itself before it looks, so two cannot both pass."""
         folder, own = self.folder, f".claim-{self.owner}"
+        self.layout.data.make()
         folder.make()
         with folder.locked(f"{own}.lock", busy=f"The same command is already writing to {folder}. Waiting for it."):
             try:
-                folder.sweep(self.owner)
+                self._sweep(self.owner)
                 folder.put(own, msgspec.json.encode(self.settings))
                 claims = {claim[0]: claim for name in folder.names("") if (claim := _CLAIM.match(name))}
                 for name in claims.keys() - {own}:
@@ -53,14 +51,18 @@ class Output:
                 # Without locks, a killed run's claim looks like a running one's. By now receipts guard the folder.
                 folder.remove(() if folder.is_local else claims)
             finally:
-                folder.sweep(self.owner)
+                self._sweep(self.owner)
                 folder.remove([own])
+
+    def _sweep(self, owner: str) -> None:
+        for folder in {self.folder, self.layout.data}:
+            folder.sweep(owner)
 
     def _respect(self, claim: str, owner: str, fingerprint: str, *, overwrite: bool) -> None:
         folder = self.folder
         with folder.locked(f"{claim}.lock", wait=False) as is_abandoned:
             if is_abandoned or (overwrite and not folder.is_local and fingerprint != self.fingerprint):
-                folder.sweep(owner)
+                self._sweep(owner)
                 folder.remove([claim])
                 return
         if fingerprint != self.fingerprint:
@@ -75,7 +77,9 @@ class Output:
     def pending(self, source: Source) -> Iterator["PendingOutput"]:
         with ExitStack() as stack:
             name = self.layout.files + source.name
-            file = stack.enter_context(self.folder.create(self.owner, name)) if self.destination == "files" else None
+            file = (
+                stack.enter_context(self.layout.data.create(self.owner, name)) if self.destination == "files" else None
+            )
             part = stack.enter_context(self.folder.create(self.owner))
             pipe = Sink(sys.stdout.buffer, flushes=True) if self.destination == "pipe" else None
             yield PendingOutput(self, source, file, Sink(file.file) if file else pipe, part)

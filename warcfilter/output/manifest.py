@@ -16,6 +16,8 @@ _FOLDER = "manifests"
 class Manifest(Struct):
     data: list[str]
     left_out: list[str]
+    copied: dict[str, str] = {}
+    """The checksum of each card, licence or the like, as it was written."""
 
 
 def write_manifest(output: Output, inputs: Sequence[str], manifest: Manifest) -> None:

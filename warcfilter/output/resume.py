@@ -18,7 +18,7 @@ class Survey:
     """What a listing of an output folder shows."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.sizes = layout, layout.folder.sizes(layout.files)
+        self.layout, self.sizes = layout, layout.data.sizes(layout.files)
         self.receipts: dict[str, list[ReceiptLocation]] = {}
         self.superseded: list[ReceiptName] = []
         """The compacted receipts of inputs that have been done again since."""
@@ -93,7 +93,7 @@ def refuse_to_replace(output: Output, survey: Survey, to_do: Sequence[Source], o
             overwrite or any(found.read().output for found in receipts) or output.folder.exists(output.mark_of(source))
         ):
             raise UsageError(
-                f"{output.folder} already has a {survey.layout.files}{source.name} that warcfilter did not write; "
+                f"{output.layout.data} already has a {survey.layout.files}{source.name} that warcfilter did not write; "
                 "use --overwrite to replace it, or another output folder"
             )
 
@@ -163,7 +163,7 @@ def _content(source: Source) -> Content | None:
 
 
 def _refuse_to_overwrite_inputs(layout: Layout, replaced: list[Source], everything: Sequence[Source]) -> None:
-    targets = {_inode(layout.folder.path(layout.files + source.name)) for source in replaced} - {None}
+    targets = {_inode(layout.data.path(layout.files + source.name)) for source in replaced} - {None}
     for source in everything if targets else ():
         if _inode(source.location) in targets:
             raise UsageError(f"{source.shown} is an input, and would be overwritten; use another output folder")

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, fields
 from datetime import datetime
+from fractions import Fraction
 from functools import cache, lru_cache
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +25,6 @@ EVERYONE = "(everyone)"
 DOMAIN = "domain"
 _COLUMNS = ["statements", "robots_txt", "warc_record_length", "url_host_name", "fetch_time"]
 _CHANGE_KEYS = ["reason", "was_dropped", "was_reason", "change"]
-_MOST_VALUES = 10_000
-_OF_SITES = {DOMAIN, "url_host_name", "url"}
 
 
 @dataclass
@@ -96,7 +96,7 @@ class Count:
         self._by = [name for name in keys if name != DOMAIN or DOMAIN in self._schema.names]
         self._amounts: dict[_Outcome, Any] = defaultdict(lambda: np.zeros(2 + len(sums)))
         """The rows, bytes and sums of each outcome."""
-        self._coverage: Counter[str] = Counter()
+        self._coverage = defaultdict[str, Counter[str]](Counter)
         self._lacking = Counter(dict.fromkeys(["size", *sums], 0))
         self._times: list[datetime] = []
 
@@ -112,7 +112,7 @@ class Count:
                 f"CREATE TABLE groups AS SELECT * EXCLUDE ({', '.join(amounts)}), count(*) AS n, {sums} "
                 "FROM captures GROUP BY ALL"
             )
-            self._database.create_function("domain_of", _domains, ["VARCHAR"], "VARCHAR", type="arrow")  # type: ignore[call-overload]
+            add_domain_function(self._database)
             self._stack = stack.pop_all()
         return self
 
@@ -130,20 +130,23 @@ class Count:
                 totals = [np.bincount(places), *(np.bincount(places, column) for column in amounts)]
                 for outcome, total in zip(outcomes, np.array(totals, float).T, strict=True):
                     self._amounts[outcome] += total
-                self._coverage.update(
-                    {row["values"]: row["counts"] for row in batch["robots_txt"].value_counts().to_pylist()}
-                )
                 self._lacking["size"] += batch["warc_record_length"].null_count * (view.settings.source != "documents")
                 self._lacking.update({name: batch[name].null_count for name in self._sums})
                 times = [*self._times, *filter(None, pc.min_max(batch["fetch_time"]).as_py().values())]
                 self._times = [min(times), max(times)] if times else []
                 flags = np.array([(bool(each.dropping), *each.presets) for each in outcomes]).T.take(places, 1)
+                for name, states in (
+                    ("captures", batch["robots_txt"]),
+                    ("kept", batch["robots_txt"].filter(~flags[0])),
+                ):
+                    for row in states.value_counts().to_pylist():
+                        self._coverage[row["values"]][name] += row["counts"]
                 rows = pa.record_batch(
                     [batch["url_host_name"], *(batch[name] for name in self._by), *flags, *amounts], schema.names
                 )
                 yield (rows if self._every_row else rows.filter(flags[0])).cast(schema)
 
-    def stats(self, top: int, by: Sequence[str] = ()) -> Stats:
+    def stats(self, top: int) -> Stats:
         totals, presets = Counter[str](), {name: Counter[str]() for name in PRESETS}
         signals, agents = defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
         for outcome, amounts in self._amounts.items():
@@ -172,6 +175,7 @@ class Count:
         more = {f"captures_without_{name}": n for name, n in self._lacking.items()} | {
             "first_fetch": first,
             "last_fetch": last,
+            "examined": totals["all"] if self._selection.is_everything else self._selection.examined().counts.captures,
         }
         sums = "".join(
             f", sum(amount{n})::{'DOUBLE' if self._is_fraction(name) else 'BIGINT'}"
@@ -187,13 +191,13 @@ class Count:
             ),
             self._table("agent", agents, losses).sort_by([("dropped", "descending"), ("agent", "ascending")]),
             self._database.sql(hosts, params=[top]).to_arrow_table().rename_columns(["host", *split[len(endings) :]]),
-            self._table(
-                "state", {state: Counter(captures=n) for state, n in self._coverage.most_common()}, ["captures"]
+            self._table("state", self._coverage, ["captures", "kept"]).sort_by(
+                [("captures", "descending"), ("state", "ascending")]
             ),
             self._table(
                 "preset", {name: each for name, each in presets.items() if self._can_tell(PRESETS[name])}, split
             ),
-            self.by_value(by, _MOST_VALUES if _OF_SITES.isdisjoint(by) else top) if by else pa.table({}),
+            pa.table({}),
             self._changes(top) if self._selection.changed else pa.table({}),
             self._selection.noun,
         )
@@ -208,8 +212,8 @@ class Count:
                     ORDER BY dropped DESC, change, captures DESC, host"""
         return self._database.sql(query, params=[top]).to_arrow_table()
 
-    def by_value(self, by: Sequence[str], most: int, order: str = "dropped") -> pa.Table:
-        """The largest groups by the figure `order`, such as `dropped`, `kept_bytes` or `captures`."""
+    def by_value(self, by: Sequence[str], most: int | Fraction, order: str = "dropped") -> pa.Table:
+        """The `most` largest groups, or that share of them, by a figure such as `dropped` or `kept_bytes`."""
         keys = ", ".join(f"key{self._by.index(name)}" if name in self._by else "domain_of(host)" for name in by)
         conditions = {"": "true", "kept": "NOT dropped", "dropped": "dropped"}
         conditions |= {f"dropped_{name}": f"is_{name}" for name, preset in PRESETS.items() if self._can_tell(preset)}
@@ -222,6 +226,8 @@ class Count:
                 )
         place = len(by) + 1 + list(figures).index(order)
         query = f"SELECT {keys}, {', '.join(figures.values())} FROM groups GROUP BY ALL "
+        if isinstance(most, Fraction):
+            most = ceil(most * self._database.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
         query += f"ORDER BY {place} DESC, {len(by) + 1} DESC, 1 LIMIT ?"
         return self._database.sql(query, params=[most]).to_arrow_table().rename_columns([*by, *figures])
 
@@ -260,9 +266,13 @@ def _suffixes() -> Any:
     return PublicSuffixList()
 
 
+def add_domain_function(database: Any) -> None:
+    database.create_function("domain_of", _domains, ["VARCHAR"], "VARCHAR", type="arrow")
+
+
 def _domains(hosts: pa.ChunkedArray) -> pa.Array:
     """The registered domain of each host. An address, or a host that is itself a suffix, stays as it is."""
     registered = _suffixes().privatesuffix
-    return pa.array(
-        [(host and not host[-1].isdigit() and registered(host)) or host for host in hosts.to_pylist()], pa.string()
-    )
+    encoded = hosts.combine_chunks().dictionary_encode()
+    domains = [(not host[-1:].isdigit() and registered(host)) or host for host in encoded.dictionary.to_pylist()]
+    return pa.array(domains, pa.string()).take(encoded.indices)

@@ -13,7 +13,17 @@ from warcfilter.urls import parse_url
 MOST_PAGES = 250
 """Of the removed pages, and of the kept ones."""
 _MOST_STATEMENTS = 4
-_COLUMNS = ["url", OTHER_URLS.name, "fetch_time", "dropped", "reason", "robots_txt", "statements", "evidence"]
+_COLUMNS = [
+    "url",
+    "record_id",
+    OTHER_URLS.name,
+    "fetch_time",
+    "dropped",
+    "reason",
+    "robots_txt",
+    "statements",
+    "evidence",
+]
 
 
 class _Words(NamedTuple):
@@ -25,27 +35,49 @@ class _Words(NamedTuple):
 
 
 def reply(selection: Selection) -> dict[str, Any]:
-    totals, pages = Counter[bool](), list[dict[str, Any]]()
-    for view in selection.views:
-        for batch in selection.batches(view, _COLUMNS + ["was_dropped"] * selection.changed):
-            for is_dropped in (True, False):
-                rows = batch.filter(batch["dropped"].to_numpy(zero_copy_only=False) == is_dropped)
-                shown = rows[: max(0, MOST_PAGES - totals[is_dropped])].to_pylist()
-                pages += [row | _theirs(row, selection, view.policy) for row in shown]
-                totals[is_dropped] += len(rows)
-    pages.sort(key=lambda page: (not page["dropped"], page["url"]))
+    """Several releases may hold one page. It counts once, by the last of them that examined it."""
+    outcomes: dict[int, dict[str, bool]] = {}
+    shown: dict[int, dict[str, Any]] = {}
+    room = Counter({True: MOST_PAGES, False: MOST_PAGES})
+    labels = _labels(selection)
+    for view, label in zip(selection.views, labels, strict=True):
+        repeats = Counter[int]()
+        for batch in selection.batches(view, _COLUMNS + (["was_dropped"] if selection.changed else [])):
+            keys = zip(
+                *(batch[name].to_pylist() for name in ("url", "record_id", "fetch_time", "dropped")), strict=True
+            )
+            for n, (*identity, is_dropped) in enumerate(keys):
+                repeats[same := hash(tuple(identity))] += 1
+                key = hash((same, repeats[same]))
+                outcomes.setdefault(key, {})[label] = is_dropped
+                if key in shown or room[is_dropped]:
+                    room[is_dropped] -= key not in shown
+                    [row] = batch[n : n + 1].to_pylist()
+                    theirs = _theirs(row, selection, view.policy)
+                    theirs["said"] = shown.get(key, theirs)["said"] | theirs["said"]
+                    shown[key] = row | theirs | {"releases": outcomes[key]}
+    pages = sorted(shown.values(), key=lambda page: (not page["dropped"], page["url"]))
+    for page in pages:
+        page["outcomes"] = [page["releases"].get(label) for label in labels]
+    totals = Counter(list(each.values())[-1] for each in outcomes.values())
     seen: dict[_Words, list[datetime]] = {}
     for page in pages:
         for words, time in page["said"].items():
             seen.setdefault(words, []).extend([time] if time else [])
     return {
         "domains": selection.domains,
+        "releases": labels if len(labels) > 1 else [],
         "dropped": totals[True],
         "kept": totals[False],
         "pages": pages,
         "seen": seen,
         "numbers": {words: number for number, words in enumerate(seen, 1)},
     }
+
+
+def _labels(selection: Selection) -> list[str]:
+    labels = [view.index.label for view in selection.views]
+    return labels if len(set(labels)) == len(labels) else [f"{label} ({n})" for n, label in enumerate(labels, 1)]
 
 
 def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:

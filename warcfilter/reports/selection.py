@@ -1,14 +1,17 @@
 """The rows that a question is about: those of some indexes, under some rules, that pass some filters."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.errors import UsageError, notify
-from warcfilter.index.reader import Wanted
+from warcfilter.index.reader import Index, Wanted
 from warcfilter.index.receipts import Examined
 from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged
 from warcfilter.index.schema import SCHEMA, SORT_COLUMN, widest_schema
@@ -18,6 +21,8 @@ from warcfilter.signals import SIGNALS
 from warcfilter.storage.locations import Locations, as_list
 from warcfilter.urls import Url, parse_typed_url, reverse_host
 
+RELEASED_ROW = pa.field("released_row", pa.int64())
+"""A changed row's place in the file that was written, from 0."""
 _IDENTITY = ["record_id_key", "url_key", "warc_filename", "capture_number"]
 _MOST_COMPARED = 1 << 22
 _SHARED_ROWS = """
@@ -36,6 +41,7 @@ class Selection:
         signals: Iterable[str] = (),
         dropped: bool | None = None,
         changed: bool = False,
+        may_overlap: bool = False,
     ) -> None:
         """A row must have any of the domains, any of the signals, and the verdict."""
         refuse_unknown(rules, Rules)
@@ -48,12 +54,12 @@ class Selection:
         stored = widest_schema(view.index.schema for view in self.views)
         for view in self.views:  # From now on, each gives nulls for the columns that it lacks.
             view.index.schema = stored
-        self.schema = pa.schema([*stored, *CHANGE_FIELDS * changed])
+        self.schema = pa.schema([*stored, *CHANGE_FIELDS, RELEASED_ROW] if changed else stored)
         if dropped is not False:
             self._refuse_what_a_list_cannot_tell()
-        if len(self.views) > 1:
+        if len(self.views) > 1 and not may_overlap:
             self._refuse_shared_rows()
-        if len({view.policy for view in self.views}) > 1:
+        if len({view.policy for view in self.views}) > 1 and not may_overlap:
             notify("These indexes were written under different policies, and each keeps its own; --policy chooses one.")
 
     @property
@@ -70,6 +76,14 @@ class Selection:
     def batches(
         self, view: RejudgedIndex, columns: Sequence[str], dictionaries: Sequence[str] = ()
     ) -> Iterator[pa.RecordBatch]:
+        if RELEASED_ROW.name in columns:
+            others = [name for name in columns if name != RELEASED_ROW.name]
+            places = _released_rows(view.index)
+            for batch in self.batches(
+                view, list(dict.fromkeys([*others, "warc_filename", "capture_number", "was_dropped"]))
+            ):
+                yield batch.append_column(RELEASED_ROW, places(batch)).select(columns)
+            return
         more = [
             *["dropped"] * (self.dropped is not None),
             *["signals", "reason", "unmatched"] * bool(self.signals),
@@ -130,6 +144,37 @@ class Selection:
                     f"{first} and {second} hold some of the same {self.noun}s, which would count twice; "
                     "ask one of them at a time"
                 )
+
+
+def _released_rows(index: Index) -> Callable[[pa.RecordBatch], pa.Array]:
+    """A row has moved up by the number of rows that were dropped before it."""
+    gone, written = defaultdict[str, list[Any]](list), dict[str, bool]()
+    for receipt in () if index.is_list else (found.read() for found in index.layout.receipts()):
+        if receipt.output:
+            written[receipt.name] = bool(receipt.settings.options.get("--annotate"))
+    for batch in index.batches(["warc_filename", "capture_number", "dropped"]) if not all(written.values()) else ():
+        by_file = (
+            pa.table(batch.filter(batch["dropped"])).group_by("warc_filename").aggregate([("capture_number", "list")])
+        )
+        for name, numbers in zip(by_file["warc_filename"].to_pylist(), by_file["capture_number_list"], strict=True):
+            gone[name].append(numbers.values.to_numpy().astype(np.uint32))
+    before = {name: np.sort(np.concatenate(some)) for name, some in gone.items() if not written.get(name, True)}
+
+    def places(batch: pa.RecordBatch) -> pa.Array:
+        rows = zip(
+            *(batch[name].to_pylist() for name in ("warc_filename", "capture_number", "was_dropped")), strict=True
+        )
+        return pa.array(
+            [
+                None
+                if name not in written or (was_dropped and name in before)
+                else number - bisect_left(before.get(name, ()), number)
+                for name, number, was_dropped in rows
+            ],
+            pa.int64(),
+        )
+
+    return places
 
 
 def noun_for(views: Sequence[RejudgedIndex]) -> str:

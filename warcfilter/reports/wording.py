@@ -20,6 +20,7 @@ PRESET_WORDS = {
         "data. So is a page that refuses search listing or cached copies, or whose terms could not be read."
     ),
 }
+NOT_READ = "Terms of use that are written in prose, and registries of opt-outs, were not read."
 SIGNAL_WORDS = {
     "noai": "a tag or header that refuses use by AI",
     "noml": "a tag or header that refuses machine learning",

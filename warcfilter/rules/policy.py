@@ -19,6 +19,10 @@ class Policy(Struct, frozen=True):
     drop: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
 
+    @property
+    def name(self) -> str:
+        return self.extends if self == PRESETS[self.extends] else f"{self.extends}, with changes"
+
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
         """The firmest statement that drops the capture, or None to keep it. Being unmatched is the last reason."""
         return min(

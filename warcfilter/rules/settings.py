@@ -25,6 +25,7 @@ _GAPS = {
         "An exported list holds only pages that opted out. A page that is not on it is not known to be clean, "
         "since it may never have been scanned."
     ),
+    "takedown": "A takedown list holds only the pages that have opted out since an earlier release.",
     "repeated headers": (
         "WAT files from before CC-MAIN-2024-51 keep only the last of a repeated header, so the rest were not checked."
     ),

@@ -20,6 +20,7 @@ from warcfilter.errors import UsageError
 from warcfilter.signals.parsers.site_file import parse_site_file
 from warcfilter.sites.format import (
     DATABASE,
+    FAILED,
     FETCHED,
     FORMAT_VERSION,
     NO_TEXT,
@@ -259,7 +260,8 @@ def _parse_again(store: sqlite3.Connection) -> None:
 
 def _facts(store: sqlite3.Connection, has_older: bool) -> StoreFacts:
     checksums = [checksum for (checksum,) in store.execute("SELECT DISTINCT xxh128 FROM inputs ORDER BY 1")]
-    query = "SELECT path, count(*), min(nullif(time, 0)), max(time) FROM captures WHERE path != '' GROUP BY path"
+    query = "SELECT path, count(*), min(nullif(time, 0)), max(time) FROM captures WHERE path != ''"
+    query += f" AND status != {FAILED} GROUP BY path"
     kinds = store.execute(query).fetchall()
     times = [datetime.fromtimestamp(time, UTC) for kind in kinds for time in kind[2:] if time]
     older = store.execute(f"SELECT count(*) FROM captures WHERE {_WITHOUT_TEXT}").fetchone()[0] if has_older else 0
