@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, arguments, finish, once, target
+from benchmarks.measure import WARCFILTER, arguments, finish, once, remove_output, target
 
 CAP = ["prlimit", f"--data={3 << 30}"]
 """It counts what allocators reserve and never use, so it lies well above the peaks."""

@@ -125,7 +125,7 @@ SITE_FILES = [
     site_file("https://cdn.example/r.txt", "User-agent: ClaudeBot", "Disallow: /"),
     robots("club.example", "User-agent: CCBot", "Disallow: /members/"),
     robots("toys.example", "User-agent: Amazonbot", "Disallow: /"),
-    robots("letters.example", "User-agent: __usage_ai-training", "Disallow: /"),
+    robots("letters.example", "# We reserve text and data mining.", "User-agent: __usage_ai-training", "Disallow: /"),
     robots("blog.example", "User-agent: *", "Content-Signal: search=yes, ai-train=no", "Allow: /"),
     robots("reviews.example", "User-agent: *", "Content-Usage: train-ai=n"),
     site_file("https://books.example/.well-known/tdmrep.json", '[{"location": "/excerpts/", "tdm-reservation": 1}]'),

@@ -34,7 +34,9 @@ from tests.builders import (
 from warcfilter.datatrove import OptOutFilter
 
 A, B = "https://a.example/", "https://b.example/"
-CASES = load_cases("sites.jsonl", "more-sites.jsonl", "rsl-sites.jsonl", "pages.jsonl", "rsl-pages.jsonl")
+CASES = load_cases(
+    "sites.jsonl", "more-sites.jsonl", "rsl-sites.jsonl", "notices.jsonl", "pages.jsonl", "rsl-pages.jsonl"
+)
 SITE_CASES = [case for case in CASES if "files" in case]
 
 

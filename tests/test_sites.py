@@ -29,7 +29,9 @@ from tests.builders import (
     wrong_cases,
 )
 
-CASES = load_cases("sites.jsonl", "more-sites.jsonl", "rsl-sites.jsonl", "missed-sites.jsonl", "lookalike-sites.jsonl")
+CASES = load_cases(
+    "sites.jsonl", "more-sites.jsonl", "rsl-sites.jsonl", "missed-sites.jsonl", "lookalike-sites.jsonl", "notices.jsonl"
+)
 REFUSAL = "# Keep out\nUser-agent: GPTBot\nDisallow: /private # ours\n"
 
 

@@ -15,16 +15,27 @@ def agent_token(name: str) -> str:
     return match[0][:100].lower() if match else ""
 
 
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
 CATALOGUE_DATE = str(_CATALOGUE["date"])
 TRAINING = frozenset(map(agent_token, _CATALOGUE["training"]))
 MIXED_PURPOSE = frozenset(map(agent_token, _CATALOGUE["mixed_purpose"]))
-KNOWN = TRAINING | MIXED_PURPOSE | frozenset(map(agent_token, _CATALOGUE["other"]))
+NEWER = frozenset(map(agent_token, _CATALOGUE["newer"]))
 ALWAYS_LOOKED_UP = TRAINING | MIXED_PURPOSE | {"*"}
+_NAMES = {agent_token(name): name for kind in ("training", "mixed_purpose", "other") for name in _CATALOGUE[kind]}
+KNOWN = frozenset(_NAMES)
+_BY_LETTERS = {_letters(name): token for token, name in _NAMES.items()}
+
+
+def meant_token(name: str) -> str:
+    """Like `agent_token`, but a known name may have other spaces or hyphens, as in `Google Extended`."""
+    return _BY_LETTERS.get(_letters(name.partition("/")[0])) or agent_token(name)
 
 
 def likely_meant(token: str) -> str | None:
     """The known name of which an unknown one looks like a misspelling."""
     from difflib import get_close_matches
 
-    names = {agent_token(name): name for kind in ("training", "mixed_purpose", "other") for name in _CATALOGUE[kind]}
-    return None if token in names else next((names[near] for near in get_close_matches(token, names, 1, 0.8)), None)
+    return None if token in KNOWN else next((_NAMES[near] for near in get_close_matches(token, KNOWN, 1, 0.8)), None)

@@ -92,7 +92,8 @@ class Index:
 
     def can_tell(self, policy: Policy) -> bool:
         """Whether it has every row that this policy would drop."""
-        return not self.is_list or firmest_policy([self.settings.policy, policy]) == self.settings.policy
+        own = self.settings.policy.as_today
+        return not self.is_list or firmest_policy([own, policy.as_today]) == own
 
     def examined(self) -> Examined:
         return reduce(Examined.add, (Examined.of(found.read()) for found in self.layout.receipts()), Examined())

@@ -20,7 +20,9 @@ PRESET_WORDS = {
         "data. So is a page that refuses search listing or cached copies, or whose terms could not be read."
     ),
 }
-NOT_READ = "Terms of use that are written in prose, and registries of opt-outs, were not read."
+NOT_READ = (
+    "Prose other than the comments in robots.txt, such as terms of use, was not read, nor were registries of opt-outs."
+)
 SIGNAL_WORDS = {
     "noai": "a tag or header that refuses use by AI",
     "noml": "a tag or header that refuses machine learning",
@@ -37,6 +39,7 @@ SIGNAL_WORDS = {
     "content-usage": "a refusal of AI training in the IETF's vocabulary",
     "content-signal": "a refusal of AI training in Cloudflare's vocabulary",
     "robots-txt": "a rule in the site's robots.txt that closes the page to a crawler",
+    "legal-notice": "a legal notice in the site's robots.txt that reserves or forbids mining or AI training",
     "usage-token": "a rule in robots.txt that closes the page to AI training",
     "ai-txt": "a refusal in the site's ai.txt file",
     "trust-txt": "a refusal of training in the site's trust.txt file",
@@ -110,7 +113,7 @@ def policy_in_words(policy: Policy) -> Iterator[str]:
     yield PRESET_WORDS[policy.extends]
     if more := sorted(set(policy.agents) - set(preset.agents)):
         yield f"In addition, rules addressed to these crawlers count: {', '.join(more)}."
-    if fewer := sorted(set(preset.agents) - set(policy.agents)):
+    if not policy.is_preset and (fewer := sorted(set(preset.agents) - set(policy.agents))):
         yield f"Unlike in that preset, robots.txt rules addressed to these crawlers do not count: {', '.join(fewer)}."
     for signal in policy.drop:
         yield f"The signal {signal} ({SIGNAL_WORDS[signal]}) always removes a page."

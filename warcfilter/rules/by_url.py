@@ -68,6 +68,9 @@ class UrlRules:
             said = (each for each, some in zip(known.statements, subjects, strict=True) if url in some)
             own = replace(known, statements=tuple(said))
             new = self._look_up(self._without_forgotten(own, time) if self._forget else own, url, time)
+            if url not in urls:  # Another row's image is only looked up in what has spoken of it before.
+                sources = {each.from_site for each in own.statements}
+                new = replace(new, statements=tuple(each for each in new.statements if each.from_site in sources))
             found.append(new if [url] == urls else new.about(url))
         return replace(add_up(*found), robots_txt=found[0].robots_txt)
 

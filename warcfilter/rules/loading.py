@@ -74,7 +74,7 @@ def judge_in_place_of(stored: Sequence[Settings], rules: Rules) -> Judge | None:
 
 
 def one_policy(several: Iterable[Settings]) -> Policy:
-    if len(policies := {settings.policy for settings in several}) > 1:
+    if len(policies := {settings.policy.as_today for settings in several}) > 1:
         raise UsageError("these indexes were written under different policies; choose one with --policy")
     return policies.pop()
 

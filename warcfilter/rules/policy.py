@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from warcfilter.agents import MIXED_PURPOSE, TRAINING
+from warcfilter.agents import MIXED_PURPOSE, NEWER, TRAINING
 from warcfilter.model import UNMATCHED, Statement
 
 LITERAL, DEFAULT, STRICT, NEVER = range(4)
@@ -20,8 +20,18 @@ class Policy(Struct, frozen=True):
     ignore: tuple[str, ...] = ()
 
     @property
+    def is_preset(self) -> bool:
+        """A stored preset stays one when the catalogue grows."""
+        ours, todays = set(self.agents), set(PRESETS[self.extends].agents)
+        return not (self.drop or self.ignore) and ours in (todays, todays - NEWER)
+
+    @property
+    def as_today(self) -> "Policy":
+        return PRESETS[self.extends] if self.is_preset else self
+
+    @property
     def name(self) -> str:
-        return self.extends if self == PRESETS[self.extends] else f"{self.extends}, with changes"
+        return self.extends if self.is_preset else f"{self.extends}, with changes"
 
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
         """The firmest statement that drops the capture, or None to keep it. Being unmatched is the last reason."""

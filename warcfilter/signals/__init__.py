@@ -23,6 +23,7 @@ from warcfilter.signals import (
     content_usage,
     iptc,
     learners,
+    legal_notice,
     robots_directives,
     robots_txt,
     rsl,
@@ -40,6 +41,7 @@ CONVENTIONS = [
     content_usage.CONVENTION,
     content_signal.CONVENTION,
     robots_txt.CONVENTION,
+    legal_notice.CONVENTION,
     usage_token.CONVENTION,
     ai_training_rules.CONVENTION,
     ai_txt.CONVENTION,
@@ -61,6 +63,7 @@ _ELEMENTS = ElementFinder(
     [mark for convention in CONVENTIONS for mark in convention.script_marks],
 )
 _UNKNOWN_TYPE = re.compile(r"octet-stream|unknown|\*/\*|^$")
+_SURELY_NO_PAGE = re.compile(r"^(?:image|audio|video|font)/|pdf|epub|json|msword|officedocument|(?<!html)[+/]xml")
 _UNREADABLE_PAGE = Statement(
     UNREADABLE, "any", evidence=quote("body", "the page cannot be decoded, or is over 64 MiB once decoded")
 )
@@ -73,7 +76,7 @@ def read_statements(capture: Capture) -> Findings:
     media, types = None, capture.content_type + capture.identified_type
     if extract := capture.extract:
         elements = with_mended(_ELEMENTS.find_in_extract(extract))
-        statements += _unseen_in(extract, capture.is_page, types)
+        statements += _unseen_in(extract, capture)
     elif capture.content is not None:
         media = read_media(capture.content, types, capture.is_truncated, _NAMESPACES)
         if capture.is_page or (_UNKNOWN_TYPE.search(capture.content_type) and looks_like_html(capture.content)):
@@ -113,7 +116,11 @@ def _read_lone_meta(attributes: tuple[tuple[str, str], ...]) -> Findings:
     return _findings(_read_page(Page("", {}, [Element("meta", dict(attributes))], is_image=False)))
 
 
-def _unseen_in(extract: Extract, is_page: bool, types: str) -> Iterator[Statement]:
+def _unseen_in(extract: Extract, capture: Capture) -> Iterator[Statement]:
+    is_page, types = capture.is_page, capture.content_type + capture.identified_type
+    # The extractor goes by the identified type, and servers call all kinds of files HTML.
+    if not extract.is_parsed and _SURELY_NO_PAGE.search(capture.identified_type):
+        is_page, types = False, capture.identified_type
     if is_page and not (extract.is_parsed or extract.is_empty):
         yield Statement(UNREADABLE, "any", evidence=quote("WAT record", "its extractor could not parse the page"))
     elif not (extract.is_empty or is_text(types)):

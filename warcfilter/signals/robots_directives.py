@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from warcfilter.agents import KNOWN, TRAINING, agent_token
+from warcfilter.agents import KNOWN, TRAINING, agent_token, meant_token
 from warcfilter.model import Certainty, Evidence, Statement, Use, quote
 from warcfilter.signals.convention import Convention, Page
 from warcfilter.signals.parsers.directives import MAX_AGENTS, parse_directives
@@ -44,18 +44,43 @@ _DESCRIPTIVE = re.compile(
     r"|tags?|section|generator|application-name|creator|publisher|copyright|owner|designer|name|headline)$"
     r"|^(?:citation|twitter|og|parsely|sailthru)[_-]"
 )
+_MISSPELT_HEADERS = (
+    "x-robots-tags", "x-robot-tag", "x-robot-tags", "x-robots", "x-robotstag", "x_robots_tag", "xrobots-tag",
+    "robots-tags", "robot-tag", "robots",
+)  # fmt: skip
+_YES = ("true", "1", "yes", "on", "")
 _CRAWLER_LIKE = re.compile(r"bots?\b|spider|crawler")
 
 
 def read_page(page: Page) -> Iterator[Statement]:
-    for line in page.headers.get("x-robots-tag", ()):
-        yield from _statements(page, parse_directives(line, _DIRECTIVES), quote("X-Robots-Tag header", line))
+    for name in filter(page.headers.get, ("x-robots-tag", *_MISSPELT_HEADERS)):
+        for line in page.headers[name]:
+            yield from _read_header(page, name, line)
     for line in page.headers.get("robots-tag", ()):
         yield from _read_robots_tag(page, line)
     metas = (element for element in page.elements if element.tag == "meta" and "content" in element.attributes)
     worded = (meta for meta in metas if _ANY_WORD.search(meta.attributes["content"].lower()))
+    yield from _read_meta_names(page)
     for number, meta in enumerate(worded):
         yield from _read_meta(page, meta, has_many_agents=number >= MAX_AGENTS)
+
+
+def _read_header(page: Page, name: str, line: str) -> Iterator[Statement]:
+    evidence = quote(f"{name.title()} header", line)
+    written = parse_directives(line, _DIRECTIVES) if name == "x-robots-tag" else []
+    yield from _statements(page, written, evidence)
+    if "\\" in line or not written:  # A server's configuration may leave the backslashes before its quotes.
+        meant = parse_directives(line.replace("\\", " "), _DIRECTIVES)
+        yield from _statements(page, (each for each in meant if each not in written), evidence, "malformed")
+
+
+def _read_meta_names(page: Page) -> Iterator[Statement]:
+    """Some sites make the directive the tag's name, as in `<meta name="noai" content="true">`."""
+    for meta in page.elements:
+        name, content = meta.keyword("name"), meta.keyword("content")
+        if meta.tag == "meta" and content in _YES and (directives := parse_directives(name, _DIRECTIVES)):
+            evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
+            yield from (each for each in _statements(page, directives, evidence, "malformed") if each.use == "training")
 
 
 def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
@@ -83,7 +108,7 @@ def _read_meta(page: Page, meta: Element, has_many_agents: bool) -> Iterator[Sta
     if has_many_agents:
         directives = [("*", directive) for directive in dict.fromkeys(directive for _, directive in directives)]
     for attribute in ("http-equiv", "property"):
-        if attribute in meta.attributes and (value := meta.keyword(attribute)) in ("x-robots-tag", "robots"):
+        if attribute in meta.attributes and (value := meta.keyword(attribute)) in ("x-robots-tag", *_MISSPELT_HEADERS):
             evidence = quote("meta tag", f'<meta {attribute}="{value}" content="{content}">')
             yield from _statements(page, directives, evidence, "malformed")
     if _DESCRIPTIVE.search(name):
@@ -91,7 +116,7 @@ def _read_meta(page: Page, meta: Element, has_many_agents: bool) -> Iterator[Sta
     evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
     basis: Certainty = "malformed" if meta.is_mended else "stated"
     for addressee in name.split(",", 0 if has_many_agents else 16):
-        token = "*" if addressee.strip() == "robots" else agent_token(addressee) or "unknown"
+        token = "*" if addressee.strip() == "robots" else meant_token(addressee) or "unknown"
         is_crawler = token == "*" or token in KNOWN or _CRAWLER_LIKE.search(token)
         scoped = ((agent or token, directive) for agent, directive in directives)
         yield from (
@@ -120,7 +145,7 @@ def _statements(
 CONVENTION = Convention(
     title="Robots directives (noai, noml and others)",
     signals=tuple(_USES),
-    headers=("x-robots-tag", "robots-tag"),
+    headers=("x-robots-tag", "robots-tag", *_MISSPELT_HEADERS),
     tag_words={"meta": _WORDS},
     read_page=read_page,
 )

@@ -4,6 +4,7 @@ import re
 from hashlib import blake2b
 
 from fastwarc.warc import WarcHeader
+from msgspec.structs import replace
 
 from warcfilter.dates import milliseconds, parse_date, plausible
 from warcfilter.model import Capture
@@ -31,7 +32,7 @@ from warcfilter.warc.captures import is_capture, read_capture
 from warcfilter.warc.codecs import zstd
 from warcfilter.warc.derived import refuse_derived
 from warcfilter.warc.reader import Loss, Reader
-from warcfilter.warc.records import Record, clean_url
+from warcfilter.warc.records import MAX_HEAD_SIZE, Record, clean_url, find_blank_line
 
 _MAX_URL_LENGTH = 4096
 _FOUND = 302
@@ -62,6 +63,8 @@ def collect_site_files(
 
 def add_record(additions: Additions, record: Record, capture: Capture) -> None:
     status = capture.status or 200
+    if record.type == "response" and not _has_whole_head(record, capture):
+        capture = replace(capture, is_truncated=True)
     if 300 <= status < 400 and (target := redirect_target(capture)):
         add_capture(additions, capture, status, target)
     elif record.type == "revisit" and status < 400:
@@ -97,8 +100,16 @@ def add_capture(additions: Additions, capture: Capture, status: int, target: str
     additions.captures.append((*key, seconds, status, target, body))
 
 
+def _has_whole_head(record: Record, capture: Capture) -> bool:
+    """Only a whole reply can say that a site's file is now empty."""
+    if capture.status is None:
+        return bool(capture.content)
+    return bool(capture.content) or find_blank_line(record.block, 0, MAX_HEAD_SIZE) is not None
+
+
 def _is_cut(capture: Capture) -> bool:
-    promised = "" if "content-encoding" in capture.headers else capture.headers.get("content-length", [""])[0]
+    is_coded = bool(capture.content) and "content-encoding" in capture.headers
+    promised = "" if is_coded else capture.headers.get("content-length", [""])[0]
     return capture.is_truncated or (promised.isdecimal() and int(promised[:20]) > len(capture.content or b""))
 
 

@@ -76,7 +76,7 @@ def _dechunk(body: memoryview) -> tuple[memoryview, bool]:
         content += body[size_line.end() : position]
     if size_line and len(body) - size_line.end() <= 2:
         return memoryview(content), True
-    return (memoryview(content + body[position:]), bool(size_line)) if position else (body, True)
+    return (memoryview(content + body[position:]), bool(size_line)) if position else (body, bool(body))
 
 
 def _decompress(coding: str, body: Bytes) -> tuple[bytes, bool]:

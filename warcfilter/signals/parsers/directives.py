@@ -2,7 +2,7 @@
 
 import re
 
-from warcfilter.agents import agent_token
+from warcfilter.agents import meant_token
 from warcfilter.signals.parsers.text import straighten_quotes
 
 MAX_AGENTS = 100
@@ -35,7 +35,7 @@ def parse_directives(text: str, directives: frozenset[str]) -> list[tuple[str | 
             rule = word
             continue
         if colon and word not in directives and not minutes:
-            agent = (agent_token(word) or agent) if len(found) < MAX_AGENTS else None
+            agent = (meant_token(word) or agent) if len(found) < MAX_AGENTS else None
         # An unquoted `content=noai/>` keeps its slash. In `max-image-preview:none`, `none` is only a value.
         elif (word := word.rstrip("./")) in directives and not (rule and word == "none"):
             found[agent, word] = None

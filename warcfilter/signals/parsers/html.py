@@ -81,14 +81,13 @@ class Element(Struct, gc=False):
         return self.attributes.get(attribute, "").strip().lower()
 
     def mended(self) -> "Element | None":
-        """The element as its author meant it, if it has curly quotes, or `value` in place of `content`."""
+        """The element as it was meant, if it has curly or backslashed quotes, or `value` in place of `content`."""
         attributes = self.attributes
-        if any(straighten_quotes(value[:1]) != value[:1] for value in attributes.values()):
+        if any(straighten_quotes(value[:1]) != value[:1] or value[:2] == '\\"' for value in attributes.values()):
             # To a tokenizer those quote nothing, so a value with spaces has fallen apart into more attributes.
             written = " ".join(f"{name}={value}" if value else name for name, value in attributes.items())
-            attributes = attributes | {
-                name: value.strip('"') for name, value in _ATTRIBUTE.findall(straighten_quotes(written))
-            }
+            written = straighten_quotes(written).replace('\\"', '"')
+            attributes = attributes | {name: value.strip('"') for name, value in _ATTRIBUTE.findall(written)}
         if self.tag == "meta" and "value" in attributes and not attributes.get("content"):
             attributes = attributes | {"content": attributes["value"]}
         return None if attributes == self.attributes else Element(self.tag, attributes, self.text, is_mended=True)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec import Raw, Struct
 
-from warcfilter.agents import agent_token
+from warcfilter.agents import agent_token, meant_token
 from warcfilter.model import MAX_EVIDENCE_LENGTH
 from warcfilter.signals.parsers.rule_sets import Rule, RuleSet, normalise_pattern, pack_rules, unpack_rules
 from warcfilter.signals.parsers.text import straighten_quotes
@@ -48,6 +48,7 @@ _MAY_HAVE_SLIPS = re.compile(
 )
 _SPACE = " \t\x0b\x0c"
 _LATER_NAME = re.compile(r"[\s,;|(]([A-Za-z][A-Za-z0-9_-]*)")
+_BETWEEN_NAMES = re.compile(r"[,;|(]")
 _INDEX_PAGE = re.compile(r"/index\.htm[^/]*$")
 
 
@@ -57,7 +58,7 @@ class RobotsFile(Struct, array_like=True, gc=False):
     kinds: dict[str, dict[int, Raw]]
     """The rules, by kind and group. Each group is decoded in place when it is first needed."""
     also_named: dict[str, tuple[int, ...]] = {}
-    """The groups that name an agent after the first word of a line, which the RFC does not read."""
+    """The groups that name an agent in a way that the RFC does not read, such as after a line's first word."""
 
     def audiences(self, agents: frozenset[str]) -> dict[tuple[int, ...], tuple[str, ...]]:
         """The agents, gathered by the groups that they obey."""
@@ -154,8 +155,8 @@ def _parse(lines: list[tuple[int, str]], is_mending: bool) -> RobotsFile | None:
             group, is_naming_agents = group + (not is_naming_agents), True
             if agent := agent_token(value):
                 groups_of.setdefault(agent, []).append(group)
-            for name in _LATER_NAME.findall(value):
-                also_named.setdefault(agent_token(name), []).append(group)
+            for name in _other_names(value, agent):
+                also_named.setdefault(name, []).append(group)
         elif key:
             is_naming_agents = is_naming_agents and key == "license"  # Which, like Sitemap, is no rule.
             shown = (line if line.isascii() else line.encode("latin-1").decode(errors="replace"))[:MAX_EVIDENCE_LENGTH]
@@ -163,6 +164,12 @@ def _parse(lines: list[tuple[int, str]], is_mending: bool) -> RobotsFile | None:
                 rules[kind][group].append(Rule(pattern, meaning, number, shown))
     kinds = {kind: {group: pack_rules(some) for group, some in groups.items()} for kind, groups in rules.items()}
     return RobotsFile(_distinct(groups_of), kinds, _distinct(also_named)) if kinds else None
+
+
+def _other_names(value: str, first: str) -> list[str]:
+    """The agents that a line names after its first word, or with other spaces or hyphens."""
+    names = [*_BETWEEN_NAMES.split(value), *_LATER_NAME.findall(value)]
+    return [token for token in map(meant_token, names) if token not in (first, "", "*")]
 
 
 def _distinct(groups_of: dict[str, list[int]]) -> dict[str, tuple[int, ...]]:

@@ -72,6 +72,10 @@ def _terms(elements: Iterable["Element"], prefix: str, is_well_formed: bool) -> 
             listed("prohibits", "user") or ()
         ):
             condition = "only to some kinds of user"
+        if listed("permits", "geo") or listed("prohibits", "geo"):
+            condition = "only in some countries"
+        if licence.find(f"{prefix}reporting") is not None:
+            condition = "only with reports of its use"
         condition = "only with a licence from its server" if server else condition
         return Offer(listed("permits", "usage"), listed("prohibits", "usage") or [], payments, condition)
 

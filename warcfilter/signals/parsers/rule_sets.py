@@ -11,12 +11,14 @@ from msgspec import Raw, Struct, msgpack
 from warcfilter.urls import Url, normalise_escapes
 
 _IS_NORMAL = re.compile(r"[A-Za-z0-9._~:/?\[\]@!&'()*+,;=-]*\$?").fullmatch
+_OPEN_ESCAPE = re.compile(r"%(?=\*|\Z)")
 
 
 def normalise_pattern(pattern: str, encoding: str = "utf-8") -> str:
     if _IS_NORMAL(pattern):
         return pattern
-    escaped = normalise_escapes(pattern.encode(encoding, "replace"))
+    # As in `/*%`, a last percent sign stands for the start of any escape.
+    escaped = "%".join(normalise_escapes(part.encode(encoding, "replace")) for part in _OPEN_ESCAPE.split(pattern))
     return escaped[:-1].replace("$", "%24") + escaped[-1:]
 
 

@@ -39,7 +39,7 @@ def screen_of(content: SiteContent) -> Screen:
     if content.tdmrep or content.licence or content.fields:
         return STOPS_EVERY_PATH
     prefixes, words = {"/robots.txt"}, set()  # That path is always allowed.
-    agents = set("*" * content.is_cut)
+    agents = {"*"} if content.is_cut or content.notice else set()
     is_real = "robots" in (content.syntax or ()) or content.syntax == ("blank",)
     invalid_kind = "" if is_real else f"{content.syntax} {content.has_rules}"
     for robots in filter(None, (content.robots, content.mended_robots)):

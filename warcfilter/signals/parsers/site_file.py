@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from warcfilter.model import MAX_EVIDENCE_LENGTH, Certainty, Evidence
+from warcfilter.signals.parsers.notices import Notice, find_notice
 from warcfilter.signals.parsers.robots import RobotsFile, parse_mended_robots, parse_robots
 from warcfilter.signals.parsers.rsl import Terms, parse_rsl
 from warcfilter.signals.parsers.rule_sets import normalise_pattern
@@ -110,6 +111,7 @@ class SiteContent(Struct, array_like=True, gc=False):
     """What the whole body is written in. None where a store of format 1 or 2 did not record that."""
     is_cut: bool = False
     """Whether it goes on past the limit."""
+    notice: Notice | None = None
 
     @property
     def has_rules(self) -> bool:
@@ -146,6 +148,8 @@ def parse_site_file(body: memoryview) -> SiteContent:
         is_cut=is_cut,
     )
     content.syntax = _syntax(start, content)
+    if robots or {"robots", "blank"}.intersection(content.syntax):
+        content.notice = find_notice(data)
     return content
 
 

@@ -1,0 +1,98 @@
+"""Finds the sentence in a robots.txt's comments that reserves or forbids mining or training."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from warcfilter.model import MAX_EVIDENCE_LENGTH
+from warcfilter.signals.parsers.text import to_text
+
+_COMMENTED_RULE = re.compile(r"(?i)(?:user-agent|(?:dis)?allow|sitemap|crawl-delay)\s*:\s*\S*$")
+_ADDRESS = re.compile(r"(?<!\S)(?:/|\S{1,100}(?:://|@))\S*")
+_SIGNS = {"*": "[a-z]*+", " … ": "(?![a-z]).{0,60}?(?<![a-z])", " ": "[^a-z0-9]{0,8}"}
+_ANY_SPELLING = r"(?:[^\0-~]{1,6}|[a-z?]{0,2})"
+
+
+class Notice(NamedTuple):
+    line: int
+    sentence: str
+
+
+class _Phrases(NamedTuple):
+    use: re.Pattern[str]
+    refusal: re.Pattern[str]
+    exception: re.Pattern[str]
+    sentence_end: re.Pattern[str]
+
+
+def find_notice(data: bytes) -> Notice | None:
+    for line, comment in _comments(data) if b"#" in data else ():
+        phrases, start = _phrases(), 0
+        if not phrases.use.search(" ".join(comment.lower().split())):
+            continue
+        for end in phrases.sentence_end.finditer(comment):
+            written, start = comment[start : end.end()], end.end()
+            sentence = " ".join(written.split())
+            words = _ADDRESS.sub("", sentence.lower())
+            use = phrases.use.search(words)
+            if use and phrases.refusal.search(words) and not phrases.exception.search(words):
+                lines_before = comment.count("\n", 0, start - len(written.lstrip()))
+                return Notice(line + lines_before, _quoted(sentence, use))
+    return None
+
+
+def _quoted(sentence: str, use: re.Match[str]) -> str:
+    """Of a long sentence, the part that names the use."""
+    start = max(0, use.end() + 50 - MAX_EVIDENCE_LENGTH) if len(sentence) > MAX_EVIDENCE_LENGTH else 0
+    return ("…" + sentence[start + 1 :] if start else sentence)[:MAX_EVIDENCE_LENGTH]
+
+
+def _comments(data: bytes) -> Iterator[tuple[int, str]]:
+    """Each paragraph of comments, and the number of its first line."""
+    lines: list[str] = []
+    first = 0
+    for number, line in enumerate([*data.splitlines(), b"end"], 1):
+        rule, _, comment = line.removeprefix(b"\xef\xbb\xbf").partition(b"#")
+        text = _mended(to_text(comment)).strip("#=*_ \t") if comment else ""
+        text = "" if _COMMENTED_RULE.match(text) or not text.strip("-") else text
+        if lines and (rule.strip() or not (text or "".join(lines[-3:]).endswith((":", ";")))):
+            yield first, "\n".join(lines)
+            lines = []
+        if text and rule.strip():
+            yield number, text
+        elif text or lines:
+            first = first if lines else number
+            lines.append(text)
+
+
+def _mended(text: str) -> str:
+    """Undo a second encoding as UTF-8, so that the sentence can be quoted as it was written."""
+    with suppress(UnicodeError):
+        return text.encode("cp1252").decode()
+    return text
+
+
+@cache
+def _phrases() -> _Phrases:
+    languages = tomllib.loads(Path(__file__).with_name("notices.toml").read_text("utf-8")).values()
+
+    def any_of(kind: str) -> str:
+        patterns = (_pattern(phrase) for language in languages for phrase in language[kind])
+        return f"(?:{'|'.join(patterns)})(?![a-z])"
+
+    abbreviations = "".join(rf"(?<!\b{word})" for language in languages for word in language["abbreviations"])
+    full_stop = rf"(?=[.!])(?<!\b[a-z])(?<!\s\d){abbreviations}[.!](?=\s++(?![\d§]))"
+    return _Phrases(
+        re.compile(rf"(?<![a-z0-9]){any_of('uses')}(?![\s.-]+{any_of('other_things')})"),
+        re.compile(rf"(?<![a-z]){any_of('refusals')}"),
+        re.compile(rf"(?<![a-z]){any_of('exceptions')}"),
+        re.compile(rf"(?i){full_stop}|\b{any_of('formulas')}(?=\n(?-i:[A-Z]))|\Z"),
+    )
+
+
+def _pattern(phrase: str) -> str:
+    return re.sub(r" … |[ *]|[^\0-~]", lambda sign: _SIGNS.get(sign[0], _ANY_SPELLING), phrase)
