@@ -20,6 +20,7 @@ from warcfilter.signals import SIGNALS
 PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 MANUAL = "\n".join(PAGES.values())
 EXAMPLE = re.compile(r"(?<!-->\n)^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SHOWN = re.compile(r"\n\n```text\n(.*?)```", re.DOTALL)
 
 
 def commands(group=program, prefix="warcfilter"):
@@ -55,6 +56,12 @@ def test_links_lead_somewhere():
             )
 
 
+def shown_after(example):
+    """The passages of output that a page shows below an example. A line with only "…" separates them."""
+    shown = SHOWN.match(example.string, example.end())
+    return shown[1].split("…\n") if shown else []
+
+
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if EXAMPLE.search(text)])
 def test_examples(name, tmp_path):
     if "import OptOutFilter" in PAGES[name]:
@@ -63,11 +70,14 @@ def test_examples(name, tmp_path):
     (tmp_path / ".venv").symlink_to(sys.prefix)
     demo = EXAMPLE.search(PAGES["README.md"])[2].split("&&", 2)[2]  # All but the installation.
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    examples = EXAMPLE.findall(PAGES[name])[2 if name == "README.md" else 0 :]
-    for language, code in [("sh", demo), *examples]:
+    examples = [(*found.groups(), shown_after(found)) for found in EXAMPLE.finditer(PAGES[name])]
+    examples = [("sh", demo, examples[0][2]), *examples[2:]] if name == "README.md" else [("sh", demo, []), *examples]
+    for language, code, shown in examples:
         interpreter = ["bash", "-eo", "pipefail"] if language == "sh" else [sys.executable]
         done = subprocess.run([*interpreter, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, code + done.stderr
+        for passage in shown:
+            assert passage in done.stdout + done.stderr, code
     if name == "after-release.md":
         assert pq.read_table(tmp_path / "takedown.parquet")["url"].to_pylist() == ["https://busy.example/"]
 
