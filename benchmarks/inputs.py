@@ -112,7 +112,7 @@ def links(path: Path, target: Path, count: int) -> None:
         (path / f"{number}-{target.name}").symlink_to(target.resolve())
 
 
-def _robots_warc(seed: Path, folder: Path, hosts: range) -> None:
+def _robots_warc(seed: Path, folder: Path, crawls: int, hosts: range) -> None:
     from isal import igzip_lib
 
     from tests.builders import record
@@ -122,16 +122,19 @@ def _robots_warc(seed: Path, folder: Path, hosts: range) -> None:
         for host in hosts:
             # One host in four gets a body of its own. The others share theirs, as those of a platform do.
             block = blocks[host % len(blocks)] + (b"\nDisallow: /only-%d\n" % host if host % 4 == 0 else b"")
-            data = record("response", f"{origin(host)}/robots.txt", block, days=-1)
-            file.write(igzip_lib.compress(data, 1, igzip_lib.COMP_GZIP))
+            for crawl in range(crawls):  # They are a month apart, and one host in ten changes its rules once.
+                rule = b"\nDisallow: /earlier\n" if host % 10 == 1 and crawl > host % 23 else b""
+                data = record("response", f"{origin(host)}/robots.txt", block + rule, days=-1 - 30 * crawl)
+                file.write(igzip_lib.compress(data, 1, igzip_lib.COMP_GZIP))
 
 
 @built_once
-def robots_warcs(path: Path, seed: Path, origins: int) -> None:
+def robots_warcs(path: Path, seed: Path, origins: int, crawls: int = 1) -> None:
     """Real robots.txt bodies, for the hosts of `grown_warc` and as many more as are asked for."""
     path.mkdir()
+    step = 50_000 if crawls == 1 else 2000
     with multiprocessing.Pool() as pool:
-        pool.map(partial(_robots_warc, seed, path), [range(n, n + 50_000) for n in range(0, origins, 50_000)], 1)
+        pool.map(partial(_robots_warc, seed, path, crawls), [range(n, n + step) for n in range(0, origins, step)], 1)
 
 
 def row_keys(number: int) -> tuple[str, str]:
@@ -272,14 +275,15 @@ def odd_shapes(path: Path, seed: Path) -> None:
 
 
 @built_once
-def fineweb(path: Path, count: int, origins: int) -> None:
-    """FineWeb's columns in row groups of 1,000, and the URL column alone. Hosts follow Zipf's law."""
+def fineweb(path: Path, count: int, origins: int, is_zipf: bool = False) -> None:
+    """FineWeb's columns in row groups of 1,000, and the URL column alone. Hosts are even, or follow Zipf's law."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     rng = np.random.default_rng(1)
-    ranks = np.exp(rng.random(count) * np.log(origins)).astype(int) - 1
+    draws = rng.random(count)
+    ranks = (np.exp(draws * np.log(origins)) - 1 if is_zipf else draws * origins).astype(int)
     hosts, folders = rng.permutation(origins)[ranks].tolist(), rng.integers(0, 100, count).tolist()
     names = ["news", "blog", "2021/05", "articles", "product"] * 19 + ["search", "tag", "wp-admin", "user", "category"]
     keys = [row_keys(n) for n in range(count)]
@@ -287,7 +291,9 @@ def fineweb(path: Path, count: int, origins: int) -> None:
         f"{origin(host)}/{names[n]}/{url.rpartition('/')[2]}"
         for host, n, (_, url) in zip(hosts, folders, keys, strict=True)
     ]
-    dates = np.datetime_as_string(np.datetime64("2024-05-01", "s") + rng.integers(0, 10**6, count), timezone="UTC")
+    dates = np.datetime_as_string(
+        np.datetime64("2024-05-01", "s") + rng.integers(0, 730 * 86400, count), timezone="UTC"
+    )
     columns = {
         "text": [key * 8 for key, _ in keys],
         "id": [key for key, _ in keys],

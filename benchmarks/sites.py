@@ -7,10 +7,11 @@ from benchmarks import inputs
 from benchmarks.measure import WARCFILTER, arguments, compare, finish, once, script, size_of, target
 
 
-def store_of(work: Path, robots: Path, origins: int) -> Path:
-    store = work / f"sites-{origins}"
+def store_of(work: Path, robots: Path, origins: int, crawls: int = 1) -> Path:
+    name = f"{origins}-{crawls}-crawls" if crawls > 1 else origins
+    store = work / f"sites-{name}"
     if not (store / "sites.sqlite").exists():
-        warcs = inputs.robots_warcs(work / f"robotstxt-{origins}", robots, origins)
+        warcs = inputs.robots_warcs(work / f"robotstxt-{name}", robots, origins, crawls)
         cost = once([*WARCFILTER, "sites", "build", warcs, "-o", store])
         print(f"built a store of {origins:,} origins in {cost.wall:.0f} s, with a peak of {cost.peak_mb:.0f} MB")
     return store

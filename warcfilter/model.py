@@ -140,6 +140,7 @@ class Findings(Struct, frozen=True, gc=False):
 
 
 NOTHING_SAID, NEVER_CHECKED = Findings(), Findings(unmatched=True)
+SILENT = {coverage: Findings(robots_txt=coverage) for coverage in _COVERAGES}
 
 
 def add_up(*several: Findings) -> Findings:

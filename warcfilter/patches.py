@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -80,6 +81,24 @@ def inflate_with_isal(records: Any) -> None:
 def sort_in_small_steps(database: Any) -> None:
     """DuckDB merges 122,880 sorted rows at a time, and runs out of memory if they are wide, as rows with evidence are.
 
-    No setting changes that number, but this pragma, which is meant for its own tests, makes it 2,048.
+    No setting changes that number, but this pragma, which is meant for its own tests, makes it 2,048. A release
+    without the pragma still sorts, in more memory.
     """
-    database.execute("PRAGMA verify_parallelism")
+    import duckdb
+
+    with suppress(duckdb.CatalogException):
+        database.execute("PRAGMA verify_parallelism")
+
+
+@contextmanager
+def sorting_in(database: Any, folder: Path) -> Iterator[None]:
+    """SQLite sorts in the system's temporary folder, which is seldom large enough for a crawl's site files.
+
+    Only this pragma names another, and it holds for the whole process.
+    """
+    quoted = str(folder).replace("'", "''")
+    database.execute(f"PRAGMA temp_store_directory = '{quoted}'")
+    try:
+        yield
+    finally:
+        database.execute("PRAGMA temp_store_directory = ''")

@@ -1,34 +1,51 @@
 """Finds the captures of dataset rows that know only a record id or a URL.
 
 An index is read and judged once for a whole run, into tables of hashed keys that all workers share. Each key leads
-to a line in a file of the distinct findings.
+to a zstd frame in a file of the distinct findings.
 """
 
 import mmap
 import re
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.dates import plausible
 from warcfilter.index.rejudged import STORED_FINDINGS, RejudgedIndex, distinct_rows, stored_batch, stored_findings
 from warcfilter.index.schema import OTHER_URLS, record_id_key, url_key, verdict_columns
 from warcfilter.index.sorted_keys import SortedKeys, SortedKeysWriter
-from warcfilter.model import DENY_LIST, UNMATCHED, Batch, Findings, Statement, add_up
+from warcfilter.model import DENY_LIST, UNMATCHED, Batch, Evidence, Findings, Statement, add_up, quote
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.scratch import Scratch
 from warcfilter.urls import Url
+from warcfilter.warc.codecs import zstd
 
 _BY_ID, _BY_URL = "record_id_key", "url_key"
 _TEXTS = ["robots_txt", "statements", "evidence"]
 _REMEMBERED = 4096
 _LOW_HALF = (1 << 32) - 1
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_PIECE = 4096
+
+
+def _usual_words() -> bytes:
+    """Findings are too short to compress alone, but most of each is the same keys and crawlers."""
+    time = datetime(2026, 1, 1, tzinfo=UTC)
+    evidence = Evidence("robots.txt", "Disallow: /", "https://www.example.com/robots.txt", time, 1, last_captured=time)
+    everyone = Statement("robots-txt", "crawling", tuple(sorted(ALWAYS_LOOKED_UP)), from_site=True, evidence=evidence)
+    tag = Statement("noindex", "search", basis="inferred", evidence=quote("meta tag", '<meta name="robots" content="'))
+    return msgspec.json.encode([tag, everyone])
+
+
+_USUAL_WORDS = zstd.ZstdDict(_usual_words(), is_raw=True)
 
 
 class IndexMatcher:
@@ -98,16 +115,17 @@ class IndexMatcher:
 
     def _build(self, column: str, folder: str) -> None:
         table, offsets = SortedKeysWriter(folder, 3), dict[str, int]()
+        pack = zstd.ZstdCompressor(zstd_dict=_USUAL_WORDS.as_digested_dict).compress
         with open(f"{folder}/findings", "wb", 1 << 20) as lines:
-            size = lines.write(b"\n")  # An empty file cannot be mapped.
+            size = lines.write(b"\0")  # An empty file cannot be mapped.
             for rows in self._rows(column):
                 rows = rows.filter(rows[column].is_valid()) if rows[column].null_count else rows
                 distinct, places = distinct_rows(rows, STORED_FINDINGS)
                 offsets, starts = {} if len(offsets) > _REMEMBERED else offsets, list[int]()
                 for stored in distinct:
-                    line = "\t".join(text or "" for text in stored) + "\n"  # JSON holds neither tabs nor line ends.
+                    line = "\t".join(text or "" for text in stored)  # JSON holds no tabs.
                     if (start := offsets.get(line)) is None:
-                        start, size = size, size + lines.write(line.encode())
+                        start, size = size, size + lines.write(pack(line.encode(), zstd.ZstdCompressor.FLUSH_FRAME))
                         offsets[line] = start
                     starts.append(start)
                 seconds = rows["fetch_time"].cast(pa.int64()).fill_null(0).to_numpy() // 1000
@@ -140,8 +158,10 @@ class _Table:
 
     def _read_findings(self, offset: int) -> Findings:
         """What an earlier run chose to do about a row does not bind this one."""
-        line = self._lines[offset : self._lines.find(b"\n", offset)].decode()
-        stored = stored_findings(self._view.index.settings, *line.split("\t"))
+        unpacker, line = zstd.ZstdDecompressor(_USUAL_WORDS), b""
+        while not unpacker.eof and offset < len(self._lines):
+            line += unpacker.decompress(self._lines[offset : (offset := offset + _PIECE)])
+        stored = stored_findings(self._view.index.settings, *line.decode().split("\t"))
         is_forgetting = bool(self._view.judge and self._view.judge.forget)
         said = (each for each in stored.statements if each.signal != UNMATCHED)
         return replace(stored, statements=tuple(each for each in said if is_forgetting or each.stance != "withdrawn"))

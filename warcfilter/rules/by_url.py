@@ -1,37 +1,25 @@
 """What a site store and a deny list add to the findings on a page. Knows no policy."""
 
-from bisect import bisect_right
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import chain, repeat
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from warcfilter.dates import milliseconds
-from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Coverage, Findings, Statement, add_up
+from warcfilter.model import DENY_LIST, NOTHING_SAID, SILENT, Batch, Findings, Statement, add_up
 from warcfilter.rules.deny import DenyList
-from warcfilter.signals import SITE_AGENTS, read_site_statements, rsl
+from warcfilter.signals import read_site_statements, rsl
 from warcfilter.signals.convention import SiteContext
 from warcfilter.signals.parsers.rule_sets import matchable_path
-from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH, Screen
+from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH
+from warcfilter.sites.outlines import Outline, Outliner
 from warcfilter.sites.store import SiteStore
 from warcfilter.urls import Url
 
 Forgettable = Literal["deny", "sites"]
-_SILENT = {coverage: Findings(robots_txt=coverage) for coverage in get_args(Coverage)}
 _MOST_ORIGINS = 250_000
-
-
-class _Origin(Struct, gc=False):
-    screen: Screen
-    findings: Findings | None
-    """Those of the paths which pass the screen, if they are the same at all times."""
-    changes: Sequence[int] = ()
-    """The seconds at which its files change."""
-    by_period: Any = None
-    """The findings so far on such paths, by the period between those changes."""
 
 
 class UrlRules:
@@ -39,8 +27,8 @@ class UrlRules:
         self, sites: SiteStore | None, deny: DenyList | None, agents: frozenset[str], forget: Collection[Forgettable]
     ) -> None:
         self._sites, self._deny, self._agents, self._forget = sites, deny, agents, forget
-        self._audible = agents | SITE_AGENTS
-        self._origins: dict[str, _Origin] = {}
+        self._outliner = Outliner(sites, agents) if sites else None
+        self._origins: dict[str, Outline] = {}
 
     def add_to(self, batch: Batch) -> list[Findings]:
         """Silent pages whose paths pass their origin's screen share their findings, so few need the matcher."""
@@ -85,7 +73,7 @@ class UrlRules:
                 statements = _merged(statements, read_site_statements(site))
         if self._deny and (denied := self._deny.statement(url)):
             statements = _merged(statements, [denied])
-        return _with_states(Findings(tuple(statements), coverage) if statements else _SILENT[coverage], known)
+        return _with_states(Findings(tuple(statements), coverage) if statements else SILENT[coverage], known)
 
     def _without_forgotten(self, known: Findings, time: int | None) -> Findings:
         """A forgotten refusal stays in sight as withdrawn. One that cannot be looked up again is not forgotten."""
@@ -102,28 +90,25 @@ class UrlRules:
             tuple(statements), "unchecked" if "sites" in self._forget else known.robots_txt, known.unmatched
         )
 
-    def _for_origin(self, origin: _Origin, url: Url, time: int | None) -> Findings:
-        if not origin.changes:
-            origin.findings = self._look_up(NOTHING_SAID, url, time)
-            return origin.findings
-        period = bisect_right(origin.changes, time // 1000) if time else -1
-        if period not in origin.by_period:
-            origin.by_period[period] = self._look_up(NOTHING_SAID, url, time)
-        return origin.by_period[period]
+    def _for_origin(self, origin: Outline, url: Url, time: int | None) -> Findings:
+        period = origin.period(time)
+        origin.by_period = known = origin.by_period or {}
+        if period not in known:
+            known[period] = origin.findings_of_file(period) if origin.file else self._look_up(NOTHING_SAID, url, time)
+        return known[period]
 
     def _origins_of(self, urls: list[Url | None]) -> list[Any]:
-        assert self._sites is not None
+        assert self._outliner is not None
         origins, deny = self._origins, self._deny
         if len(origins) > min(64 * len(urls) + 1024, _MOST_ORIGINS):
             origins.clear()
         found = [url and origins.get(url.origin) for url in urls]
         new = {url.origin: url for url, origin in zip(urls, found, strict=True) if origin is None and url}
-        for url, outline in zip(new.values(), self._sites.outlines(list(new.values())), strict=True):
-            screen, coverage = outline.screen, outline.coverage
+        origins.update(zip(new, self._outliner.outlines(list(new.values())), strict=True))
+        for name, url in new.items() if deny else ():
             if deny and deny.may_match(url.host):
-                screen, coverage = STOPS_EVERY_PATH if deny.has_prefixes(url.host) else screen, None
-            findings = _SILENT[coverage] if coverage and self._audible.isdisjoint(screen.agents) else None
-            origins[url.origin] = _Origin(screen, findings, outline.times, {} if outline.times else None)
+                screen = STOPS_EVERY_PATH if deny.has_prefixes(url.host) else origins[name].screen
+                origins[name] = Outline(screen, changes=origins[name].changes)
         return [origin or (url and origins[url.origin]) for url, origin in zip(urls, found, strict=True)]
 
 

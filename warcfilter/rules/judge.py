@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.dates import as_time, parse_date
@@ -30,6 +30,9 @@ from warcfilter.urls import Url, parse_typed_url, urls_in
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
 from warcfilter.warc.records import header_lines
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class _WarcioHeaders(Protocol):
@@ -111,14 +114,32 @@ class Judge:
         date: datetime | str | None = None,
     ) -> Verdict:
         """Judge one row of a dataset as `apply` would, by its record id, its URL or URLs, and its date."""
-        if not (self.indexes or self.goes_by_url):
-            raise UsageError("judging a document needs an index, a site store or a deny list")
+        self._need_a_source()
         urls, is_read = urls_in(url)
         batch = Batch(times=[as_time(date)], unreadable={} if is_read else {0: ""})
         batch.identify([None if id is None else str(id)], urls[:1] or [None], {0: urls[1:]})
         [verdict] = self.judge_batch(batch).verdicts
         self.refuse_unchecked(verdict, id, url)
         return verdict
+
+    def documents(
+        self,
+        table: Any,
+        *,
+        id_column: str | None = None,
+        url_column: str | Iterable[str] | None = None,
+        date_column: str | None = None,
+    ) -> "pa.Table":
+        """Judge the rows of any Arrow table or frame as `apply` would, and give `dropped`, `reason` and `signals`."""
+        from warcfilter.rules.tables import judge_table
+
+        self._need_a_source()
+        urls = (url_column,) if isinstance(url_column, str) else tuple(url_column or ())
+        return judge_table(table, (id_column, urls, date_column), self.judge_batch, self.refuse_unchecked)
+
+    def _need_a_source(self) -> None:
+        if not (self.indexes or self.goes_by_url):
+            raise UsageError("judging a document needs an index, a site store or a deny list")
 
     @property
     def unmatched_words(self) -> tuple[str, str]:

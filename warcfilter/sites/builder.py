@@ -2,7 +2,7 @@
 
 Each input is appended to a staging database, which is what an interrupted build resumes from. At the end,
 everything is inserted in key order into a copy of the store, which then replaces it. Inserting 100 million rows in
-crawl order would instead write a page of the tree for every row.
+crawl order would instead write a page of the tree for every row. The staging database is only read in order.
 """
 
 import os
@@ -17,6 +17,7 @@ import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from warcfilter.errors import UsageError
+from warcfilter.patches import sorting_in
 from warcfilter.signals.parsers.site_file import parse_site_file
 from warcfilter.sites.format import (
     DATABASE,
@@ -25,9 +26,11 @@ from warcfilter.sites.format import (
     FORMAT_VERSION,
     NO_TEXT,
     NOT_A_SITE_FILE,
+    REPLIES,
     SCHEMA,
     STAGING,
     StoreFacts,
+    format_version,
     open_finished,
     pack,
     pack_screen,
@@ -57,11 +60,11 @@ DELETE FROM captures AS old WHERE {_WITHOUT_TEXT} AND EXISTS (
 _MERGE = """
 INSERT OR IGNORE INTO main.captures SELECT * FROM staging.captures ORDER BY 1, 2, 3, 4;
 INSERT OR IGNORE INTO main.bodies SELECT id, content FROM staging.bodies WHERE zstd ISNULL;
-CREATE TEMP TABLE firsts AS SELECT id, min(rowid) AS first FROM staging.bodies
-    WHERE zstd NOTNULL GROUP BY id ORDER BY id;
-INSERT OR REPLACE INTO main.bodies SELECT id, (SELECT content FROM staging.bodies WHERE rowid = first) FROM firsts;
-INSERT OR REPLACE INTO main.screens SELECT id, (SELECT screen FROM staging.bodies WHERE rowid = first) FROM firsts;
-INSERT OR IGNORE INTO main.texts SELECT id, (SELECT zstd FROM staging.bodies WHERE rowid = first) FROM firsts;
+CREATE TEMP TABLE firsts (first INTEGER PRIMARY KEY);
+INSERT INTO firsts SELECT min(rowid) FROM staging.bodies WHERE zstd NOTNULL GROUP BY id ORDER BY 1;
+INSERT OR REPLACE INTO main.bodies SELECT id, content FROM staging.bodies WHERE rowid IN firsts ORDER BY id;
+INSERT OR REPLACE INTO main.screens SELECT id, screen FROM staging.bodies WHERE rowid IN firsts ORDER BY id;
+INSERT OR IGNORE INTO main.texts SELECT id, zstd FROM staging.bodies WHERE rowid IN firsts ORDER BY id;
 DROP TABLE firsts;
 INSERT OR IGNORE INTO main.originals SELECT * FROM staging.originals ORDER BY 1;
 INSERT OR IGNORE INTO main.inputs SELECT * FROM staging.inputs;
@@ -197,7 +200,7 @@ def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builde
 def _discard_if_unusable(staging: Path) -> bool:
     """Remove a staging file that was never set up, or that an earlier release left."""
     with closing(sqlite3.connect(staging)) as database:
-        is_unusable = database.execute("PRAGMA user_version").fetchone()[0] != FORMAT_VERSION
+        is_unusable = format_version(database) != FORMAT_VERSION
     if is_unusable:
         staging.unlink()
     return is_unusable
@@ -223,7 +226,7 @@ def _merge(folder: Path, stagings: list[Path], give_up: bool) -> None:
         merging.unlink(missing_ok=True)
         if has_store := (folder / DATABASE).exists():
             shutil.copyfile(folder / DATABASE, merging)
-        with closing(sqlite3.connect(merging, isolation_level=None)) as store:
+        with closing(sqlite3.connect(merging, isolation_level=None)) as store, sorting_in(store, folder):
             store.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536; {SCHEMA}")
             before = stored_facts(store) if has_store else None
             if before and before.without_text is None:
@@ -237,6 +240,7 @@ def _merge(folder: Path, stagings: list[Path], give_up: bool) -> None:
                 store.executescript(f"{_MERGE}; DETACH staging")
             if has_older := bool(store.execute("SELECT 1 FROM inputs WHERE stamp LIKE ?", [f"{_OLDER}%"]).fetchone()):
                 store.execute(_SUPERSEDE)
+            store.executescript(f"DELETE FROM replies; INSERT INTO replies {REPLIES.format('true')}")
             store.execute("DELETE FROM owed" if give_up else _FORGET_ADDED)
             store.execute("DELETE FROM facts")
             store.execute("INSERT INTO facts VALUES (?)", (msgspec.json.encode(_facts(store, has_older)),))

@@ -10,15 +10,20 @@ from typing import NamedTuple
 
 import lz4.block
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_128_hexdigest
 
+from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.signals.parsers.screen import Screen, screen_of
-from warcfilter.signals.parsers.site_file import SiteContent
-from warcfilter.urls import Url
+from warcfilter.model import Statement
+from warcfilter.signals import read_site_statements
+from warcfilter.signals.convention import ROBOTS_TXT, SiteContext
+from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH, Screen, screen_of
+from warcfilter.signals.parsers.site_file import SiteContent, SiteFile
+from warcfilter.urls import Url, make_url
 from warcfilter.version import REVISION
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Each version has only added tables, and fields with defaults, so one store may hold captures of all of them."""
 APPLICATION_ID = int.from_bytes(b"WFss")
 DATABASE = "sites.sqlite"
@@ -42,6 +47,18 @@ CREATE TABLE IF NOT EXISTS texts (id INTEGER PRIMARY KEY, zstd BLOB);
 CREATE TABLE IF NOT EXISTS originals (key INTEGER PRIMARY KEY, status INTEGER, body INTEGER);
 CREATE TABLE IF NOT EXISTS owed (place TEXT PRIMARY KEY, stamp TEXT, name TEXT) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS facts (json BLOB);
+CREATE TABLE IF NOT EXISTS replies (
+    site TEXT, is_other INTEGER, twin INTEGER, status INTEGER, body INTEGER,
+    PRIMARY KEY (site, is_other, twin, status, body)
+) WITHOUT ROWID;
+"""
+REPLIES = """
+SELECT DISTINCT site, path != '/robots.txt', twin, status, body FROM captures
+WHERE {} AND (path = '/robots.txt' OR (path != '' AND (body != 0 OR target != '')))
+"""
+"""The different replies that each site gave for its robots.txt, and those for other files that may hold rules.
+
+However often a site was captured, this is all that most of its pages need, so the table `replies` keeps it.
 """
 NO_TEXT = b""
 """In place of the text of a body that may be a page's, and is therefore not kept."""
@@ -57,6 +74,8 @@ CUT = 206
 """The status of a capture that holds only the start of its file, as in HTTP."""
 NOT_A_SITE_FILE = 1
 """The status of a page or a picture that was captured beside the site files, and whose body is not kept."""
+_ANY_PATH = "/\0"
+"""Only a pattern that matches every path matches this one."""
 
 _decode = msgspec.msgpack.Decoder(SiteContent).decode
 
@@ -131,7 +150,20 @@ def pack(content: SiteContent) -> bytes:
 
 def pack_screen(content: SiteContent) -> bytes:
     """Call this after `pack`, since reading a file's rules decodes them in place."""
-    return msgspec.msgpack.encode(screen_of(content))
+    screen = screen_of(content)
+    return msgspec.msgpack.encode(replace(screen, statements=_said_of_every_path(content, screen)))
+
+
+def _said_of_every_path(content: SiteContent, screen: Screen) -> tuple[Statement, ...] | None:
+    """What a whole, real robots.txt tells the catalogue's crawlers, unless that depends on the host or the path."""
+    kinds = (kind for robots in (content.robots, content.mended_robots) if robots for kind in robots.kinds)
+    if screen is STOPS_EVERY_PATH or screen.invalid_kind or content.is_cut or any(" " in kind for kind in kinds):
+        return None
+    if not screen.agents:
+        return ()
+    files = {ROBOTS_TXT: [SiteFile("", 0, content, "stated")]}
+    site = SiteContext(make_url("https", "", "", _ANY_PATH), _ANY_PATH, ALWAYS_LOOKED_UP, files, (), lambda _: [])
+    return tuple(read_site_statements(site))
 
 
 unpack_screen = msgspec.msgpack.Decoder(Screen).decode
@@ -157,6 +189,10 @@ def open_finished(folder: Path) -> sqlite3.Connection:
     if version > FORMAT_VERSION:
         raise UsageError(f"the site store {folder} has format version {version}, which needs a newer warcfilter")
     return database
+
+
+def format_version(database: sqlite3.Connection) -> int:
+    return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 def stored_facts(database: sqlite3.Connection) -> StoreFacts:

@@ -15,15 +15,17 @@ import msgspec
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.model import Coverage
 from warcfilter.signals import SITE_PATHS
-from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH, Screen, join_screens, screen_of
+from warcfilter.signals.parsers.screen import Screen
 from warcfilter.signals.parsers.site_file import SiteContent, SiteFile, Syntax
 from warcfilter.sites.format import (
     CUT,
     NO_RULES,
     NOT_A_SITE_FILE,
+    REPLIES,
     STAGING,
     Key,
     StoreFacts,
+    format_version,
     open_finished,
     pending_inputs,
     site_and_twin,
@@ -41,24 +43,7 @@ _EMPTY = SiteContent()
 _History = list[tuple[int, int, str, int]]
 """The time, status, redirect target and body of each capture of one URL, oldest first."""
 _ROBOTS_TXT = "/robots.txt"
-_MOST_REDIRECTS = 50
-_REMEMBERED_SCREENS = 20_000
 _LICENCE: tuple[Syntax] = ("rsl",)
-
-
-class Outline(msgspec.Struct, gc=False):
-    """What is known of an origin's files without matching any path."""
-
-    screen: Screen
-    """That of all its files together."""
-    coverage: Coverage | None = None
-    """If given, it holds at any time, and the files say nothing but what the screen tells."""
-    times: Sequence[int] = ()
-    """The seconds at which other files come into force."""
-
-
-_UNCAPTURED, _ABSENT = Outline(Screen(), "uncaptured"), Outline(Screen(), "absent")
-_ANY_FILE = Screen(_ROBOTS_TXT)
 
 
 class _Answer(msgspec.Struct, gc=False):
@@ -84,7 +69,7 @@ def _as_files(own: list[_Answer], borrowed: list[_Answer]) -> list[SiteFile]:
     ]
 
 
-def _coverage(own: list[_Answer], borrowed: list[_Answer], was_tried: bool) -> Coverage:
+def coverage_of(own: list[_Answer], borrowed: list[_Answer], was_tried: bool) -> Coverage:
     if own and not own[0].is_real:
         first = own[0]
         if first.status >= 400 or first.status == 202 or "challenge" in (first.content.syntax or ()):
@@ -95,6 +80,11 @@ def _coverage(own: list[_Answer], borrowed: list[_Answer], was_tried: bool) -> C
     if any(answer.is_real or answer.content.robots for answer in borrowed):
         return "borrowed"
     return "failing" if was_tried else "uncaptured"
+
+
+def is_answer(status: int) -> bool:
+    """A failure, a server's error and a request to slow down say nothing about a file."""
+    return (200 <= status < 500 and status != 429) or status == NOT_A_SITE_FILE
 
 
 def _unfinished(folder: Path, why: str) -> UsageError:
@@ -124,13 +114,12 @@ class SiteStore:
         stores = sorted(map(_open_whole, folders), key=lambda store: -store[1].revision)
         self._databases = [database for database, _ in stores]
         self._of_format_3 = [database for database, facts in stores if facts.without_text is not None]
+        self._of_format_4 = [database for database in self._databases if format_version(database) >= 4]
         self.facts = reduce(StoreFacts.union, (facts for _, facts in stores))
         if expected not in (None, self.facts.digest):
             raise WarcfilterError(f"the site store {self._name} is not the one that this run began with")
-        self._histories = lru_cache(maxsize=256)(self._load_histories)
-        self._plain: dict[int, Outline] = {}
-        self._coverages: dict[str, Coverage] = {"": "found"}
-        self._content = lru_cache(maxsize=32)(self._load_content)
+        self.histories = lru_cache(maxsize=256)(self._load_histories)
+        self.content = lru_cache(maxsize=32)(self._load_content)
 
     def __reduce__(self) -> tuple[object, ...]:
         return SiteStore, (self.folders, self.facts.digest)
@@ -145,22 +134,22 @@ class SiteStore:
         if url.scheme not in ("https", "http"):
             return files, coverage
         site, own = site_and_twin(url)
-        for path, twins in self._histories(site).items():
+        for path, twins in self.histories(site).items():
             syntax = SITE_PATHS.get(path, _LICENCE)
-            answers = self._answers(Key(site, path, own), time, syntax) if own in twins else []
+            answers = self.answers(Key(site, path, own), time, syntax) if own in twins else []
             borrowed: list[_Answer] = []
             if not any(answer.is_real for answer in answers):
                 others = (Key(site, path, twin) for twin in twins if twin != own)
-                borrowed = [answer for key in others for answer in self._answers(key, time, syntax)]
+                borrowed = [answer for key in others for answer in self.answers(key, time, syntax)]
             files[path] = _as_files(answers, borrowed)
             if path == _ROBOTS_TXT:
-                coverage = _coverage(answers, borrowed, was_tried=own in twins)
+                coverage = coverage_of(answers, borrowed, was_tried=own in twins)
         return files, coverage
 
     def fetch(self, url: str, time: int | None) -> list[SiteFile]:
         """The captures of any URL that speak for a page of that time."""
         key = Key.of(parse_url(url), SITE_PATHS)
-        return _as_files(self._answers(key, time, SITE_PATHS.get(key.path, _LICENCE)), [])
+        return _as_files(self.answers(key, time, SITE_PATHS.get(key.path, _LICENCE)), [])
 
     def real_copies(self, url: str, kind: str) -> list[int]:
         """The seconds at which a file of a kind such as `robots.txt` was captured whole, or known to be gone."""
@@ -176,7 +165,7 @@ class SiteStore:
 
     def last_tried(self, url: str) -> int:
         """The second at which a URL was last asked for, with whatever result."""
-        history = self._history(Key.of(parse_url(url), SITE_PATHS))
+        history = self.history(Key.of(parse_url(url), SITE_PATHS))
         return history[-1][0] if history else 0
 
     def holds(self, stamps: Collection[str]) -> bool:
@@ -184,71 +173,27 @@ class SiteStore:
         query = "SELECT stamp FROM json_each(?) CROSS JOIN inputs ON stamp = value"
         return len(set(self._select(self._databases, query, _as_json(stamps)))) == len(stamps)
 
-    def outlines(self, urls: Sequence[Url]) -> list[Outline]:
-        """The outline of each URL's origin. One query serves them all, and most need no file to be unpacked."""
-        keys = [site_and_twin(url) if url.scheme in ("https", "http") else ("", 0) for url in urls]
-        rows: dict[str, list[tuple[str, str, int, int, int]]] = {}
-        query = "SELECT site, captures.path, twin, status, body FROM json_each(?) CROSS JOIN captures ON site = value"
-        for row in self._select(self._databases, query, _as_json({site for site, _ in keys})):
-            rows.setdefault(row[0], []).append(row)
-        bodies = {row[4] for some in rows.values() for row in some}.difference(self._plain)
+    def replies(self, sites: Collection[str]) -> list[Any]:
+        """The rows of `replies` for these sites. A store of an earlier format works them out from its captures."""
+        query = "SELECT replies.* FROM json_each(?) CROSS JOIN replies ON site = value"
+        wanted, older = _as_json(sites), [each for each in self._databases if each not in self._of_format_4]
+        worked_out = REPLIES.format("site IN (SELECT value FROM json_each(?))")
+        return self._select(self._of_format_4, query, wanted) + self._select(older, worked_out, wanted)
+
+    def screens(self, bodies: Collection[int]) -> Iterator[tuple[int, Screen]]:
+        """Of a body that several stores hold, the screen by the newest parsers comes last."""
         query = "SELECT value, screen FROM json_each(?) CROSS JOIN screens ON screens.id = value"
-        for body, screen in reversed(self._select(self._of_format_3, query, _as_json(bodies))):
-            self._plain[body] = self._outline_alone(body, unpack_screen(screen))
-        outlines = [self._outline(site, twin, rows[site]) if site in rows else _UNCAPTURED for site, twin in keys]
-        if len(self._plain) > _REMEMBERED_SCREENS:
-            self._plain.clear()
-        return outlines
+        found = reversed(self._select(self._of_format_3, query, _as_json(bodies)))
+        return ((body, unpack_screen(screen)) for body, screen in found)
 
-    def _outline(self, site: str, twin: int, rows: list[tuple[str, str, int, int, int]]) -> Outline:
-        if len(rows) == 1 and rows[0][1:4] == (_ROBOTS_TXT, twin, 200):  # By far the most common.
-            return self._plain_outline(rows[0][4])
-        # Twins do not count beside a real answer, and other files that the site lacks say nothing.
-        own = {
-            row[1:2] + row[3:]
-            for row in rows
-            if (row[2] == twin if row[1] == _ROBOTS_TXT else row[3] not in (404, 410))
-        }
-        if kinds := {(path, status) for path, status, _ in own}:
-            if kinds == {(_ROBOTS_TXT, 404)}:
-                return _ABSENT
-            screen = join_screens(self._plain_outline(body).screen for *_, body in own)
-            if kinds == {(_ROBOTS_TXT, 200)} and not (screen.agents or screen.invalid_kind):
-                return Outline(screen, "found")
-        return self._whole_outline(site)
-
-    def _plain_outline(self, body: int) -> Outline:
-        if body not in self._plain:
-            self._plain[body] = self._outline_alone(body, screen_of(self._content(body) if body else _EMPTY))
-        return self._plain[body]
-
-    def _outline_alone(self, body: int, screen: Screen) -> Outline:
-        """That of an origin which has only this capture of its robots.txt."""
-        if "*" in screen.agents:
-            return Outline(screen)
-        if screen.invalid_kind not in self._coverages:
-            answer = self._answer(Key("", _ROBOTS_TXT, 0), 0, 200, body, SITE_PATHS[_ROBOTS_TXT])
-            self._coverages[screen.invalid_kind] = _coverage([answer], [], was_tried=True)
-        return Outline(screen, self._coverages[screen.invalid_kind])
-
-    def _whole_outline(self, site: str) -> Outline:
-        """Go through every capture that can speak for any of a site's origins, at any time."""
-        keys = [Key(site, path, twin) for path, twins in self._histories(site).items() for twin in twins]
-        others = (answer for key in keys if key.path != _ROBOTS_TXT for answer in self._answers(key, None, ()))
-        if any(answer.content.has_rules for answer in others):  # Only robots.txt is matched by its patterns alone.
-            return Outline(STOPS_EVERY_PATH)
-        screens, times = [_ANY_FILE], set[int]()
-        for key in keys:  # The ends of redirects are added meanwhile.
-            history = self._history(key)
-            times.update(capture[0] for capture in history if len(history) > 1)
-            for _, _, target, body in history:
-                screens.append(self._plain_outline(body).screen)
-                # A revisit may repeat any body.
-                if "\n" in target or len(keys) > _MOST_REDIRECTS:
-                    return Outline(STOPS_EVERY_PATH)
-                if target and (goal := Key.of(parse_url(target), SITE_PATHS)) not in keys:
-                    keys.append(goal)
-        return Outline(join_screens(screens), None, sorted(times))
+    def capture_times(self, sites: Collection[str]) -> dict[tuple[str, int], list[int]]:
+        """The seconds at which these sites and their twins served a robots.txt."""
+        query = f"""SELECT site, twin, json_group_array(time) FROM captures WHERE path = '{_ROBOTS_TXT}'
+                    AND status = 200 AND site IN (SELECT value FROM json_each(?)) GROUP BY site, twin"""
+        times: dict[tuple[str, int], list[int]] = {}
+        for site, twin, seconds in self._select(self._databases, query, _as_json(sites)):
+            times[site, twin] = sorted({*msgspec.json.decode(seconds), *times.get((site, twin), ())})
+        return times
 
     def _select(self, databases: list[sqlite3.Connection], query: str, value: object) -> list[Any]:
         try:
@@ -256,14 +201,14 @@ class SiteStore:
         except sqlite3.Error as error:
             raise WarcfilterError(f"the site store {self._name} is damaged: {error}") from None
 
-    def _answers(self, key: Key, time: int | None, syntax: Collection[Syntax]) -> list[_Answer]:
+    def answers(self, key: Key, time: int | None, syntax: Collection[Syntax]) -> list[_Answer]:
         """The capture that was in force, and then the others whose refusals stand.
 
         A bot wall is not consent. So from that capture, and from the newest, we go back to the last real answer.
         """
-        history = self._history(key)
+        history = self.history(key)
         if len(history) == 1 and history[0][1] == 200:  # By far the most common.
-            return [self._answer(key, history[0][0], 200, history[0][3], syntax)]
+            return [self.answer(key, history[0][0], 200, history[0][3], syntax)]
         answers: dict[tuple[int, int], _Answer] = {}
         seconds = [time // 1000, NEWEST] if time else [NEWEST]
         if time and history and not history[0][0]:  # A capture without a date may be the newest, so it always counts.
@@ -281,7 +226,7 @@ class SiteStore:
 
     def _walk(self, key: Key, second: int, syntax: Collection[Syntax], seen: set[str], hops: int) -> Iterator[_Answer]:
         """The captures that say anything, from the last before a time backwards, and then those after it."""
-        history = self._history(key)
+        history = self.history(key)
         split = bisect_right(history, second, key=itemgetter(0))
         for captured, status, target, body in map(
             history.__getitem__, chain(reversed(range(split)), range(split, len(history)))
@@ -289,24 +234,24 @@ class SiteStore:
             if target:
                 url, at, keys, *_ = f"{target}\n\n".split("\n")  # A revisit also says which capture it repeats.
                 if original := next(filter(None, map(self._original, keys.split())), None):
-                    yield self._answer(key, captured, *original, syntax)
+                    yield self.answer(key, captured, *original, syntax)
                 elif hops < MAX_REDIRECTS and (goal := f"{url}{at}") not in seen:
                     seen.add(goal)
                     yield from self._walk(Key.of(parse_url(url), SITE_PATHS), int(at or second), syntax, seen, hops + 1)
-            elif 200 <= status < 300 or (400 <= status < 500 and status != 429) or status == NOT_A_SITE_FILE:
-                yield self._answer(key, captured, status, body, syntax)
+            elif is_answer(status) and not 300 <= status < 400:
+                yield self.answer(key, captured, status, body, syntax)
 
-    def _answer(self, key: Key, time: int, status: int, body: int, syntax: Collection[Syntax]) -> _Answer:
-        content = _EMPTY if body == NO_RULES else self._content(body)
+    def answer(self, key: Key, time: int, status: int, body: int, syntax: Collection[Syntax]) -> _Answer:
+        content = self.content(body)
         is_file = content.syntax is None or any(each in syntax for each in content.syntax)
         is_real = status in (404, 410) or (status == 200 and is_file and not content.is_cut)
         is_cut = (status == CUT or content.is_cut) and (is_file or content.has_rules)
         return _Answer(key.url, time, status, body, content, is_real, is_cut, time)
 
-    def _history(self, key: Key) -> _History:
+    def history(self, key: Key) -> _History:
         # Formats 1 and 2 knew fewer site files, and filed the others as any URL.
-        found = self._histories(key.site).get(key.path, {}).get(key.twin)
-        return found or (self._history(Key(key.site + key.path, "", key.twin)) if key.path else [])
+        found = self.histories(key.site).get(key.path, {}).get(key.twin)
+        return found or (self.history(Key(key.site + key.path, "", key.twin)) if key.path else [])
 
     def _original(self, key: str) -> tuple[int, int] | None:
         return next(
@@ -321,6 +266,8 @@ class SiteStore:
         return histories
 
     def _load_content(self, body: int) -> SiteContent:
+        if body == NO_RULES:
+            return _EMPTY
         try:
             return unpack(self._select(self._databases, "SELECT content FROM bodies WHERE id = ?", body)[0][0])
         except (lz4.block.LZ4BlockError, msgspec.DecodeError, TypeError, IndexError) as error:

@@ -5,6 +5,7 @@ from itertools import chain
 
 from msgspec import Struct
 
+from warcfilter.model import Statement
 from warcfilter.signals.parsers.robots import ACCESS
 from warcfilter.signals.parsers.rule_sets import literals_of
 from warcfilter.signals.parsers.site_file import SiteContent
@@ -24,6 +25,8 @@ class Screen(Struct, array_like=True, frozen=True, gc=False):
     """Those to whom the file refuses a path that passes. `*` is among them if it says anything else about it."""
     invalid_kind: str = ""
     """Empty for a real robots.txt. Otherwise it is the same for all files that were not one in the same way."""
+    statements: tuple[Statement, ...] | None = None
+    """What the file says of a path that passes, without its URL and time, if the store's build has worked that out."""
 
     def passes(self, path: str) -> bool:
         """Whether a path, with `$` after it, starts with none of the prefixes and holds none of the words."""

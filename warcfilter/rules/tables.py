@@ -1,0 +1,44 @@
+"""Judges a table that is in memory, such as a frame of Polars or a batch of Spark."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+
+from warcfilter.columns import Columns, Table, find_keys, is_needed
+from warcfilter.errors import UsageError
+from warcfilter.model import Batch, Verdict
+
+_BATCH_ROWS = 16384
+_SCHEMA = pa.schema({"dropped": pa.bool_(), "reason": pa.string(), "signals": pa.list_(pa.string())})
+
+
+def judge_table(
+    given: Any,
+    named: tuple[str | None, tuple[str, ...], str | None],
+    judge_batch: Callable[[Batch], Batch],
+    refuse_unchecked: Callable[[Verdict, object, object], None],
+) -> pa.Table:
+    columns, results = Columns(*named), []
+    table = _as_arrow(given, columns)
+    for start in range(0, len(table), _BATCH_ROWS):
+        rows, batch = Table.of_arrow(table.slice(start, _BATCH_ROWS)), Batch()
+        if missing := [path for path in columns.named if not rows.has(path)]:
+            raise UsageError(f"the table has no column {missing[0]!r}")
+        keys = find_keys(rows, columns, batch)
+        verdicts = judge_batch(batch).verdicts
+        for n in [n for n, verdict in enumerate(verdicts) if verdict.unmatched]:
+            refuse_unchecked(verdicts[n], keys.ids[n], keys.urls[n])
+        reasons = [each.reason if each.dropped else None for each in verdicts]
+        signals = [each.signals if each.statements else () for each in verdicts]
+        results.append(pa.record_batch([[each.dropped for each in verdicts], reasons, signals], schema=_SCHEMA))
+    return pa.Table.from_batches(results, _SCHEMA)
+
+
+def _as_arrow(given: Any, columns: Columns) -> pa.Table:
+    """A frame's other columns are not converted: texts are large, and pandas may hold what Arrow cannot."""
+    names = getattr(given, "column_names", None) or getattr(given, "columns", ())
+    wanted = [name for name in names if isinstance(name, str) and is_needed(name.strip(), columns.paths)]
+    if not wanted or hasattr(given, "column_names"):
+        return pa.table(given)
+    return pa.table(given[wanted])
