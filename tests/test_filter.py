@@ -77,7 +77,7 @@ def test_a_row_and_its_receipt(tmp_path, out):
     assert os.listdir(out) == ["index"]
     [part] = (out / "index").iterdir()
     receipt = json.loads(pq.read_metadata(part).metadata[b"warcfilter"])
-    assert (receipt["format_version"], receipt["settings"]["policy"]["extends"]) == (2, "default")
+    assert (receipt["format_version"], receipt["settings"]["policy"]["extends"]) == (3, "default")
     assert duckdb.sql(f"SELECT signals FROM '{out}/index/*.parquet'").fetchall() == [(["noml"],)]
 
 

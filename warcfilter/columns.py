@@ -99,6 +99,8 @@ class Table:
             self._spellings.setdefault(name.strip().lower(), []).append(name)
         self._columns: dict[str, list[Any]] = {}
         self._nested: dict[str, Table] = {}
+        self.arrays: Mapping[str, pa.ChunkedArray] = {}
+        """The columns as they are, if the rows came from Arrow."""
 
     @classmethod
     def of_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
@@ -110,9 +112,10 @@ class Table:
         while any(pa.types.is_struct(kind) for kind in rows.schema.types):  # A field is read without its neighbours.
             rows = rows.flatten()
             columns |= zip(rows.schema.names, rows.columns, strict=True)
-        return cls(
-            len(rows), columns, lambda name: _python_values(columns[name]), {n: c.type for n, c in columns.items()}
-        )
+        types = {name: column.type for name, column in columns.items()}
+        table = cls(len(rows), columns, lambda name: _python_values(columns[name]), types)
+        table.arrays = columns
+        return table
 
     def add_constants(self, constants: Mapping[str, Any]) -> None:
         for name, value in constants.items():

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import chain
+from itertools import chain, compress, count
+from operator import not_
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct, field, structs
@@ -204,7 +205,7 @@ class Batch(Struct, gc=False):
         """Take the ids and URLs as a dataset spells them: the first URL of each row, and the others by position."""
         self.ids = [each if each and (each[0] == "<" or not _is_position(each)) else None for each in ids]
         self.urls = [parse_url(text) if text and text.startswith(("https://", "http://")) else None for text in texts]
-        for position in {*further, *(n for n, url in enumerate(self.urls) if url is None)}:
+        for position in {*further, *compress(count(), map(not_, self.urls))}:
             written = filter(None, (texts[position], *further.get(position, ())))
             typed = dict.fromkeys(chain.from_iterable(map(parse_typed_url, written)))
             if urls := [url for url in typed if "." in url.host and " " not in url.host]:

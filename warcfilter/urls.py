@@ -139,7 +139,9 @@ def _respell(match: re.Match[bytes]) -> bytes:
 
 def reverse_host(host: str) -> str:
     """Turn `www.a.example` into `example.a.www`, which sorts subdomains next to their domain."""
-    return ".".join(host[-255:].split(".")[::-1])
+    labels = host[-255:].split(".")
+    labels.reverse()
+    return ".".join(labels)
 
 
 def urls_in(value: object, page: str | None = None, may_name_files: bool = False) -> tuple[list[str], bool]:

@@ -118,8 +118,14 @@ class DocumentReading(Reading[DocumentBatch]):
     def _carried(self, table: Table) -> dict[str, pa.Array]:
         """The columns that come along into the index, each in the type that these rows need."""
         paths = {name: (name,) for name in self.options.columns.keep if name.lower() not in USUAL_CARRIED}
-        found = ((name, table.values(*some)) for name, some in (paths | USUAL_CARRIED).items())
-        return {name: _as_column(name, values, table.types.get(name)) for name, values in found if values}
+        carried = {}
+        for name, some in (paths | USUAL_CARRIED).items():
+            array, usual_type = table.arrays.get(name), pa.int64() if name == "token_count" else pa.string()
+            if array is not None and array.type == usual_type and not array.null_count and _is_valid(array):
+                carried[name] = array.combine_chunks()
+            elif values := table.values(*some):
+                carried[name] = _as_column(name, values, table.types.get(name))
+        return carried
 
     def link(self, judged: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         """Documents stand alone. All that is left is to fail a file with rows that were not checked."""
@@ -174,6 +180,14 @@ class DocumentReading(Reading[DocumentBatch]):
         return WarcfilterError(
             f"it has {problem}{likely[:500]}; its columns are {', '.join(sample.paths())[:1000] or 'none'}"
         )
+
+
+def _is_valid(array: pa.ChunkedArray) -> bool:
+    """Parquet's reader does not check that a text is UTF-8."""
+    with suppress(pa.ArrowInvalid):
+        array.validate(full=True)
+        return True
+    return False
 
 
 def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa.Array:

@@ -135,13 +135,12 @@ def full_statements(statements: str, evidence: str | None = None) -> list[Statem
 
 def record_id_key(record_id: str) -> int:
     """Hash an id, so that it is the same for `<urn:uuid:X>`, `urn:uuid:X` and `X`, in either case."""
-    return xxh3_64_intdigest(record_id.strip("<> ").lower().removeprefix("urn:uuid:").encode(errors="replace")) - (
-        1 << 63
-    )
+    bare = record_id.strip("<> ").lower().removeprefix("urn:uuid:")
+    return xxh3_64_intdigest(bare.encode("utf-8", "replace")) - (1 << 63)
 
 
 def url_key(url: Url) -> int:
-    return xxh3_64_intdigest((url.origin + url.path).encode(errors="replace")) - (1 << 63)
+    return xxh3_64_intdigest((url.origin + url.path).encode("utf-8", "replace")) - (1 << 63)
 
 
 def widest_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:

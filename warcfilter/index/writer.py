@@ -116,12 +116,11 @@ class PartWriter:
         self._pending, self._pending_rows, self._text_size = {}, 0, 0
         ids, urls, verdicts = map(given.pop, ("ids", "urls", "verdicts"))
         hosts = [url.host or None if url else None for url in urls]
-        reversed_hosts = {host: reverse_host(host or "") for host in set(hosts)}
         columns = {
             "url_host_name": hosts,
             "warc_filename": pa.repeat(self._input_name, size),
             "capture_number": range(self._count, self._count + size),
-            SORT_COLUMN: list(map(reversed_hosts.__getitem__, hosts)),
+            SORT_COLUMN: [reverse_host(host) if host else "" for host in hosts],
             "record_id_key": [record_id_key(each) if each else None for each in ids],
             "url_key": [url_key(url) if url else None for url in urls],
             **verdict_columns(verdicts),

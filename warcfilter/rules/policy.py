@@ -1,6 +1,7 @@
 """Which statements drop a capture. Knows statements, and never URLs, syntax or I/O."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -11,13 +12,17 @@ LITERAL, DEFAULT, STRICT, NEVER = range(4)
 _REACH = {"literal": LITERAL, "default": DEFAULT, "strict": STRICT}
 
 
-class Policy(Struct, frozen=True):
+class Policy(Struct, frozen=True, dict=True):
     """A preset, and what a team has changed in it. Each tuple is sorted."""
 
     extends: str
     agents: tuple[str, ...]
     drop: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+
+    @cached_property
+    def _agent_set(self) -> frozenset[str]:
+        return frozenset(self.agents)
 
     @property
     def is_preset(self) -> bool:
@@ -35,8 +40,10 @@ class Policy(Struct, frozen=True):
 
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
         """The firmest statement that drops the capture, or None to keep it. Being unmatched is the last reason."""
+        if len(dropping := self.dropping(statements)) == 1:
+            return dropping[0]
         return min(
-            self.dropping(statements),
+            dropping,
             key=lambda each: (each.signal == UNMATCHED, self._mildest_preset(each), each.signal),
             default=None,
         )
@@ -51,7 +58,7 @@ class Policy(Struct, frozen=True):
             return NEVER
         if statement.signal in self.drop or statement.use == "any":
             return LITERAL
-        is_for_us = not statement.agents or any(agent in self.agents for agent in statement.agents)
+        is_for_us = not statement.agents or not self._agent_set.isdisjoint(statement.agents)
         if statement.use == "training" or (statement.use == "crawling" and is_for_us):
             return LITERAL if is_for_us and statement.basis == "stated" else DEFAULT
         return STRICT if statement.use in ("search", "caching", "unknown") else NEVER

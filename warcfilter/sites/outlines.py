@@ -19,7 +19,7 @@ from warcfilter.urls import Url, parse_url
 from warcfilter.version import REVISION
 
 _MOST_REDIRECTS = 50
-_REMEMBERED_SCREENS = 20_000
+_REMEMBERED_SCREENS = 60_000
 _Reply = tuple[str, int, int, int, int]
 """A row of the store's table `replies`."""
 
