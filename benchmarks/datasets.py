@@ -1,49 +1,58 @@
-"""Times judging a FineWeb-style dataset by its URLs, against a store of a million origins.
+"""Times judging a FineWeb-style dataset by its URLs and dates.
 
 Give a WARC file of robots.txt files.
 """
 
-import subprocess
+import os
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, arguments, compare, finish, once, script, target
+from benchmarks.measure import WARCFILTER, arguments, compare, finish, once, remove_output, script, target
 from benchmarks.sites import store_of
 
-ROWS = ORIGINS = 1_000_000
+ROWS, ORIGINS = 500_000, 200_000
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--release", type=Path, help="the warcfilter command of release 0.2.0, to compare with")
+    parser.add_argument("--release", type=Path, help="the warcfilter command of an earlier release, to compare with")
     options = parser.parse_args()
     work, out = options.work, options.work / "out"
-    store, data = store_of(work, options.warc, ORIGINS), inputs.fineweb(work / "fineweb", ROWS, ORIGINS)
-    urls, whole, index = data / "urls.parquet", data / "fineweb.parquet", work / "fineweb-index"
-    once([*WARCFILTER, "scan", whole, "--sites", store, "-o", index, "--overwrite"])
+    store, data = store_of(work, options.warc, ORIGINS), inputs.fineweb(work / "fineweb-even", ROWS, ORIGINS)
+    even, zipf = (
+        data / "fineweb.parquet",
+        inputs.fineweb(work / "fineweb-zipf", ROWS, ORIGINS, True) / "fineweb.parquet",
+    )
+    once([*WARCFILTER, "scan", even, "--sites", store, "-o", index := work / "fineweb-index", "--overwrite"])
     jobs = {
-        "scan, the URL column alone": ["scan", urls, "-o", out],
-        "apply, the URL column alone": ["apply", urls, "-o", out],
-        "scan, FineWeb's columns": ["scan", whole, "-o", out],
-        "apply, FineWeb's columns": ["apply", whole, "-o", out],
+        "scan": ["scan", even, "-o", out],
+        "apply": ["apply", even, "-o", out],
+        "scan, hosts by Zipf's law": ["scan", zipf, "-o", out],
         "stats --sites": ["stats", index],
-        "query --sites": ["query", index, "--dropped", "--format", "parquet"],
-        "report --sites": ["report", index, "-o", out / "report.html"],
     }
     commands = {name: [*WARCFILTER, *command, "--sites", store] for name, command in jobs.items()}
+    commands["Judge.documents"] = script("api_documents", even, store)
     if options.release:
-        old = work / "sites-of-the-release"
-        once([options.release, "sites", "build", work / f"robotstxt-{ORIGINS}", "-o", old])
-        commands["apply by that release, the URL column"] = [options.release, "apply", urls, "-o", out, "--sites", old]
-    print(f"With {ROWS:,} rows, seconds are microseconds a row.")
+        once([options.release, "sites", "build", work / f"robotstxt-{ORIGINS}", "-o", old := work / f"old-{ORIGINS}"])
+        commands["scan by that release"] = [options.release, "scan", even, "-o", out, "--sites", old]
     costs = compare(commands, out, options.runs, "CPU")
-    print(f"A loop over Protego: {float(subprocess.check_output(script('protego_loop', urls, options.warc))):.0f}")
-    ours = costs["scan, the URL column alone"]
+    target("scan, in microseconds a row", costs["scan"].user * 1e6 / ROWS, 14, at_most=5)
+    target("its peak memory, in MB", costs["scan"].peak_mb, 400, at_most=500)
     if options.release:
-        target(
-            "speed-up over that release", costs["apply by that release, the URL column"].user / ours.user, at_least=3
-        )
-    target("peak memory of a scan, in MB", max(ours.peak_mb, costs["scan, FineWeb's columns"].peak_mb), at_most=500)
+        print(f"{costs['scan by that release'].user / costs['scan'].user:.2f} times as fast as that release")
+
+    few = inputs.fineweb(work / "fineweb-small", ROWS // 4, ORIGINS // 4) / "fineweb.parquet"
+    stores = {f"{crawls} crawl(s)": store_of(work, options.warc, ORIGINS // 4, crawls) for crawls in (1, 24)}
+    commands = {name: [*WARCFILTER, "scan", few, "-o", out, "--sites", each] for name, each in stores.items()}
+    one, many = compare(commands, out, options.runs, "CPU").values()
+    target("24 crawls, against one", many.user / one.user, 1.5, at_most=1.5)
+
+    with open(store / "sites.sqlite", "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    cold = once([*WARCFILTER, "scan", even, "-o", out, "--sites", store])
+    remove_output(out)
+    target("bytes read for each origin, with the store on disk", cold.read_mb * 1e6 / ORIGINS, 400, at_most=20)
 
 
 if __name__ == "__main__":

@@ -117,9 +117,9 @@ def main() -> None:
         )
     timed("sites fetch", options.sites // 10, ours)
     large, large_peak = timed("sites fetch --only robots.txt", options.sites, [*ours, "--only", "robots.txt"])
-    target("sites a second", large, at_least=170)
-    target("speed-up over the faster of the others", small / max(others), at_least=2)
-    target("growth of the peak memory at ten times the sites", large_peak / small_peak, at_most=1.25)
+    target("sites a second", large, 202, at_least=170)
+    target("speed-up over the faster of the others", small / max(others), 1.21, at_least=2)
+    target("growth of the peak memory at ten times the sites", large_peak / small_peak, 1.12, at_most=1.25)
 
 
 if __name__ == "__main__":

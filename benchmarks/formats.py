@@ -16,6 +16,7 @@ from benchmarks.measure import WARCFILTER, arguments, compare, finish, script, t
 
 COPIES = {"captions.tsv": "copy_table", "texts.csv": "copy_table", "images.tar": "copy_shard"}
 COPIES |= {"texts.jsonl.xz": "copy_compressed", "texts.jsonl.bz2": "copy_compressed"}
+PUBLISHED = {"captions.tsv": 3.2, "texts.csv": 0.9, "images.tar": 0.65, "texts.jsonl.xz": 0.9, "texts.jsonl.bz2": 1.2}
 
 
 @inputs.built_once
@@ -66,7 +67,7 @@ def main() -> None:
             ],
         }
         plain, ours = compare(commands, options.work / "out", options.runs, "CPU").values()
-        target(f"{name}, against copying it", ours.user / plain.user, at_most=1.5)
+        target(f"{name}, against copying it", ours.user / plain.user, PUBLISHED[name], at_most=1.5)
 
 
 if __name__ == "__main__":

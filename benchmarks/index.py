@@ -34,9 +34,9 @@ def questions(work: Path, template: Path, rows: int, runs: int) -> Path:
         }
         costs = compare({name: WARCFILTER + command for name, command in commands.items()}, out, runs, "CPU")
         if rows >= 20_000_000:
-            target("explain, in seconds", costs["explain"].wall, at_most=1)
-            target("stats, in million rows a second", rows / 1e6 / costs["stats --policy strict"].wall, at_least=5)
-            target("peak memory, in MB", max(cost.peak_mb for cost in costs.values()), at_most=1000)
+            target("explain, in seconds", costs["explain"].wall, 0.31, at_most=1)
+            target("stats, in million rows a second", rows / 1e6 / costs["stats --policy strict"].wall, 6.5, at_least=5)
+            target("peak memory, in MB", max(cost.peak_mb for cost in costs.values()), 880, at_most=1000)
     once([*WARCFILTER, "export", compacted, "-o", exported := work / "list.parquet"])
     listed = int(subprocess.check_output(script("count_rows", exported)))
     print(f"The list has {listed:,} rows, of {exported.stat().st_size / listed:.0f} bytes each.")
@@ -62,7 +62,7 @@ def main() -> None:
         "apply --policy strict": [*WARCFILTER, "apply", warc, "--index", template, "-o", out, "--policy", "strict"],
     }
     read, ours = compare(commands, out, options.runs).values()
-    target("apply on a WARC file, in R", ours.user / read.user, at_most=0.2)
+    target("apply on a WARC file, in R", ours.user / read.user, 0.08, at_most=0.2)
 
     index = inputs.large_index(work / "index-20000000", template, 20_000_000)
     for path in sorted(inputs.documents(work / "documents", options.seed, 20_000_000, 1_000_000).iterdir()):
@@ -75,8 +75,10 @@ def main() -> None:
             "apply": [*WARCFILTER, "apply", path, "--index", index, "-o", out],
         } | ({} if is_parquet else {"read and write, without parsing": script("copy_jsonl", path, out)})
         costs = compare(commands, out, options.runs, "CPU")
-        target("apply, against reading and writing", costs["apply"].user / costs["read and write"].user, at_most=1.5)
-        target("its peak memory, in MB", costs["apply"].peak_mb, at_most=1000)
+        target(
+            "apply, against reading and writing", costs["apply"].user / costs["read and write"].user, 2.0, at_most=1.5
+        )
+        target("its peak memory, in MB", costs["apply"].peak_mb, 800, at_most=1000)
 
     commands = {
         "datatrove's JsonlReader": script("datatrove_filter", work / "documents/text.jsonl"),

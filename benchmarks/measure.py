@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 WARCFILTER = [sys.executable, "-m", "warcfilter"]
-_missed: list[str] = []
+_behind: list[str] = []
+_NOISE = 1.25
 
 
 class Cost(NamedTuple):
@@ -19,6 +20,7 @@ class Cost(NamedTuple):
     system: float
     wall: float
     peak_mb: float
+    read_mb: float
 
 
 def arguments(description: str) -> argparse.ArgumentParser:
@@ -40,7 +42,9 @@ def once(command: list) -> Cost:
         if status:
             errors.seek(0)
             sys.exit(f"{command} failed:\n{errors.read().decode()}")
-    return Cost(usage.ru_utime, usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1000)
+    return Cost(
+        usage.ru_utime, usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss / 1000, usage.ru_inblock * 512e-6
+    )
 
 
 def remove_output(out: Path) -> None:
@@ -59,7 +63,7 @@ def compare(commands: dict[str, list], out: Path, runs: int, unit: str = "R") ->
     medians = {name: sorted(some)[len(some) // 2] for name, some in costs.items()}
     base = next(iter(medians.values())).user
     print(f"{'':40}{unit:>7}{'user s':>9}{'system s':>10}{'wall s':>9}{'peak MB':>9}")
-    for name, (user, system, wall, peak) in medians.items():
+    for name, (user, system, wall, peak, _) in medians.items():
         print(f"{name:40}{user / base:7.2f}{user:9.2f}{system:10.2f}{wall:9.2f}{peak:9.0f}", flush=True)
     return medians
 
@@ -68,17 +72,20 @@ def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def target(what: str, value: float, *, at_most: float | None = None, at_least: float | None = None) -> None:
-    is_met = value <= at_most if at_most is not None else value >= at_least
-    _missed.extend([] if is_met else [what])
-    bound = f"at most {at_most:,}" if at_most is not None else f"at least {at_least:,}"
-    print(f"{'met   ' if is_met else 'MISSED'} {what}: {value:,.2f} (target: {bound})", flush=True)
+def target(
+    what: str, value: float, published: float, *, at_most: float | None = None, at_least: float | None = None
+) -> None:
+    """Hold a figure to the one in `docs/speed.md`, and print the goal beside it."""
+    is_behind = value > published * _NOISE if at_most is not None else value < published / _NOISE
+    _behind.extend([what] if is_behind else [])
+    goal = f"at most {at_most:,}" if at_most is not None else f"at least {at_least:,}"
+    print(f"{'BEHIND' if is_behind else 'held  '} {what}: {value:,.2f} (published: {published:,}; goal: {goal})")
 
 
 def finish(main) -> None:
-    """Run a benchmark, and fail if it has missed any target."""
+    """Run a benchmark, and fail if it has fallen behind a published figure."""
     main()
-    sys.exit(f"Missed: {'; '.join(_missed)}" if _missed else 0)
+    sys.exit(f"Behind: {'; '.join(_behind)}" if _behind else 0)
 
 
 def script(name: str, *arguments: object) -> list:

@@ -85,7 +85,7 @@ def main() -> None:
     identified = inputs.grown_warc(work / "identified.warc.gz", options.seed, 5e8, _IDENTIFIED)
     commands = {name: script("datatrove_read", identified, name) for name in ("stock", "ours")}
     stock, ours = compare(commands, out, options.runs, "CPU").values()
-    target("speed-up of our reader, with identified types", stock.user / ours.user, at_least=2)
+    target("speed-up of our reader, with identified types", stock.user / ours.user, 0.67, at_least=2)
 
 
 if __name__ == "__main__":

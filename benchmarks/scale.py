@@ -33,11 +33,13 @@ def listing(_warc: Path, work: Path) -> None:
     base, out = many_files(work / "many", 100_000), work / "many-out"
     command = [*WARCFILTER, "filter", "--paths", base / "warc.paths.gz", "--base", base, "-o"]
     shutil.rmtree(out, ignore_errors=True)
-    target("starting over 100,000 files, in seconds", once([*command, out, "--shard", "0/100000"]).wall, at_most=30)
+    target(
+        "starting over 100,000 files, in seconds", once([*command, out, "--shard", "0/100000"]).wall, 1.0, at_most=30
+    )
     print("filtering them:", once([*command, out]))
-    target("resuming, in seconds", once([*command, out]).wall, at_most=30)
+    target("resuming, in seconds", once([*command, out]).wall, 1.4, at_most=30)
     print("compacting their parts:", once([*WARCFILTER, "compact", out]))
-    target("resuming after that, in seconds", once([*command, out]).wall, at_most=30)
+    target("resuming after that, in seconds", once([*command, out]).wall, 1.6, at_most=30)
 
 
 def _filter(inputs_: object, work: Path, *flags: object, out: str = "") -> tuple[float, float]:
@@ -62,7 +64,10 @@ def s3(warc: Path, work: Path) -> None:
         local = _filter(several, work)[0]
         for what, out in (("reading from S3", ""), ("reading from and writing to S3", "s3://crawl/out")):
             target(
-                f"{what}, in added percent", 100 * (_filter("s3://crawl/in", work, out=out)[0] / local - 1), at_most=15
+                f"{what}, in added percent",
+                100 * (_filter("s3://crawl/in", work, out=out)[0] / local - 1),
+                36 if out else 15,
+                at_most=15,
             )
 
 
@@ -74,7 +79,7 @@ def ray(warc: Path, work: Path) -> None:
     os.environ.update(RAY_ENVIRONMENT)
     with ray_cluster([1]) as cluster:
         added = _filter(several, work, "--ray", cluster.address)[1] / local - 1
-    target("a running Ray cluster, all its processes, in added percent", 100 * added, at_most=15)
+    target("a running Ray cluster, all its processes, in added percent", 100 * added, 5, at_most=15)
 
 
 def main() -> None:

@@ -79,29 +79,14 @@ def look_ups(store, origins):
     print((time.process_time() - start) / len(urls) * 1e6)
 
 
-def protego_loop(path, robots):
-    """What a user would write, at its best: each file is parsed once, and nothing is looked up on disk or written."""
-    import functools
-    import itertools
-    import time
-
+def api_documents(path, store):
     import pyarrow.parquet as pq
-    from fastwarc.warc import ArchiveIterator, WarcRecordType
-    from protego import Protego
 
-    from warcfilter.agents import TRAINING
+    import warcfilter
 
-    with open(robots, "rb") as file:
-        texts = [
-            r.reader.read().decode(errors="replace")
-            for r in ArchiveIterator(file, record_types=WarcRecordType.response)
-        ]
-    parsed = functools.cache(lambda number: Protego.parse(texts[number]))
-    urls, start = pq.read_table(path, columns=["url"])["url"][:100_000].to_pylist(), time.process_time()
-    for url, agents in zip(urls, itertools.repeat(sorted(TRAINING)[:12])):
-        rules = parsed(int(url.split(".")[1][4:]) % len(texts))
-        all(rules.can_fetch(url, agent) for agent in agents)
-    print((time.process_time() - start) / len(urls) * 1e6)
+    judge = warcfilter.load_judge(sites=store)
+    for batch in pq.ParquetFile(path).iter_batches(use_threads=False):
+        judge.documents(batch)
 
 
 def count_rows(path):

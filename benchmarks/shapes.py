@@ -24,8 +24,8 @@ def main() -> None:
 
     commands = {"--help": [*WARCFILTER, "--help"], "the samples": [*WARCFILTER, "filter", SAMPLES / "warc", "-o", out]}
     helping, sampling = compare(commands, out, 5, "CPU").values()
-    target("--help, in seconds", helping.wall, at_most=0.15)
-    target("filtering the samples, in seconds", sampling.wall, at_most=1)
+    target("--help, in seconds", helping.wall, 0.04, at_most=0.15)
+    target("filtering the samples, in seconds", sampling.wall, 0.4, at_most=1)
 
     store, index = work / "sample-sites", work / "sample-out"
     once([*WARCFILTER, "sites", "build", SAMPLES / "robotstxt", "-o", store])

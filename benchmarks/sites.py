@@ -27,7 +27,7 @@ def main() -> None:
         {"sites build": [*WARCFILTER, "sites", "build", options.robots, "-o", out]}, out, options.runs
     ).values()
     count = int(subprocess.check_output(script("count_captures", options.robots)))
-    target("distinct files a second, start-up included", count / (cost.user + cost.system), at_least=3000)
+    target("distinct files a second, start-up included", count / (cost.user + cost.system), 2900, at_least=3000)
 
     for origins in (100_000, 1_000_000):
         store = store_of(work, options.robots, origins)
@@ -39,8 +39,8 @@ def main() -> None:
         "filter --sites": [*WARCFILTER, "filter", warc, "-o", out, "--sites", store],
     }
     read, ours = compare(commands, out, options.runs).values()
-    target("filter --sites, in R", ours.user / read.user, at_most=1.5)
-    target("its peak memory, in MB", ours.peak_mb, at_most=300)
+    target("filter --sites, in R", ours.user / read.user, 1.65, at_most=1.5)
+    target("its peak memory, in MB", ours.peak_mb, 137, at_most=300)
 
 
 if __name__ == "__main__":

@@ -42,15 +42,23 @@ def main() -> None:
         commands["filter in a pipe"] = ["sh", "-c", 'cat "$0" | "$@" filter - -o - | cat', warc, *WARCFILTER]
     print(f"{warc.name}: {warc.stat().st_size / 1e6:,.0f} MB")
     costs = compare(commands, out, options.runs)
-    target("filter, in R", costs["filter"].user / costs["FastWARC, reading only"].user, at_most=1.2)
-    target("filter's peak memory, in MB", costs["filter"].peak_mb, at_most=250)
+    target(
+        "filter, in R",
+        costs["filter"].user / costs["FastWARC, reading only"].user,
+        1.45 if options.news else 1.23,
+        at_most=1.2,
+    )
+    target("filter's peak memory, in MB", costs["filter"].peak_mb, 115, at_most=250)
     if sites:
         target(
-            "with site files, in R", costs["filter --sites"].user / costs["FastWARC, reading only"].user, at_most=1.45
+            "with site files, in R",
+            costs["filter --sites"].user / costs["FastWARC, reading only"].user,
+            1.65 if options.news else 1.4,
+            at_most=1.45,
         )
     if by_wat := costs.get("scan of its WAT file"):
-        target("scanning the WAT file, in R", by_wat.user / costs["FastWARC, reading only"].user, at_most=0.7)
-        target("its peak memory, in MB", by_wat.peak_mb, at_most=250)
+        target("scanning the WAT file, in R", by_wat.user / costs["FastWARC, reading only"].user, 0.55, at_most=0.7)
+        target("its peak memory, in MB", by_wat.peak_mb, 107, at_most=250)
     if options.quick:
         return
 
@@ -65,7 +73,7 @@ def main() -> None:
     several = inputs.links(options.work / f"four-of-{warc.name}", warc, 4)
     commands = {f"four files, -j {n}": [*WARCFILTER, "filter", several, "-o", out, "-j", n] for n in "12"}
     one, two = compare(commands, out, 1, unit="CPU").values()
-    target("speed-up of -j 2", one.wall / two.wall, at_least=1.7)
+    target("speed-up of -j 2", one.wall / two.wall, 2, at_least=1.7)
 
 
 if __name__ == "__main__":

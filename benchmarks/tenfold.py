@@ -18,7 +18,7 @@ def repeated_inputs(path: Path, work: Path, robots: Path, times: int) -> None:
     import pyarrow.parquet as pq
 
     path.mkdir()
-    source = pq.ParquetFile(work / "fineweb/fineweb.parquet")
+    source = pq.ParquetFile(work / "fineweb-even/fineweb.parquet")
     with (
         pq.ParquetWriter(path / "rows.parquet", source.schema_arrow) as writer,
         open(path / "rows.jsonl", "w") as lines,
@@ -38,7 +38,7 @@ def repeated_inputs(path: Path, work: Path, robots: Path, times: int) -> None:
 def main() -> None:
     options = arguments(__doc__).parse_args()
     work, costs = options.work, {}
-    sites, out = ["--sites", work / "sites-1000000"], work / "tenfold-out"
+    sites, out = ["--sites", work / "sites-200000"], work / "tenfold-out"
     for times in (1, 10):
         data = repeated_inputs(work / f"times-{times}", work, options.warc, times)
         remove_output(out)
@@ -59,8 +59,10 @@ def main() -> None:
     remove_output(out)
     for name, (usual, large) in costs.items():
         print(f"{name:30}{usual.user:6.1f} s {usual.peak_mb:5.0f} MB, then {large.user:6.1f} s {large.peak_mb:5.0f} MB")
-    target("the largest growth of time", max(large.user / usual.user for usual, large in costs.values()), at_most=13)
-    target("the largest peak, in MB", max(large.peak_mb for _, large in costs.values()), at_most=1000)
+    target(
+        "the largest growth of time", max(large.user / usual.user for usual, large in costs.values()), 9.7, at_most=13
+    )
+    target("the largest peak, in MB", max(large.peak_mb for _, large in costs.values()), 896, at_most=1000)
 
 
 if __name__ == "__main__":

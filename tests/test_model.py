@@ -5,6 +5,7 @@ To add a step, write a method of `World` and mark it with `@step`.
 """
 
 import copy
+import csv
 import itertools
 import json
 import os
@@ -17,6 +18,8 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from warcio.archiveiterator import ArchiveIterator
@@ -41,8 +44,22 @@ TEXTS = {
     ("/.well-known/tdmrep.json", "refuses"): '[{"location": "/p", "tdm-reservation": 1}]',
     ("/.well-known/tdmrep.json", "allows"): '[{"location": "/p", "tdm-reservation": 0}]',
 }
+# These mean the same as the plain texts, but the store has worked out what they say of every path.
+OTHER_TEXTS = {
+    "refuses": ["User-agent: CCBot\nDisallow: /\n"],
+    "refuses GPTBot": ["User-agent: Google Extended\nDisallow: /\n", "# We reserve text and data mining.\n"],
+}
 ANSWERS = [*TEXTS, *TEXTS, ("/robots.txt", "refuses"), *(("/robots.txt", status) for status in (403, 404, 503))]
 LATER_ANSWERS = ["allows", "allows", "allows", "allows", "refuses", 404, 410, 403, 503]
+FORMATS = {
+    ".jsonl": (
+        lambda table, path: jsonl(path, *table.to_pylist()),
+        lambda path: [json.loads(line)["id"] for line in path.read_text().splitlines()],
+    ),
+    ".csv": (pyarrow.csv.write_csv, lambda path: [row["id"] for row in csv.DictReader(path.read_text().splitlines())]),
+    ".parquet": (pq.write_table, lambda path: pq.read_table(path)["id"].to_pylist()),
+}
+"""How to write a dataset, and to read its ids."""
 STEPS = []
 
 
@@ -89,7 +106,7 @@ def named_by_failure(function, *arguments, **options):
         return function(*arguments, **options), set()
     except warcfilter.FilesFailedError as error:
         text = f"{error.summary.failures} {error.summary.unfinished}"
-        names = set(re.findall(r"input\d+\.warc\.gz|rows\d+\.jsonl", text))
+        names = set(re.findall(r"input\d+\.warc\.gz|rows\d+\.(?:jsonl|csv|parquet)", text))
         assert names, f"the failure names no input: {error}"
         return error.summary, names
 
@@ -152,7 +169,9 @@ class World:
         date = self.date(item.day)
         if isinstance(item, SiteFile):
             status = item.answer if isinstance(item.answer, int) else 200
-            block = http(TEXTS.get((item.path, item.answer), ""), (), status, "text/plain")
+            others = OTHER_TEXTS.get(item.answer, ()) if item.path == "/robots.txt" else ()
+            texts = [TEXTS.get((item.path, item.answer), ""), *others]
+            block = http(texts[item.day % len(texts)], (), status, "text/plain")
             return record("response", f"https://{item.host}{item.path}", block, id=self.new_id(), Date=date)
         if item.original:
             return record("resource", f"urn:text:{item.url}", b"Some text.", id=item.id, Date=date, type="text/plain")
@@ -376,6 +395,10 @@ class World:
             now = {row["record_id"]: row for row in self.call("query", index.path, **options).read_all().to_pylist()}
             changed = self.call("query", index.path, changed=True, **options).read_all().to_pylist()
             changes = {row["record_id"]: row["change"] for row in changed}
+            if options.keys() != {"policy"} and policy == index.policy:
+                self.call("export", index.path, takedown := self.path("takedown{}.parquet"), changed=True, **options)
+                listed = warcfilter.query(takedown).read_all()["record_id"].to_pylist()
+                assert set(listed) == {id for id in changes if now[id]["dropped"]}
             for id, stored in index.entries.items():
                 entry, dropped = model.judge_again(stored, rules), now[id]["dropped"]
                 if stored.page.original or (entry.unmatched and not entry.bounds(policy)[0]):
@@ -423,22 +446,26 @@ class World:
         dataset = self.new_rows()
         return options, policy, dataset, [model.judge_row(row, sources, rules) for row in dataset]
 
+    def table_of(self, dataset):
+        lines = [
+            {"id": page.id, "url": page.url, "date": self.date(page.day, [None]), "image_url": page.image}
+            for page in dataset
+        ]
+        return pa.Table.from_pylist(lines, pa.schema(dict.fromkeys(lines[0], pa.string())))
+
     def apply_to(self, data, options):
         """Give the folder, the summary and the ids that were kept, which are None if the file failed."""
         out = self.path("clean{}")
         summary, failed = named_by_failure(self.call, "apply", data, out, jobs=1, **options)
         if failed:
             return out, summary, None
-        return out, summary, {json.loads(line)["id"] for line in (out / data.name).read_text().splitlines()}
+        return out, summary, set(FORMATS[data.suffix][1](out / data.name))
 
     @step(7)
     def apply(self):
         options, policy, dataset, entries = self.new_sources()
-        lines = [
-            {"id": page.id, "url": page.url, "date": self.date(page.day, [None]), "image_url": page.image}
-            for page in dataset
-        ]
-        data = jsonl(self.path("rows{}.jsonl"), *lines)
+        ending = self.random.choice(list(FORMATS))
+        FORMATS[ending][0](self.table_of(dataset), data := self.path("rows{}" + ending))
         out, summary, kept = self.apply_to(data, options)
         unchecked = [entry for entry in entries if entry.unmatched and options["unmatched"] == "fail"]
         if kept is None:
@@ -469,6 +496,9 @@ class World:
             else:
                 assert dropped or not is_unchecked, f"an unmatched row passed as checked: {entry}"
                 check(entry, policy, dropped, options["unmatched"])
+        if options["unmatched"] != "fail":
+            for entry, dropped in zip(entries, judge.documents(self.table_of(dataset))["dropped"], strict=True):
+                check(entry, policy, dropped.as_py(), options["unmatched"])
 
 
 def play(root, seed, monkeypatch):

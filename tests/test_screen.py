@@ -9,6 +9,8 @@ import warcfilter
 from tests.builders import FETCHED, PRESETS, site_file, store_of
 from warcfilter.dates import milliseconds
 from warcfilter.model import NOTHING_SAID, Batch
+from warcfilter.rules.judge import Judge
+from warcfilter.sites.store import SiteStore
 
 PIECES = ["/", "/", "a", "b", "*", "$", ".pdf", "?", "%2F", "%2A", "é", "%c3%a9", "/robots.txt", " "]
 AGENTS = ["*", "CCBot", "GPTBot", "Googlebot", "Bingbot", "nobody", "other, GPTBot"]
@@ -66,6 +68,26 @@ def test_random_sites(seed, tmp_path):
     times = [rng.choice([None, milliseconds(FETCHED) + rng.randint(-8, 8) * 43_200_000]) for _ in urls]
     judge = warcfilter.load_judge(sites=store, policy=PRESETS[seed % 3], deny=deny if seed % 2 else None)
     assert assert_same_verdicts(judge, urls, times) < 0.7
+
+
+@pytest.mark.parametrize("agents", [[], ["Yandex"]])
+def test_sites_that_were_captured_often(agents, tmp_path):
+    """Most keep their file, some change it, and some fail now and then. Two stores share the captures."""
+    rng, captures = random.Random(1), []
+    for host in range(300):
+        texts = [robots_txt(rng) + rng.choice(["", "", "", "\n# No AI training is allowed: we reserve data mining."])]
+        texts += [robots_txt(rng)] * (host % 5 == 0)
+        for day in range(rng.randint(1, 6)):
+            status = rng.choice([200] * 9 + [503])
+            captures.append(site_file(f"https://{host}.example/robots.txt", rng.choice(texts), status, days=day))
+    stores = [
+        store_of(tmp_path / f"{n}/sites", *some) for n, some in enumerate((captures[::2], captures[1::2], captures))
+    ]
+    urls = [f"https://{rng.randrange(300)}.example/{text_of(rng, 3)}" for _ in range(5000)]
+    times = [rng.choice([None, milliseconds(FETCHED) + rng.randint(-2, 14) * 43_200_000]) for _ in urls]
+    judge = warcfilter.load_judge(sites=stores[2], agents=agents)
+    assert assert_same_verdicts(judge, urls, times) < 0.7
+    assert assert_same_verdicts(Judge(judge.policy, SiteStore(stores[:2])), urls, times) < 0.7
 
 
 def test_real_sites(data, tmp_path):

@@ -10,6 +10,7 @@ import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import pyarrow as pa
 import pytest
 
 import warcfilter
@@ -64,6 +65,25 @@ def test_evidence_and_added_agents(store):
     assert (evidence.text, (FETCHED - evidence.captured).days) == ("Disallow: /private", 1)
     assert not warcfilter.judge("https://a.example/", sites=store).dropped
     assert warcfilter.judge("https://a.example/", sites=store, agents=["acmebot"]).dropped
+
+
+def test_a_table_is_judged_as_apply_judges_it(tmp_path, store):
+    import polars
+
+    build(store, site_file("https://a.example/robots.txt", REFUSAL))
+    urls = ["https://a.example/private/1", "https://a.example/open", "https://b.example/"]
+    table, judge = pa.table({"URL": urls, "link": urls[::-1]}), warcfilter.load_judge(sites=store)
+    kept = {"dropped": False, "reason": None, "signals": []}
+    expected = [{"dropped": True, "reason": "robots-txt", "signals": ["robots-txt"]}, kept, kept]
+    frame = table.to_pandas().assign(odd=[object(), 1, "a"])
+    for given in (table, table.to_batches()[0], table.to_reader(), table.to_pydict(), polars.from_arrow(table), frame):
+        assert judge.documents(given).to_pylist() == expected
+    assert judge.documents(table, url_column="link").to_pylist() == expected[::-1]
+    assert judge.documents(table[:0]).to_pydict() == {"dropped": [], "reason": [], "signals": []}
+    with pytest.raises(warcfilter.UsageError, match="no column 'when'"):
+        judge.documents(table, date_column="when")
+    with pytest.raises(warcfilter.WarcfilterError, match="unmatched"):
+        judge.documents(pa.table({"url": [urls[0], None]}))
 
 
 def test_coverage(tmp_path, out, store):

@@ -49,8 +49,9 @@ def test_the_site_store(folder, tmp_path):
     assert {"robots-txt", "usage-token", "tdmrep", "ai-txt", "learners", "rsl"} <= {row["reason"] for row in rows}
 
 
-def test_the_apply_folder_and_the_list_of_0_3(tmp_path):
-    folder = shutil.copytree(STORED / "release-0.3.0", tmp_path / "stored")
+@pytest.mark.parametrize("release", ["release-0.3.0", "release-0.4.0"])
+def test_the_apply_folder_and_the_list(release, tmp_path):
+    folder = shutil.copytree(STORED / release, tmp_path / "stored")
     dropped = [row for row in expected(folder) if row["dropped"]]
     listed = warcfilter.query(folder / "list.parquet", columns=list(dropped[0])).read_all().to_pylist()
     assert sorted(listed, key=lambda row: row["url"]) == dropped
@@ -60,6 +61,13 @@ def test_the_apply_folder_and_the_list_of_0_3(tmp_path):
     assert totals["dropped"] == warcfilter.verify(folder / "clean").counts.dropped == again.counts.dropped
     assert totals["dropped"] == sum("00001" in row["warc_filename"] for row in dropped)
     assert 0 < totals["dropped_token_count"] < totals["token_count"]
+
+
+def test_the_takedown_list_of_0_4(tmp_path):
+    """It was exported from the `apply` folder, with busy.example on a deny list."""
+    takedown = STORED / "release-0.4.0/takedown.parquet"
+    assert warcfilter.query(takedown).read_all()["url"].to_pylist() == ["https://busy.example/"]
+    assert warcfilter.apply(STORED / "release-0.4.0/clean", tmp_path / "again", index=takedown).counts.dropped == 1
 
 
 def test_what_format_2_added_to_the_store():

@@ -102,7 +102,8 @@ def _is_index(name: str) -> bool:
         return False
     with suppress(WarcfilterError, OSError):
         layout = Layout.at(name)
-        return any(ReceiptName.parse(part.filename) or part.is_sorted for part in layout.parts)
+        has_parts = any(ReceiptName.parse(part.filename) or part.is_sorted for part in layout.parts)
+        return has_parts or bool(layout.missing_files())
     return False
 
 

@@ -54,7 +54,7 @@ class Selection:
         stored = widest_schema(view.index.schema for view in self.views)
         for view in self.views:  # From now on, each gives nulls for the columns that it lacks.
             view.index.schema = stored
-        self.schema = pa.schema([*stored, *CHANGE_FIELDS, RELEASED_ROW] if changed else stored)
+        self.schema = widest_schema([stored, pa.schema([*CHANGE_FIELDS, RELEASED_ROW])]) if changed else stored
         if dropped is not False:
             self._refuse_what_a_list_cannot_tell()
         if len(self.views) > 1 and not may_overlap:
@@ -76,7 +76,7 @@ class Selection:
     def batches(
         self, view: RejudgedIndex, columns: Sequence[str], dictionaries: Sequence[str] = ()
     ) -> Iterator[pa.RecordBatch]:
-        if RELEASED_ROW.name in columns:
+        if RELEASED_ROW.name in columns and RELEASED_ROW.name not in view.index.schema.names:
             others = [name for name in columns if name != RELEASED_ROW.name]
             places = _released_rows(view.index)
             for batch in self.batches(
