@@ -46,9 +46,10 @@ TEXTS = {
 }
 # These mean the same as the plain texts, but the store has worked out what they say of every path.
 OTHER_TEXTS = {
-    "refuses": ["User-agent: CCBot\nDisallow: /\n"],
-    "refuses GPTBot": ["User-agent: Google Extended\nDisallow: /\n", "# We reserve text and data mining.\n"],
+    "refuses": ["User-agent: CCBot\nDisallow: /\nAllow: /.well-known/\n"],
+    "refuses GPTBot": ["User-agent: Google Extended\nDisallow: /\nAllow: /.well-known/\n"],
 }
+NOTICE = "# We reserve text and data mining.\n"
 ANSWERS = [*TEXTS, *TEXTS, ("/robots.txt", "refuses"), *(("/robots.txt", status) for status in (403, 404, 503))]
 LATER_ANSWERS = ["allows", "allows", "allows", "allows", "refuses", 404, 410, 403, 503]
 FORMATS = {
@@ -118,6 +119,8 @@ class World:
         self.days = self.random.sample(range(-135, 225), 360)  # Each is used once, and all lie in 2026.
         self.spare_day = self.days.pop()
         self.hosts = HOSTS[: self.random.randint(2, 3)]
+        # A notice also refuses the captures of its site's files, which the model does not judge. So no input has any.
+        self.host_with_notice = None if seed % 3 else HOSTS[1]
         self.warc, self.robotstxt = root / "segment/warc", root / "segment/robotstxt"
         self.pages, self.bundled, self.present = {}, {}, []  # The first two also remember the removed inputs.
         self.beside, self.stores, self.outputs, self.indexes = {}, {}, [], []
@@ -170,6 +173,8 @@ class World:
         if isinstance(item, SiteFile):
             status = item.answer if isinstance(item.answer, int) else 200
             others = OTHER_TEXTS.get(item.answer, ()) if item.path == "/robots.txt" else ()
+            if (item.host, item.answer) == (self.host_with_notice, "refuses GPTBot"):
+                others = [NOTICE]
             texts = [TEXTS.get((item.path, item.answer), ""), *others]
             block = http(texts[item.day % len(texts)], (), status, "text/plain")
             return record("response", f"https://{item.host}{item.path}", block, id=self.new_id(), Date=date)
@@ -231,7 +236,8 @@ class World:
         for page in self.some([page for page in rendered if not page.original], 0, 1):
             pages.append(Page(self.new_id(), page.url, page.day, original=page.id))
         name = self.path("input{}.warc.gz").name
-        self.pages[name], self.bundled[name] = pages, self.new_site_files(1, 2) if self.chance(0.5) else []
+        files = self.new_site_files(1, 2) if self.chance(0.5) else []
+        self.pages[name], self.bundled[name] = pages, [file for file in files if file.host != self.host_with_notice]
         self.present.append(name)
         self.write(self.warc / name, pages + self.bundled[name])
 

@@ -1,6 +1,7 @@
 """The screen lets most URLs pass the matcher, and must never change a verdict."""
 
 import random
+from itertools import repeat
 
 import pytest
 from warcio.archiveiterator import ArchiveIterator
@@ -8,9 +9,10 @@ from warcio.archiveiterator import ArchiveIterator
 import warcfilter
 from tests.builders import FETCHED, PRESETS, site_file, store_of
 from warcfilter.dates import milliseconds
-from warcfilter.model import NOTHING_SAID, Batch
+from warcfilter.model import NOTHING_SAID, Batch, Findings
 from warcfilter.rules.judge import Judge
 from warcfilter.sites.store import SiteStore
+from warcfilter.urls import parse_url
 
 PIECES = ["/", "/", "a", "b", "*", "$", ".pdf", "?", "%2F", "%2A", "é", "%c3%a9", "/robots.txt", " "]
 AGENTS = ["*", "CCBot", "GPTBot", "Googlebot", "Bingbot", "nobody", "other, GPTBot"]
@@ -46,11 +48,12 @@ def captures_of(rng, host):
         yield site_file(origin + path, OTHER_FILES.get(path) or robots_txt(rng), status, target, rng.randint(-3, 3))
 
 
-def assert_same_verdicts(judge, urls, times):
+def assert_same_verdicts(judge, urls, times, known=None):
     """Give the share of the URLs that needed the matcher."""
     batch = Batch([None] * len(urls), times=times)
     batch.identify(batch.ids, urls, {})
-    expected = list(map(judge.judge, [NOTHING_SAID] * len(urls), batch.urls, times))
+    batch.findings = known or batch.findings
+    expected = list(map(judge.judge, batch.findings, batch.urls, times))
     matched, match = [], judge._by_url._look_up
     judge._by_url._look_up = lambda *page: matched.append(page) or match(*page)
     for url, time, quick, slow in zip(urls, times, judge.judge_batch(batch).verdicts, expected, strict=True):
@@ -88,6 +91,10 @@ def test_sites_that_were_captured_often(agents, tmp_path):
     judge = warcfilter.load_judge(sites=stores[2], agents=agents)
     assert assert_same_verdicts(judge, urls, times) < 0.7
     assert assert_same_verdicts(Judge(judge.policy, SiteStore(stores[:2])), urls, times) < 0.7
+    earlier = map(Judge(judge.policy, SiteStore(stores[:1])).judge, repeat(NOTHING_SAID), map(parse_url, urls), times)
+    known = [Findings(each.statements, each.robots_txt) for each in earlier]
+    for store in stores:
+        assert assert_same_verdicts(Judge(judge.policy, SiteStore([store])), urls, times, known) < 0.7
 
 
 def test_real_sites(data, tmp_path):

@@ -31,16 +31,16 @@ class UrlRules:
         self._origins: dict[str, Outline] = {}
 
     def add_to(self, batch: Batch) -> list[Findings]:
-        """Silent pages whose paths pass their origin's screen share their findings, so few need the matcher."""
+        """Pages whose paths pass their origin's screen share their findings, so few need the matcher."""
         findings = []
         origins = self._origins_of(batch.urls) if self._sites else repeat(None)
         for known, url, time, origin in zip(batch.findings, batch.urls, batch.times, origins, strict=False):
             found = None
-            if origin and url and not (known.statements or self._forget):
+            if origin and url and not (self._forget or (known.statements and _has_links(known))):
                 path = matchable_path(url) if "*" in url.path or "$" in url.path else url.path
                 if origin.screen.passes(path + "$"):
                     found = origin.findings or self._for_origin(origin, url, time)
-                    found = found if known is NOTHING_SAID else _with_states(found, known)
+                    found = found if known is NOTHING_SAID else self._added(found, known, time)
             findings.append(found or (self.add(known, [url], time) if url else known))
         for n, others in batch.other_urls.items():
             findings[n] = self.add(batch.findings[n], list(filter(None, [batch.urls[n], *others])), batch.times[n])
@@ -63,10 +63,9 @@ class UrlRules:
         return replace(add_up(*found), robots_txt=found[0].robots_txt)
 
     def _look_up(self, known: Findings, url: Url, time: int | None) -> Findings:
-        statements, coverage = list(known.statements), known.robots_txt
+        statements, coverage = self._standing(known, time), known.robots_txt
         if sites := self._sites:
             files, coverage = sites.files(url, time)
-            statements = [left for each in statements if (left := _what_stands(each, sites, time))]
             if files or statements:
                 fetch = partial(sites.fetch, time=time)
                 site = SiteContext(url, matchable_path(url), self._agents, files, statements, fetch)
@@ -74,6 +73,17 @@ class UrlRules:
         if self._deny and (denied := self._deny.statement(url)):
             statements = _merged(statements, [denied])
         return _with_states(Findings(tuple(statements), coverage) if statements else SILENT[coverage], known)
+
+    def _added(self, found: Findings, known: Findings, time: int | None) -> Findings:
+        if known.statements and known.statements != found.statements:
+            statements = _merged(self._standing(known, time), list(found.statements))
+            found = Findings(tuple(statements), found.robots_txt)
+        return _with_states(found, known)
+
+    def _standing(self, known: Findings, time: int | None) -> list[Statement]:
+        if not (sites := self._sites):
+            return list(known.statements)
+        return [left for each in known.statements if (left := _what_stands(each, sites, time))]
 
     def _without_forgotten(self, known: Findings, time: int | None) -> Findings:
         """A forgotten refusal stays in sight as withdrawn. One that cannot be looked up again is not forgotten."""
@@ -110,6 +120,11 @@ class UrlRules:
                 screen = STOPS_EVERY_PATH if deny.has_prefixes(url.host) else origins[name].screen
                 origins[name] = Outline(screen, changes=origins[name].changes)
         return [origin or (url and origins[url.origin]) for url, origin in zip(urls, found, strict=True)]
+
+
+def _has_links(known: Findings) -> bool:
+    """A licence that a page links to may be anywhere in the store."""
+    return any(each.link for each in known.statements)
 
 
 def _with_states(found: Findings, known: Findings) -> Findings:
