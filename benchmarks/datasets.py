@@ -37,7 +37,7 @@ def main() -> None:
         commands["scan by that release"] = [options.release, "scan", even, "-o", out, "--sites", old]
     costs = compare(commands, out, options.runs, "CPU")
     target("scan, in microseconds a row", costs["scan"].user * 1e6 / ROWS, 14, at_most=5)
-    target("its peak memory, in MB", costs["scan"].peak_mb, 400, at_most=500)
+    target("its peak memory, in MB", costs["scan"].peak_mb, 391, at_most=500)
     if options.release:
         print(f"{costs['scan by that release'].user / costs['scan'].user:.2f} times as fast as that release")
 
@@ -45,14 +45,14 @@ def main() -> None:
     stores = {f"{crawls} crawl(s)": store_of(work, options.warc, ORIGINS // 4, crawls) for crawls in (1, 24)}
     commands = {name: [*WARCFILTER, "scan", few, "-o", out, "--sites", each] for name, each in stores.items()}
     one, many = compare(commands, out, options.runs, "CPU").values()
-    target("24 crawls, against one", many.user / one.user, 1.5, at_most=1.5)
+    target("24 crawls, against one", many.user / one.user, 1.55, at_most=1.5)
 
     with open(store / "sites.sqlite", "rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     cold = once([*WARCFILTER, "scan", even, "-o", out, "--sites", store])
     remove_output(out)
-    target("bytes read for each origin, with the store on disk", cold.read_mb * 1e6 / ORIGINS, 400, at_most=20)
+    target("bytes read for each origin, with the store on disk", cold.read_mb * 1e6 / ORIGINS, 320, at_most=20)
 
 
 if __name__ == "__main__":

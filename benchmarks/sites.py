@@ -27,7 +27,7 @@ def main() -> None:
         {"sites build": [*WARCFILTER, "sites", "build", options.robots, "-o", out]}, out, options.runs
     ).values()
     count = int(subprocess.check_output(script("count_captures", options.robots)))
-    target("distinct files a second, start-up included", count / (cost.user + cost.system), 2900, at_least=3000)
+    target("distinct files a second, start-up included", count / (cost.user + cost.system), 1400, at_least=3000)
 
     for origins in (100_000, 1_000_000):
         store = store_of(work, options.robots, origins)

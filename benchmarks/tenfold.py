@@ -60,9 +60,9 @@ def main() -> None:
     for name, (usual, large) in costs.items():
         print(f"{name:30}{usual.user:6.1f} s {usual.peak_mb:5.0f} MB, then {large.user:6.1f} s {large.peak_mb:5.0f} MB")
     target(
-        "the largest growth of time", max(large.user / usual.user for usual, large in costs.values()), 9.7, at_most=13
+        "the largest growth of time", max(large.user / usual.user for usual, large in costs.values()), 9.9, at_most=13
     )
-    target("the largest peak, in MB", max(large.peak_mb for _, large in costs.values()), 896, at_most=1000)
+    target("the largest peak, in MB", max(large.peak_mb for _, large in costs.values()), 887, at_most=1000)
 
 
 if __name__ == "__main__":
