@@ -14,7 +14,7 @@ import pytest
 from xxhash import xxh3_128_hexdigest
 
 import warcfilter
-from tests.builders import NOAI, SAMPLES, capture, gz, read_back, record, response, rows, run, site_file, write
+from tests.builders import NOAI, SAMPLES, capture, gz, jsonl, read_back, record, response, rows, run, site_file, write
 
 HOSTILE = "noai, \x1b[2J\x9b<script>document.title='run'</script><img src=x>'; DROP TABLE captures; --"
 
@@ -250,3 +250,15 @@ before = {count}
 warcfilter.query(os.getcwd(), domains="a.example").read_all(), warcfilter.explain("a.example/", os.getcwd())
 assert {count} == before"""
     subprocess.run([sys.executable, "-c", code], cwd=world / "out", check=True)
+
+
+def test_a_table_is_in_line_whatever_part_its_rows_come_from(tmp_path):
+    paths = ["a", "longer/" * 12, "日本語"]
+    for n, path in enumerate(paths):
+        jsonl(tmp_path / f"in/{n}.jsonl", {"url": f"https://a.example/{path}", "token_count": [None, 1000, 5][n]})
+    (tmp_path / "deny.txt").write_text("b.example")
+    warcfilter.scan(tmp_path / "in", tmp_path / "out", deny=tmp_path / "deny.txt", jobs=1)
+    lines = run("query", tmp_path / "out", "--columns", "url,token_count,dropped").stdout.decode().splitlines()
+    lines = [line.replace("日本語", "123456") for line in lines]
+    assert {len(line.rpartition(" ")[0]) for line in lines} == {len(f"https://a.example/{paths[1]}  token_count ")}
+    assert sum(line.endswith(("1000  False", "   5  False")) for line in lines) == 2

@@ -1,9 +1,11 @@
 """Writes Arrow rows for a person, a spreadsheet or a program. Crawled text stays text in each."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import chain, islice
 from typing import IO
+from unicodedata import category, east_asian_width
 
 import msgspec
 import pyarrow as pa
@@ -13,7 +15,10 @@ import pyarrow.parquet as pq
 
 from warcfilter.cli.terminal import STEERING, printable
 
-_MAX_PADDING = 70
+_MEASURED_ROWS = 1000
+_MAX_PADDING = 160
+"""A longer cell pushes the rest of its own row aside, so that one freak URL does not widen every row."""
+_IS_NUMBER = re.compile(r"[<-]?[\d,]+(\.\d+)?(e[+-]\d+)?(%| \w?B| \(.*%\))?").fullmatch
 _STEERS = re.compile(f"[{STEERING}]")
 _encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
@@ -29,23 +34,32 @@ def pretty_json(value: object) -> str:
     return escaped_json(msgspec.json.format(_encoder.encode(value))).decode()
 
 
-def table_lines(names: list[str], chunks: Iterable[list[list[object]]]) -> Iterator[str]:
-    """The first chunk of rows sets the widths, so that the rest can stream."""
-    layout = ""
-    for rows in filter(None, chunks):
-        cells = [[_cell(value) for value in row] for row in rows]
-        if not layout:
-            widths = [min(max(map(len, column)), _MAX_PADDING) for column in zip(names, *cells, strict=True)]
-            sides = [">" if _is_number(value) else "<" for value in rows[0]]
-            layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
-            yield layout.format(*map(printable, names)).rstrip()
-        yield from (layout.format(*row).rstrip() for row in cells)
-    if not layout:
+def table_lines(names: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """The first rows set the widths, so that the rest can stream."""
+    cells = ([_cell(value) for value in row] for row in rows)
+    if not (first := list(islice(cells, _MEASURED_ROWS))):
         yield "(no rows)"
+        return
+    headings, columns = list(map(printable, names)), list(zip(*first, strict=True))
+    widths = [
+        max((width for width in map(_width, (heading, *column)) if width <= _MAX_PADDING), default=0)
+        for heading, column in zip(headings, columns, strict=True)
+    ]
+    pads = [
+        str.rjust if any(column) and all(map(_IS_NUMBER, filter(None, column))) else str.ljust for column in columns
+    ]
+    for row in chain([headings], first, cells):
+        padded = (
+            pad(cell, width + len(cell) - _width(cell)) for pad, cell, width in zip(pads, row, widths, strict=True)
+        )
+        yield "  ".join(padded).rstrip()
 
 
-def _is_number(value: object) -> bool:
-    return not isinstance(value, bool) and bool(re.fullmatch(r"[<\d,.]+(%| \w?B| \(.*%\))?", str(value)))
+def _width(text: str) -> int:
+    """In a terminal, a Chinese character takes two places, and a combining accent none."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if category(each) in ("Mn", "Me") else 2 if east_asian_width(each) in "WF" else 1 for each in text)
 
 
 def _cell(value: object) -> str:
@@ -57,8 +71,8 @@ def _cell(value: object) -> str:
 
 
 def write_table(reader: pa.RecordBatchReader, file: IO[bytes]) -> None:
-    chunks = (list(map(list, zip(*(column.to_pylist() for column in batch.columns), strict=True))) for batch in reader)
-    file.writelines(f"{line}\n".encode() for line in table_lines(reader.schema.names, chunks))
+    rows = (row for batch in reader for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    file.writelines(f"{line}\n".encode() for line in table_lines(reader.schema.names, rows))
 
 
 def write_jsonl(reader: pa.RecordBatchReader, file: IO[bytes]) -> None:

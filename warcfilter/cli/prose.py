@@ -100,7 +100,7 @@ def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
             [row["host"], row["change"], verdict(row["was_reason"]), verdict(row["reason"]), f"{row['captures']:,}"]
             for row in changes
         ]
-        yield from ("", *table_lines(["host", "change", "was", "now", f"{noun}s"], [cells]))
+        yield from ("", *table_lines(["host", "change", "was", "now", f"{noun}s"], cells))
     for name, rows in () if by_value else stats.items():
         if rows and not (changed and name == "by_host"):
             yield from ("", *_table(rows if name == "by_host" else rows[:40], totals, noun, sums))
@@ -143,7 +143,7 @@ def _value_tables(by_value: list[dict[str, Any]], totals: dict[str, Any], noun: 
             [*map(row.get, keys), f"{row[whole]:,}", *(f"{row[n]:,} ({share(row[n], row[whole])})" for n in losses)]
             for row in by_value
         ]
-        yield from table_lines([*keys, each or f"{noun}s", "dropped", *(f"under {name}" for name in presets)], [cells])
+        yield from table_lines([*keys, each or f"{noun}s", "dropped", *(f"under {name}" for name in presets)], cells)
         yield ""
 
 
@@ -160,4 +160,4 @@ def _table(rows: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: 
         return f"{number} ({share(value, wholes[name])})" if name in wholes else number
 
     headings = [{"state": "robots.txt", "captures": f"{noun}s"}.get(name, name.replace("_", " ")) for name in names]
-    yield from table_lines(headings, [[[shown(name, row[name]) for name in names] for row in rows]])
+    yield from table_lines(headings, [[shown(name, row[name]) for name in names] for row in rows])
