@@ -171,3 +171,15 @@ def test_a_list_says_how_many_rows_come_from_a_deny_list(folder):
     assert "fine.example" not in str(pq.read_table("b.parquet").to_pylist())
     run("query", "clean", "--dropped", "-o", "rows.parquet")
     assert "`warcfilter export`" in run("apply", "set", "--index", "rows.parquet", "-o", "no", status=1).stderr
+
+
+def test_a_takedown_list_answers_questions_as_what_it_is(folder):
+    warcfilter.apply("set", "clean", sites="spring")
+    warcfilter.export("clean", "takedown.parquet", sites="autumn", changed=True)
+    assert b"dropped (robots-txt)" in run("explain", "new.example/4", "--index", "takedown.parquet").stdout
+    assert warcfilter.query("takedown.parquet", brief=True).read_all().to_pylist()[0]["released_row"] == 2
+    text = text_of("takedown.parquet", folder / "r.html")
+    assert "removes 1 document, which is 20.0% of the 5 documents that were kept at first. It leaves out the 2" in text
+    assert "of them that opted out" not in text
+    warcfilter.export("clean", "all.parquet")
+    assert "2 documents (28.6%) would be removed" in text_of("all.parquet", folder / "r.html")

@@ -84,7 +84,7 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
         yield "fetched", fetched + (f", status {row['fetch_status']}" if row["fetch_status"] else "")
         offset, length = row["warc_record_offset"], row["warc_record_length"]
         yield "document" if is_document else "record", row["record_id"] or "without an id"
-        place = f", row {row['capture_number'] + 1}" if is_document else ""
+        place = f", row {row['capture_number'] + 1}" if is_document and row["capture_number"] is not None else ""
         yield "in", row["warc_filename"] + (place if offset is None else f", offset {offset}, length {length}")
 
 

@@ -11,7 +11,7 @@ from warcfilter.errors import UsageError
 from warcfilter.index.parts import BATCH_ROWS
 from warcfilter.index.rejudged import CHANGE_COLUMNS
 from warcfilter.index.schema import SCHEMA
-from warcfilter.reports.selection import Selection, known_names
+from warcfilter.reports.selection import RELEASED_ROW, Selection, known_names
 from warcfilter.rules.loading import Rules
 from warcfilter.storage.locations import Locations
 
@@ -46,6 +46,8 @@ def query(
         first = next(results)  # Wrong SQL fails here, and not when the rows are read.
         return pa.RecordBatchReader.from_batches(first.schema, chain([first], results))
     few = [*_BRIEF_COLUMNS[selection.noun][: 3 if changed else None], *CHANGE_COLUMNS * changed]
+    if selection.is_takedown and not changed:
+        few = [name for name in (*few[:5], RELEASED_ROW.name) if name in schema.names]
     usual = few if brief else [*USER_COLUMNS, *schema.names[len(SCHEMA) :]]
     chosen = pa.schema(map(schema.field, known_names(columns, schema.names, "column") or usual))
     return pa.RecordBatchReader.from_batches(chosen, selection.rows(chosen))

@@ -75,6 +75,7 @@ def report(
         caveats=all_caveats(views),
         examined=examined,
         is_list=is_list,
+        is_takedown=selection.is_takedown,
         is_rejudged=views[0].judge is not None,
         was_removed=examined.files_filtered == examined.files and not (views[0].judge or is_list),
         version=__version__,

@@ -66,6 +66,17 @@ class Selection:
     def is_everything(self) -> bool:
         return not (self.domains or self.signals or self.changed) and self.dropped is None
 
+    @property
+    def is_takedown(self) -> bool:
+        """Whether the indexes are takedown lists, which alone do not tell a row's place in the input."""
+        for view in self.views:
+            if not view.index.is_list:
+                return False
+            with view.index.parts[0].open() as file:
+                if "capture_number" in file.schema_arrow.names:
+                    return False
+        return True
+
     def examined(self) -> Examined:
         """What the runs behind the indexes read, whichever rows are selected."""
         return reduce(Examined.add, (view.index.examined() for view in self.views), Examined())
