@@ -183,3 +183,16 @@ def test_a_takedown_list_answers_questions_as_what_it_is(folder):
     assert "of them that opted out" not in text
     warcfilter.export("clean", "all.parquet")
     assert "2 documents (28.6%) would be removed" in text_of("all.parquet", folder / "r.html")
+
+
+def test_a_group_may_have_the_name_of_a_figure(folder):
+    rows = [{"url": f"https://{host}.example/", "token_count": 7, "bytes": 1, "kept": 1} for host in HOSTS]
+    warcfilter.scan(jsonl(folder / "d.jsonl", *rows), "out", sites="spring", keep_columns=["bytes", "kept"])
+    groups = warcfilter.stats("out", by=["dropped"]).by_value.to_pylist()
+    assert [(row["by_dropped"], row["dropped"]) for row in groups] == [(True, 2), (False, 0)]
+    groups = warcfilter.stats("out", by=["token_count"], sums=["token_count"], dropped=False).by_value.to_pylist()
+    assert groups == [{"by_token_count": 7, "captures": 4, "token_count": 28}]
+    printed = run("stats", "out", "--by", "domain", "--sum", "bytes", "--kept").stdout.decode()
+    assert (printed.split()[:3], "4 bytes" in printed) == (["domain", "documents", "bytes"], True)
+    with pytest.raises(warcfilter.UsageError, match="query --sql"):
+        warcfilter.stats("out", sums=["kept"])

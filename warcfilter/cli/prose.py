@@ -91,7 +91,7 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
 def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
     """The table that was asked for comes first."""
     totals, noun, by_value, changes = map(stats.pop, ("totals", "noun", "by_value", "changes"))
-    sums = [name for name in totals if f"kept_{name}" in totals and name != "bytes"]
+    sums = [name for name in totals if f"captures_without_{name}" in totals]
     if by_value:
         yield from _value_tables(by_value, totals, noun, sums)
     yield from _totals(totals, noun, sums, changed)
@@ -122,7 +122,7 @@ def _totals(totals: dict[str, Any], noun: str, sums: list[str], changed: bool) -
         yield f"{label.title() + ':':<{len(noun) + 3}}{totals[name]:,}" + (
             f" ({', '.join(details)})" if details else ""
         )
-    if totals["captures_without_size"]:
+    if noun == "capture" and totals["captures_without_size"]:
         yield f"The bytes leave out {totals['captures_without_size']:,} captures of files compressed as a whole."
     for each in sums:
         if lacking := totals[f"captures_without_{each}"]:
@@ -132,7 +132,7 @@ def _totals(totals: dict[str, Any], noun: str, sums: list[str], changed: bool) -
 def _value_tables(by_value: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: list[str]) -> Iterator[str]:
     """With losses, the rows and each sum have a table of their own, since side by side they would not fit."""
     if "dropped" not in list(by_value[0])[1:]:
-        yield from (*_table(by_value, totals, noun, []), "")
+        yield from (*_table(by_value, totals, noun, sums), "")
         return
     keys = list(takewhile("captures".__ne__, by_value[0]))
     presets = [name for name in PRESETS if f"dropped_{name}" in by_value[0]]
@@ -148,13 +148,16 @@ def _value_tables(by_value: list[dict[str, Any]], totals: dict[str, Any], noun: 
 
 
 def _table(rows: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: list[str]) -> Iterator[str]:
-    names = [name for name in rows[0] if noun == "capture" or not name.endswith("bytes")]
+    sizes = {"bytes", "kept_bytes", "dropped_bytes", "alone_bytes"}
+    if "bytes" in sums:
+        sizes = {"alone_bytes"}
+    names = [name for name in rows[0] if noun == "capture" or name not in sizes]
     wholes = dict.fromkeys(("dropped", "captures"), totals["examined"])
     if totals["captures"] == totals["examined"]:
         wholes |= {f"dropped_{each}": totals[each] for each in sums}
 
     def shown(name: str, value: Any) -> object:
-        if name.endswith("bytes"):
+        if name in sizes:
             return size(value)
         number = f"{value:,}" if isinstance(value, int | float) else value
         return f"{number} ({share(value, wholes[name])})" if name in wholes else number

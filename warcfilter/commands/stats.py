@@ -10,6 +10,7 @@ from warcfilter.index.rejudged import tell_caveats
 from warcfilter.reports.counting import DOMAIN, Count, Stats, numeric_columns
 from warcfilter.reports.selection import Selection, known_names
 from warcfilter.rules.loading import Rules
+from warcfilter.rules.policy import PRESETS
 from warcfilter.storage.locations import Locations
 
 _MOST_VALUES, _MOST_SITES = 10_000, 20
@@ -37,6 +38,8 @@ def stats(
     sums = known_names(sums, numeric_columns(selection.schema), "numeric column")
     if "evidence" in by:
         raise UsageError("rows cannot be grouped by their evidence")
+    if taken := {"captures", "documents", "kept", "dropped", "examined", *PRESETS}.intersection(sums):
+        raise UsageError(f"a figure is called {min(taken)!r} already; add up that column with `query --sql`")
     most = (_MOST_VALUES if _OF_SITES.isdisjoint(by) else _MOST_SITES) if top is None else _number_or_share(top, by)
     tell_caveats(selection.views)
     with Count(selection, by, sums, bool(by)) as count:
@@ -45,9 +48,8 @@ def stats(
             result.by_value = count.by_value(by, most)
         elif by:
             sizes = ["bytes"] if selection.noun == "capture" else []
-            result.by_value = count.by_value(by, most, [*sums, *sizes, "captures"][0]).select(
-                [*by, "captures", *sizes, *sums]
-            )
+            groups = count.by_value(by, most, [*sums, *sizes, "captures"][0])
+            result.by_value = groups.select([*groups.column_names[: len(by)], "captures", *sizes, *sums])
         return result
 
 

@@ -229,7 +229,8 @@ class Count:
         if isinstance(most, Fraction):
             most = ceil(most * self._database.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
         query += f"ORDER BY {place} DESC, {len(by) + 1} DESC, 1 LIMIT ?"
-        return self._database.sql(query, params=[most]).to_arrow_table().rename_columns([*by, *figures])
+        names = [f"by_{name}" if name in (*figures, "documents") else name for name in by]
+        return self._database.sql(query, params=[most]).to_arrow_table().rename_columns([*names, *figures])
 
     def _is_fraction(self, name: str) -> bool:
         return any(name.endswith(each) and pa.types.is_floating(self._schema.field(each).type) for each in self._sums)
