@@ -196,3 +196,10 @@ def test_a_group_may_have_the_name_of_a_figure(folder):
     assert (printed.split()[:3], "4 bytes" in printed) == (["domain", "documents", "bytes"], True)
     with pytest.raises(warcfilter.UsageError, match="query --sql"):
         warcfilter.stats("out", sums=["kept"])
+
+
+def test_a_publisher_is_not_told_that_a_legal_notice_is_malformed(folder):
+    notice = {"url": "https://new.example/robots.txt", "text": "# We reserve text and data mining.\n"}
+    warcfilter.build_sites(jsonl(folder / "notice.jsonl", notice), "notices")
+    warcfilter.apply("set", "clean", sites="notices")
+    assert "refuses training to everyone (in prose)" in text_of("clean", folder / "r.html", domains=["new.example"])

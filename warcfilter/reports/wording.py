@@ -84,7 +84,8 @@ def meaning(statement: Statement) -> str:
         f" and {len(statement.agents) - 4} more" if len(statement.agents) > 4 else ""
     )
     agents = "all crawlers that have no group of their own" if "*" in statement.agents else agents
-    return f"{statement.stance} {_USES[statement.use]} to {agents or 'everyone'}{_BASES[statement.basis]}"
+    basis = " (in prose)" if statement.signal == "legal-notice" else _BASES[statement.basis]
+    return f"{statement.stance} {_USES[statement.use]} to {agents or 'everyone'}{basis}"
 
 
 def source(statement: Statement) -> str:
