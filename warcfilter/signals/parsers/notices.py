@@ -26,6 +26,10 @@ class _Phrases(NamedTuple):
     use: re.Pattern[str]
     refusal: re.Pattern[str]
     exception: re.Pattern[str]
+    passed_over: re.Pattern[str]
+    permission: re.Pattern[str]
+    condition: re.Pattern[str]
+    clause_end: re.Pattern[str]
     sentence_end: re.Pattern[str]
 
 
@@ -38,11 +42,25 @@ def find_notice(data: bytes) -> Notice | None:
             written, start = comment[start : end.end()], end.end()
             sentence = " ".join(written.split())
             words = _ADDRESS.sub("", sentence.lower())
-            use = phrases.use.search(words)
-            if use and phrases.refusal.search(words) and not phrases.exception.search(words):
+            if (use := phrases.use.search(words)) and _refuses_a_use(words, phrases):
                 lines_before = comment.count("\n", 0, start - len(written.lstrip()))
                 return Notice(line + lines_before, _quoted(sentence, use))
     return None
+
+
+def _refuses_a_use(sentence: str, phrases: _Phrases) -> bool:
+    """The refusal may stand in another clause than the use, as before a list. A permission covers only its own."""
+    sentence = phrases.passed_over.sub("", sentence)
+    clauses = phrases.clause_end.split(sentence)
+    if not phrases.refusal.search(sentence) or any(map(phrases.exception.search, clauses)):
+        return False
+    return bool(phrases.use.search(",".join(clause for clause in clauses if not _permits(clause, phrases))))
+
+
+def _permits(clause: str, phrases: _Phrases) -> bool:
+    return bool(phrases.permission.search(clause)) and not (
+        phrases.refusal.search(clause) or phrases.condition.search(clause)
+    )
 
 
 def _quoted(sentence: str, use: re.Match[str]) -> str:
@@ -86,10 +104,16 @@ def _phrases() -> _Phrases:
 
     abbreviations = "".join(rf"(?<!\b{word})" for language in languages for word in language["abbreviations"])
     full_stop = rf"(?=[.!])(?<!\b[a-z])(?<!\s\d){abbreviations}[.!](?=\s++(?![\d§]))"
+    name = rf"(?:(?!\b{any_of('refusals')}|\b{any_of('conditions')})[^:§]){{0,80}}?"
+    owner = rf"(?:©|^\(c\)|copyright (?=\d|\(c\))){name}(?=[,.|-] {any_of('formulas')}\W*$)"
     return _Phrases(
         re.compile(rf"(?<![a-z0-9]){any_of('uses')}(?![\s.-]+{any_of('other_things')})"),
         re.compile(rf"(?<![a-z]){any_of('refusals')}"),
         re.compile(rf"(?<![a-z]){any_of('exceptions')}"),
+        re.compile(rf"{owner}|(?<![a-z]){any_of('lookalikes')}"),
+        re.compile(rf"(?<![a-z]){any_of('permissions')}"),
+        re.compile(rf"(?<![a-z]){any_of('conditions')}"),
+        re.compile(rf"[,;]| {any_of('contrasts')} "),
         re.compile(rf"(?i){full_stop}|\b{any_of('formulas')}(?=\n(?-i:[A-Z]))|\Z"),
     )
 
