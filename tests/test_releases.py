@@ -203,3 +203,15 @@ def test_a_publisher_is_not_told_that_a_legal_notice_is_malformed(folder):
     warcfilter.build_sites(jsonl(folder / "notice.jsonl", notice), "notices")
     warcfilter.apply("set", "clean", sites="notices")
     assert "refuses training to everyone (in prose)" in text_of("clean", folder / "r.html", domains=["new.example"])
+
+
+def test_a_reply_tells_what_each_release_really_removed(folder):
+    warcfilter.apply("set", "v1.0", sites="spring")
+    warcfilter.scan("v1.0", "trial", sites="autumn")
+    warcfilter.export("v1.0", "takedown.parquet", sites="autumn", changed=True)
+    for later in ("trial", "takedown.parquet"):
+        text = text_of(["v1.0", later], folder / "r.html", domains=["old.example", "new.example"])
+        assert "2 were removed, 1 more would be, and 0 kept" in text and "The list of opt-outs holds" not in text
+        assert (text.count("keptwould be removed"), text.count("unknown removednot in it")) == (1, 2)
+    text = text_of([ROOT / "tests/stored/release-0.3.0/clean", "v1.0"], folder / "r.html", domains=["old.example"])
+    assert text.count("“default”") == 1

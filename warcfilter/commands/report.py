@@ -52,7 +52,7 @@ def report(
     views = selection.views
     runs = list({view.settings.fingerprint(): view.settings for view in views}.values())
     examined = selection.examined()
-    is_list = any(view.index.is_list for view in views)
+    has_list = any(view.index.is_list for view in views)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("warcfilter.reports"),
         autoescape=not is_for_a_card,
@@ -71,13 +71,13 @@ def report(
         noun=selection.noun,
         changed=changed,
         runs=runs,
-        policies=list(dict.fromkeys(run.policy for run in runs)),
+        policies=list(dict.fromkeys(run.policy.as_today for run in runs)),
         caveats=all_caveats(views),
         examined=examined,
-        is_list=is_list,
+        is_list=all(view.index.is_list for view in views) if selection.domains else has_list,
         is_takedown=selection.is_takedown,
         is_rejudged=views[0].judge is not None,
-        was_removed=examined.files_filtered == examined.files and not (views[0].judge or is_list),
+        was_removed=examined.files_filtered == examined.files and not (views[0].judge or has_list),
         version=__version__,
     )
     with new_file(out) as file:

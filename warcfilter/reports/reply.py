@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from warcfilter.index.schema import OTHER_URLS, full_statements
 from warcfilter.reports import wording
-from warcfilter.reports.selection import Selection, is_within
+from warcfilter.reports.selection import Selection, is_within, labels_of, was_removed
 from warcfilter.rules.policy import Policy
 from warcfilter.urls import parse_url
 
@@ -39,7 +39,7 @@ def reply(selection: Selection) -> dict[str, Any]:
     outcomes: dict[int, dict[str, bool]] = {}
     shown: dict[int, dict[str, Any]] = {}
     room = Counter({True: MOST_PAGES, False: MOST_PAGES})
-    labels = _labels(selection)
+    labels = labels_of(selection.views)
     for view, label in zip(selection.views, labels, strict=True):
         repeats = Counter[int]()
         for batch in selection.batches(view, _COLUMNS + (["was_dropped"] if selection.changed else [])):
@@ -56,10 +56,14 @@ def reply(selection: Selection) -> dict[str, Any]:
                     theirs = _theirs(row, selection, view.policy)
                     theirs["said"] = shown.get(key, theirs)["said"] | theirs["said"]
                     shown[key] = row | theirs | {"releases": outcomes[key]}
+    removes = dict(zip(labels, map(was_removed, selection.views), strict=True))
     pages = sorted(shown.values(), key=lambda page: (not page["dropped"], page["url"]))
     for page in pages:
-        page["outcomes"] = [page["releases"].get(label) for label in labels]
-    totals = Counter(list(each.values())[-1] for each in outcomes.values())
+        page["outcomes"] = [_outcome(page["releases"].get(label), removes[label]) for label in labels]
+    verdicts = Counter(list(each.items())[-1] for each in outcomes.values())
+    totals = Counter[bool]()
+    for (_, is_dropped), count in verdicts.items():
+        totals[is_dropped] += count
     seen: dict[_Words, list[datetime]] = {}
     for page in pages:
         for words, time in page["said"].items():
@@ -68,6 +72,7 @@ def reply(selection: Selection) -> dict[str, Any]:
         "domains": selection.domains,
         "releases": labels if len(labels) > 1 else [],
         "dropped": totals[True],
+        "removed": sum(verdicts[label, True] for label in labels if removes[label]),
         "kept": totals[False],
         "pages": pages,
         "seen": seen,
@@ -75,9 +80,10 @@ def reply(selection: Selection) -> dict[str, Any]:
     }
 
 
-def _labels(selection: Selection) -> list[str]:
-    labels = [view.index.label for view in selection.views]
-    return labels if len(set(labels)) == len(labels) else [f"{label} ({n})" for n, label in enumerate(labels, 1)]
+def _outcome(is_dropped: bool | None, removes: bool) -> str:
+    if is_dropped is None:
+        return "not in it"
+    return ("removed" if removes else "would be removed") if is_dropped else "kept"
 
 
 def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:

@@ -192,6 +192,19 @@ def noun_for(views: Sequence[RejudgedIndex]) -> str:
     return "document" if any(view.settings.source == "documents" for view in views) else "capture"
 
 
+def labels_of(views: Sequence[RejudgedIndex]) -> list[str]:
+    labels = [view.index.label for view in views]
+    return labels if len(set(labels)) == len(labels) else [f"{label} ({n})" for n, label in enumerate(labels, 1)]
+
+
+def was_removed(view: RejudgedIndex) -> bool:
+    """Whether every file was written without the rows that count as dropped."""
+    if view.judge or view.index.is_list:
+        return False
+    examined = view.index.examined()
+    return examined.files_filtered == examined.files
+
+
 def hosts_of(domains: Iterable[str] | None) -> tuple[str, ...]:
     return tuple(parse_typed_url(domain.strip().lstrip("*."))[0].host for domain in as_list(domains))
 
