@@ -215,3 +215,11 @@ def test_a_reply_tells_what_each_release_really_removed(folder):
         assert (text.count("keptwould be removed"), text.count("unknown removednot in it")) == (1, 2)
     text = text_of([ROOT / "tests/stored/release-0.3.0/clean", "v1.0"], folder / "r.html", domains=["old.example"])
     assert text.count("“default”") == 1
+
+
+def test_explain_tells_apart_repeated_rows_and_releases_of_one_name(folder):
+    for release, copies in (("a", 2), ("b", 3)):
+        rows = jsonl(folder / f"{release}.jsonl", *[{"url": "https://fine.example/"}] * copies)
+        warcfilter.apply(rows, f"{release}/clean", sites="spring")
+    found = warcfilter.explain("fine.example", ["a/clean", "b/clean"])["indexes"].to_pylist()
+    assert found == [["clean (1)", "clean (2)"]] * 2 + [["clean (2)"]]

@@ -1,5 +1,6 @@
 """Everything that is known about one page."""
 
+from collections import defaultdict
 from operator import itemgetter
 from typing import Any, Unpack
 
@@ -14,7 +15,7 @@ from warcfilter.index.reader import Wanted
 from warcfilter.index.rejudged import RejudgedIndex, open_rejudged, tell_caveats
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, VERDICT_COLUMNS, full_statements, url_key, verdict_values
 from warcfilter.model import Statement
-from warcfilter.reports.selection import noun_for
+from warcfilter.reports.selection import labels_of, noun_for
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.rules.policy import Policy
 from warcfilter.storage.locations import Locations, as_list
@@ -47,14 +48,19 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
         notify(caveat)
     rows: list[dict[str, Any]] = []
     similar = set()
-    for view in views:
-        earlier = {_identity(row): row for row in rows}
+    for view, label in zip(views, labels_of(views), strict=True):
+        earlier = defaultdict[Any, list[dict[str, Any]]](list)  # A page may be in one index several times.
+        for row in reversed(rows):
+            earlier[_identity(row)].append(row)
         for row in _captures(view, {near for url in urls for near in lookalikes(url)}):
             if any(parse_url(each) in urls for each in filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))):
                 statements = full_statements(row["statements"], row["evidence"])
                 row |= _answers(statements, view.policy, scanned=True) | {"indexes": []}
-                rows += [] if _identity(row) in earlier else [row]
-                earlier.get(_identity(row), row)["indexes"] += [view.index.label] if len(views) > 1 else []
+                if same := earlier[_identity(row)]:
+                    row = same.pop()
+                else:
+                    rows.append(row)
+                row["indexes"] += [label] if len(views) > 1 else []
             else:
                 similar.add(row["url"])
     if not any(row["dropped"] for row in rows):  # What was not checked matters only if the page passed.
