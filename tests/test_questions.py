@@ -262,3 +262,8 @@ def test_a_table_is_in_line_whatever_part_its_rows_come_from(tmp_path):
     lines = [line.replace("日本語", "123456") for line in lines]
     assert {len(line.rpartition(" ")[0]) for line in lines} == {len(f"https://a.example/{paths[1]}  token_count ")}
     assert sum(line.endswith(("1000  False", "   5  False")) for line in lines) == 2
+
+
+@pytest.mark.parametrize("name", ["rows.tsv", "rows.json", "rows.csv.gz"])
+def test_a_padded_table_does_not_pose_as_another_format(tmp_path, name):
+    assert "give --format" in run("query", tmp_path, "-o", tmp_path / name, status=2).stderr

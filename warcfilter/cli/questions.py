@@ -10,6 +10,7 @@ from warcfilter.cli import options
 from warcfilter.cli.terminal import show, tell
 from warcfilter.errors import redact
 
+_ENDINGS_OF_OTHER_FORMATS = ("tsv", "json", "ndjson", "pq", "arrow", "xlsx", "html", "gz", "zst", "xz", "bz2", "zip")
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _changed = click.option(
     "--changed", is_flag=True, help="Only the rows whose verdict under the given rules is not the stored one."
@@ -66,6 +67,8 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
     from warcfilter.storage.opening import new_file
 
     ending = out.rpartition(".")[2].lower()
+    if not form and ending in _ENDINGS_OF_OTHER_FORMATS:
+        raise click.UsageError(f"query writes no .{ending} file; end -o in .csv, .jsonl or .parquet, or give --format")
     form = form or (ending if ending in WRITERS else "table")
     if form == "parquet" and out == "-" and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
