@@ -144,6 +144,8 @@ def _what_stands(statement: Statement, sites: SiteStore, time: int | None) -> St
     evidence = statement.evidence
     if not (statement.from_site and evidence) or statement.inherited or statement.stance != "refuses":
         return statement
+    if statement.basis == "malformed" and sites.facts.is_outdated:
+        return statement  # Older parsers may have missed the same words in a newer copy.
     if evidence.carrier == rsl.LINKED and not evidence.url:
         is_read = any(file.content.licence is not None for file in sites.fetch(statement.link or evidence.text, time))
         return None if is_read else statement

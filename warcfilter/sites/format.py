@@ -108,6 +108,11 @@ class StoreFacts(msgspec.Struct, frozen=True):
             self.without_text if self.without_text != 0 else other.without_text,
         )
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether some of its files were last read by older parsers."""
+        return self.without_text != 0 or self.revision < REVISION
+
     def caveats(self) -> Iterator[str]:
         if self.without_text != 0:
             yield (
