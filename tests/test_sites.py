@@ -68,6 +68,7 @@ def test_evidence_and_added_agents(store):
 
 
 def test_a_table_is_judged_as_apply_judges_it(tmp_path, store):
+    import duckdb
     import polars
 
     build(store, site_file("https://a.example/robots.txt", REFUSAL))
@@ -78,6 +79,11 @@ def test_a_table_is_judged_as_apply_judges_it(tmp_path, store):
     frame = table.to_pandas().assign(odd=[object(), 1, "a"])
     for given in (table, table.to_batches()[0], table.to_reader(), table.to_pydict(), polars.from_arrow(table), frame):
         assert judge.documents(given).to_pylist() == expected
+    categories = polars.from_arrow(table).cast(polars.Categorical)
+    for given in (categories, duckdb.from_arrow(table), {"url": urls, "odd": [object(), 1, "a"]}):
+        assert judge.documents(given).to_pylist() == expected
+    with pytest.raises(warcfilter.UsageError, match="this list cannot be made an Arrow table"):
+        judge.documents(table.to_pylist())
     assert judge.documents(table, url_column="link").to_pylist() == expected[::-1]
     assert judge.documents(table[:0]).to_pydict() == {"dropped": [], "reason": [], "signals": []}
     with pytest.raises(warcfilter.UsageError, match="no column 'when'"):

@@ -1,6 +1,7 @@
 """Judges a table that is in memory, such as a frame of Polars or a batch of Spark."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -36,9 +37,26 @@ def judge_table(
 
 
 def _as_arrow(given: Any, columns: Columns) -> pa.Table:
+    try:
+        table = pa.table(_needed_of(given, columns))
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UsageError(
+            f"this {type(given).__name__} cannot be made an Arrow table ({error}); "
+            "give an Arrow table, a frame that is in memory, or a dict of columns"
+        ) from None
+    for n, field in enumerate(table.schema):
+        # Arrow cannot decode the categories of Polars as they are.
+        if pa.types.is_dictionary(field.type) and field.type.value_type == pa.string_view():
+            table = table.set_column(n, field.name, table[n].cast(pa.dictionary(pa.int64(), pa.large_string())))
+    return table
+
+
+def _needed_of(given: Any, columns: Columns) -> Any:
     """A frame's other columns are not converted: texts are large, and pandas may hold what Arrow cannot."""
-    names = getattr(given, "column_names", None) or getattr(given, "columns", ())
-    wanted = [name for name in names if isinstance(name, str) and is_needed(name.strip(), columns.paths)]
-    if not wanted or hasattr(given, "column_names"):
-        return pa.table(given)
-    return pa.table(given[wanted])
+    if hasattr(given, "column_names"):
+        return given
+    names = given if isinstance(given, Mapping) else getattr(given, "columns", ())
+    if wanted := [name for name in names if isinstance(name, str) and is_needed(name.strip(), columns.paths)]:
+        with suppress(TypeError):  # DuckDB's relations have no such selection.
+            return {name: given[name] for name in wanted} if isinstance(given, Mapping) else given[wanted]
+    return given
