@@ -311,3 +311,8 @@ def test_a_real_table_of_site_files(data, tmp_path, out):
     assert warcfilter.build_sites(path, out).counts.captures == len(rows)
     judge, answered = warcfilter.load_judge(sites=out), {row["url"] for row in rows if row["status"] == "success"}
     assert {row["url"] for row in rows if judge.url(row["url"]).robots_txt == "found"} == answered
+
+
+@pytest.mark.parametrize("between", ["\n", "\r", "\t", ",\r\n", " "])
+def test_every_url_in_a_cell_of_several_lines_counts(tmp_path, clean, between):
+    assert clean(jsonl(tmp_path / "a.jsonl", {"url": OK + between + NO}, {"url": OK})).counts.dropped == 1

@@ -279,7 +279,8 @@ def _find_urls(
 
 
 def _is_plain_url(text: str) -> bool:
-    return text.startswith(_WEB) and text.isascii() and " " not in text and "|" not in text and text[-1] > " "
+    may_be_several = " " in text or "|" in text or "\n" in text or "\r" in text or "\t" in text
+    return text.startswith(_WEB) and text.isascii() and not may_be_several and text[-1] > " "
 
 
 def likely_url_columns(table: Table) -> list[str]:
