@@ -316,3 +316,9 @@ def test_a_real_table_of_site_files(data, tmp_path, out):
 @pytest.mark.parametrize("between", ["\n", "\r", "\t", ",\r\n", " "])
 def test_every_url_in_a_cell_of_several_lines_counts(tmp_path, clean, between):
     assert clean(jsonl(tmp_path / "a.jsonl", {"url": OK + between + NO}, {"url": OK})).counts.dropped == 1
+
+
+def test_categories_of_polars_are_judged(sites):
+    kinds = dict.fromkeys(("url", "id", "date"), pl.Categorical)
+    frame = pl.DataFrame({"url": [OK, NO], "id": ["a", None], "date": ["2026-01-01", None]}, kinds)
+    assert warcfilter.load_judge(sites=sites).documents(frame)["dropped"].to_pylist() == [False, True]
