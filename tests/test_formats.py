@@ -322,3 +322,13 @@ def test_categories_of_polars_are_judged(sites):
     kinds = dict.fromkeys(("url", "id", "date"), pl.Categorical)
     frame = pl.DataFrame({"url": [OK, NO], "id": ["a", None], "date": ["2026-01-01", None]}, kinds)
     assert warcfilter.load_judge(sites=sites).documents(frame)["dropped"].to_pylist() == [False, True]
+
+
+def test_both_of_two_url_columns_of_one_name_count(tmp_path, clean, out):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/a.csv").write_text(f"url,url\n{OK},{NO}\n,{OK}\n{OK},{OK}\n")
+    members = {"a.json": {"url": OK}, "a.img.json": {"url": NO}, "b.json": {"url": OK}, "b.url": NO.encode()}
+    members |= {"c.json": {"meta": {"url": OK}}, "c.img.json": {"meta": {"url": NO}}}
+    tar(tmp_path / "in/b.tar", members | {"d.img.json": {"url": None}, "d.json": {"url": OK}})
+    assert clean(tmp_path / "in").counts.dropped == 4
+    assert (NO in (out / "a.csv").read_text(), list(untar(out / "b.tar"))) == (False, ["d.img.json", "d.json"])

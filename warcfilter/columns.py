@@ -66,6 +66,9 @@ class Columns(NamedTuple):
     def url_paths(self) -> Sequence[str]:
         return self.urls or (*USUAL_URLS, *USUAL_FURTHER_URLS)
 
+    def may_hold_urls(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self.url_paths)
+
     @property
     def date_paths(self) -> Sequence[str]:
         return [self.date] if self.date else USUAL_DATES

@@ -117,13 +117,17 @@ class DelimitedReading(DocumentReading):
             yield self._table(rows), ([raw for raw, _ in records], places)
 
     def _table(self, rows: list[list[str]]) -> Table:
-        numbers = {name.strip(): n for n, name in reversed(list(enumerate(self._dialect.names)))}
-        return Table(
-            len(rows),
-            numbers,
-            lambda name: [row[numbers[name]] or None for row in rows],
-            dict.fromkeys(numbers, UNTYPED),
-        )
+        numbers: dict[str, list[int]] = {}
+        for n, name in enumerate(self._dialect.names):
+            numbers.setdefault(name.strip(), []).append(n)
+
+        def read(name: str) -> list[Any]:
+            first, *repeats = numbers[name]
+            if repeats and self.options.columns.may_hold_urls(name):  # A join leaves two columns of one name.
+                return [[[row[n]] for n in numbers[name]] for row in rows]
+            return [row[first] or None for row in rows]
+
+        return Table(len(rows), numbers, read, dict.fromkeys(numbers, UNTYPED))
 
     def _next_records(self) -> list[tuple[bytes, list[str] | None]]:
         """Each record's bytes and cells. One that does not fit the columns has no cells, and so no URL."""

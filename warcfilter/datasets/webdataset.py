@@ -105,12 +105,25 @@ class WebDatasetReading(DocumentReading):
                 values = json.loads(bytes(content))
             except (ValueError, RecursionError):
                 raise WarcfilterError(f"its member {sample.key}.{ending} is not JSON") from None
-            sample.row = (values if isinstance(values, dict) else {}) | sample.row
+            self._add_values(sample.row, values if isinstance(values, dict) else {})
         elif ending in ("url", "url.txt"):
-            sample.row.setdefault("url", bytes(content))
+            self._add_values(sample.row, {"url": bytes(content)})
         elif ending not in _TEXTS and self.options.read_statements:
             capture = make_capture("", {"content-type": ("application/octet-stream",)}, content)
             sample.statements += self.options.read_statements(capture).statements
+
+    def _add_values(self, row: dict[str, Any], values: dict[str, Any]) -> None:
+        """Where two of a sample's files have one field, the first value counts, but every URL does."""
+        if not row:
+            row.update(values)
+            return
+        for name, value in values.items():
+            if row.get(name) is None:
+                row[name] = value
+            elif value != row[name] and self.options.columns.may_hold_urls(name):
+                row[name] = [[row[name]], [value]]
+            elif isinstance(value, dict) and isinstance(row[name], dict):
+                self._add_values(row[name], value)
 
     def documents(self, table: Table, content: Any) -> DocumentBatch:
         places = [n for n, sample in enumerate(content) if sample.key]
