@@ -332,3 +332,10 @@ def test_both_of_two_url_columns_of_one_name_count(tmp_path, clean, out):
     tar(tmp_path / "in/b.tar", members | {"d.img.json": {"url": None}, "d.json": {"url": OK}})
     assert clean(tmp_path / "in").counts.dropped == 4
     assert (NO in (out / "a.csv").read_text(), list(untar(out / "b.tar"))) == (False, ["d.img.json", "d.json"])
+
+
+@pytest.mark.parametrize("first", ["no.example/1.jpg", "ftp://no.example/1.jpg", "data:image/png;base64,AAAA"])
+def test_a_first_row_with_an_odd_url_is_no_header(tmp_path, clean, out, first):
+    (tmp_path / "a.tsv").write_text(f"a cat\t{first}\na dog\t{NO}\na cow\t{OK}\n")
+    assert clean(tmp_path / "a.tsv", unmatched="drop").counts.captures == 3
+    assert "dog" not in (out / "a.tsv").read_text()

@@ -22,6 +22,8 @@ _SEPARATORS = "\t,;|"
 _SAMPLED_LINES = 200
 _MOST_TITLE_LINES = 20
 _IS_URL = re.compile(r"(?i)\s*(?:https?:)?//\S").match
+_IS_ADDRESS = re.compile(r"(?i)\s*(?:\w+://|data:\w+/|[\w-]+(?:\.[\w-]+)+/)").match
+"""No heading looks like this."""
 
 
 class Dialect(NamedTuple):
@@ -57,7 +59,7 @@ def find_dialect(lines: Sequence[str], columns: Columns) -> Dialect | None:
         return None
     first, width = rows_with_urls[0][0], Counter(len(cells) for _, cells in rows_with_urls).most_common(1)[0][0]
     above = [(n, cells) for n, cells in enumerate(tables[separator][:first]) if len(cells) == width and any(cells)]
-    if above and all(above[0][1][1:]):
+    if above and all(above[0][1][1:]) and not any(map(_IS_ADDRESS, above[0][1])):
         return Dialect(separator, above[0][1], above[0][0] + 1)
     counts = Counter(n for _, cells in rows_with_urls for n, cell in enumerate(cells[:width], 1) if _IS_URL(cell))
     urls = tuple(str(n) for n, count in sorted(counts.items()) if count > len(rows_with_urls) / 10)
