@@ -67,6 +67,23 @@ def test_evidence_and_added_agents(store):
     assert warcfilter.judge("https://a.example/", sites=store, agents=["acmebot"]).dropped
 
 
+def test_the_inputs_that_an_interrupted_build_of_format_3_expected_stay_missing(tmp_path, store):
+    build(store, site_file("https://a.example/robots.txt", REFUSAL))
+    more = write(tmp_path / "more.warc.gz", [site_file("https://b.example/robots.txt", REFUSAL)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("warcfilter.sites.builder._merge", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            warcfilter.build_sites(more, store)
+    staging = sqlite3.connect(store / "staging-0-of-1.sqlite")
+    staging.execute("PRAGMA user_version = 3")
+    staging.close()
+    build(store, site_file("https://c.example/robots.txt", REFUSAL))
+    with pytest.raises(warcfilter.UsageError, match=r"still lacks 1 input.*more\.warc"):
+        warcfilter.load_judge(sites=store)
+    warcfilter.build_sites(more, store)
+    assert warcfilter.judge("https://b.example/private", sites=store).dropped
+
+
 def test_a_table_is_judged_as_apply_judges_it(tmp_path, store):
     import duckdb
     import polars

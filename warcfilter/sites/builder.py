@@ -198,8 +198,14 @@ def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builde
 
 
 def _discard_if_unusable(staging: Path) -> bool:
-    """Remove a staging file that was never set up, or that an earlier release left."""
+    """Remove a staging file that was never set up, or that an earlier release left.
+
+    One of format 3 names the inputs that its build expected. That list stays, so the store is not taken for whole.
+    """
     with closing(sqlite3.connect(staging)) as database:
+        if format_version(database) == 3:
+            drops = "".join(f"DROP TABLE {table};" for table in ("captures", "bodies", "originals", "inputs"))
+            database.executescript(f"BEGIN; {drops} {_STAGING_SCHEMA} COMMIT")
         is_unusable = format_version(database) != FORMAT_VERSION
     if is_unusable:
         staging.unlink()
