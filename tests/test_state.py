@@ -180,3 +180,19 @@ def test_a_failed_table_leaves_nothing_in_a_store(tmp_path):
         warcfilter.build_sites(table, tmp_path / "sites")
     warcfilter.build_sites([], tmp_path / "sites", give_up=True)
     assert warcfilter.load_judge(sites=tmp_path / "sites").sites.facts.captures == {}
+
+
+def test_an_odd_card_is_copied_and_a_damaged_manifest_can_be_mended(tmp_path, out):
+    data, deny, card = tmp_path / "data", tmp_path / "deny.txt", "---\ndataset_info:\n  ? [a]\n  : 1\n---\n"
+    data.mkdir()
+    (data / "a.jsonl").write_text(f'{{"url": "{A}"}}\n')
+    (data / "README.md").write_text(card)
+    deny.write_text("b.example\n")
+    warcfilter.apply(data, out, deny=deny)
+    assert (out / "README.md").read_text() == card
+    [manifest] = out.with_suffix(".warcfilter").glob("manifests/*")
+    manifest.write_text("{")
+    with pytest.raises(warcfilter.WarcfilterError, match="delete it, and run"):
+        warcfilter.apply(data, out, deny=deny)
+    manifest.unlink()
+    assert warcfilter.apply(data, out, deny=deny).skipped == 1

@@ -32,4 +32,4 @@ def read_manifests(layout: Layout) -> Iterator[Manifest]:
         try:
             yield msgspec.json.decode(layout.folder.read(path), type=Manifest)
         except msgspec.DecodeError:
-            raise WarcfilterError(f"{layout.folder}/{path} is damaged; run `apply` again") from None
+            raise WarcfilterError(f"{layout.folder}/{path} is damaged; delete it, and run `apply` again") from None
