@@ -176,10 +176,7 @@ class Table:
 def _python_values(column: pa.ChunkedArray) -> list[Any]:
     """A time becomes a number, since Python's cannot hold nanoseconds or a placeholder before the year 1."""
     if pa.types.is_dictionary(column.type):
-        kind = column.type.value_type
-        if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):  # Arrow cannot cast Polars' categories.
-            return column.to_pylist()
-        column = column.cast(kind)
+        column = column.cast(column.type.value_type)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return (
             column.cast(pa.timestamp("ms", getattr(column.type, "tz", None)), safe=False).cast(pa.int64()).to_pylist()
