@@ -181,6 +181,8 @@ def test_a_takedown_list_answers_questions_as_what_it_is(folder):
     text = text_of("takedown.parquet", folder / "r.html")
     assert "removes 1 document, which is 20.0% of the 5 documents that were kept at first. It leaves out the 2" in text
     assert "of them that opted out" not in text
+    warcfilter.export("takedown.parquet", "again.parquet")
+    assert pq.read_table("again.parquet").to_pylist() == pq.read_table("takedown.parquet").to_pylist()
     warcfilter.export("clean", "all.parquet")
     assert "2 documents (28.6%) would be removed" in text_of("all.parquet", folder / "r.html")
 

@@ -37,10 +37,11 @@ def export(index: Locations, out: Location, *, changed: bool = False, **rules: U
     digest = xxh3_64_hexdigest(f"{sources} {changed}".encode())
     footer = ListFooter(settings=settings, list_version=LIST_VERSION, digest=digest, scanned=selection.examined())
     schema = LIST_SCHEMA
-    if changed:
-        schema = pa.schema([*(field for field in schema if field.name not in _NOT_OF_THE_RELEASE), RELEASED_ROW])
+    if is_takedown := changed or selection.is_takedown:
+        places = [RELEASED_ROW] if RELEASED_ROW.name in selection.schema.names else []
+        schema = pa.schema([*(field for field in schema if field.name not in _NOT_OF_THE_RELEASE), *places])
     with new_file(out) as file:
-        return write_list(file, schema, _opt_outs(selection, schema), footer, keeps_empty_columns=not changed)
+        return write_list(file, schema, _opt_outs(selection, schema), footer, keeps_empty_columns=not is_takedown)
 
 
 def _opt_outs(selection: Selection, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
