@@ -193,6 +193,7 @@ def test_a_group_may_have_the_name_of_a_figure(folder):
     groups = warcfilter.stats("out", by=["dropped"]).by_value.to_pylist()
     assert [(row["by_dropped"], row["dropped"]) for row in groups] == [(True, 2), (False, 0)]
     groups = warcfilter.stats("out", by=["token_count"], sums=["token_count"], dropped=False).by_value.to_pylist()
+    assert type(warcfilter.stats("out").to_dict()["totals"]["examined"]) is int
     assert groups == [{"by_token_count": 7, "captures": 4, "token_count": 28}]
     printed = run("stats", "out", "--by", "domain", "--sum", "bytes", "--kept").stdout.decode()
     assert (printed.split()[:3], "4 bytes" in printed) == (["domain", "documents", "bytes"], True)

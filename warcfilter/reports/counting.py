@@ -171,11 +171,12 @@ class Count:
         losses = [*split[len(endings) :], "alone", "alone_bytes"]
         overall = {"captures": totals["all"], **{name: totals[name] for name in split}}
         overall |= {ending[1:]: totals[f"all{ending}"] for ending in endings[1:]}
+        examined = totals["all"] if self._selection.is_everything else self._selection.examined().counts.captures
         first, last = self._times or (None, None)
         more = {f"captures_without_{name}": n for name, n in self._lacking.items()} | {
             "first_fetch": first,
             "last_fetch": last,
-            "examined": totals["all"] if self._selection.is_everything else self._selection.examined().counts.captures,
+            "examined": int(examined),
         }
         sums = "".join(
             f", sum(amount{n})::{'DOUBLE' if self._is_fraction(name) else 'BIGINT'}"
