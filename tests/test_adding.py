@@ -140,3 +140,12 @@ def test_a_list_gives_no_figure_for_a_policy_that_it_cannot_tell(tmp_path, out):
     warcfilter.export(out, tmp_path / "list.parquet")
     shown = run("stats", tmp_path / "list.parquet", "--by", "domain").stdout.decode()
     assert ("under default" in shown, "under strict" in shown) == (True, False)
+
+
+@pytest.mark.parametrize("url", ["a.example/1", "//a.example/1", "<https://a.example/1>", " https://a.example/1"])
+def test_a_stored_row_is_judged_again_however_its_dataset_spelt_the_url(url, tmp_path, out):
+    (data := tmp_path / "a.jsonl").write_text(json.dumps({"url": url}))
+    warcfilter.apply(data, out, sites=store_of(tmp_path / "old", robots(CONSENT, -9)))
+    new = store_of(tmp_path / "new", robots(REFUSAL, -5), site_file("http://a.example/robots.txt", CONSENT))
+    assert warcfilter.query(out, sites=new, changed=True).read_all()["change"].to_pylist() == ["opted out"]
+    assert not warcfilter.load_judge(index=out).document(url=url).unmatched

@@ -31,7 +31,7 @@ from warcfilter.rules.policy import Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.runners.local import map_in_order
 from warcfilter.storage.locations import Locations, as_list
-from warcfilter.urls import parse_url
+from warcfilter.urls import Url, parse_url
 
 CHANGE_FIELDS = [
     pa.field("was_dropped", pa.bool_()),
@@ -70,11 +70,20 @@ def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
     others = rows[OTHER_URLS.name].to_pylist() if OTHER_URLS.name in names else ()
     return Batch(
         rows["record_id"].to_pylist() if "record_id" in names else [],
-        [None if url is None else parse_url(url) for url in rows["url"].to_pylist()],
+        _stored_urls(rows["url"].to_pylist(), settings),
         map_plausible(rows["fetch_time"].cast(pa.int64()).to_pylist()),
         [findings[place] for place in places.to_pylist()],
         {n: list(map(parse_url, urls)) for n, urls in enumerate(others) if urls},
     )
+
+
+def _stored_urls(texts: list[str | None], settings: Settings) -> list[Url | None]:
+    """The index keeps a URL as its dataset spelt it, which may be without a scheme."""
+    if settings.source != "documents":
+        return [None if text is None else parse_url(text) for text in texts]
+    batch = Batch()
+    batch.identify([], texts, {})
+    return batch.urls
 
 
 def stored_findings(settings: Settings, coverage: Any, unmatched: str | None, *stored: Any) -> Findings:
