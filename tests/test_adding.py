@@ -149,3 +149,4 @@ def test_a_stored_row_is_judged_again_however_its_dataset_spelt_the_url(url, tmp
     new = store_of(tmp_path / "new", robots(REFUSAL, -5), site_file("http://a.example/robots.txt", CONSENT))
     assert warcfilter.query(out, sites=new, changed=True).read_all()["change"].to_pylist() == ["opted out"]
     assert not warcfilter.load_judge(index=out).document(url=url).unmatched
+    assert f"{A}robots.txt" in run("sites", "urls", out).stdout.decode()

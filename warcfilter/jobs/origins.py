@@ -113,7 +113,10 @@ def _is_list_of_urls(name: str) -> bool:
 
 def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
     for batch in index.batches(["url", OTHER_URLS.name, "statements"], ["statements"]):
-        urls = pa.concat_arrays([batch["url"], batch[OTHER_URLS.name].flatten()])
+        pages = batch["url"]
+        if index.settings.source == "documents":  # A dataset may spell a URL in angle brackets, or without a scheme.
+            pages = pc.replace_substring_regex(pc.utf8_trim(pages, "<>"), r"^(?://)?([^/:]+\.)", r"https://\1")
+        urls = pa.concat_arrays([pages, batch[OTHER_URLS.name].flatten()])
         yield _count_origins(pc.struct_field(pc.extract_regex(urls, "^(?P<start>[^/]*//[^/?#]*)"), 0).drop_null())
         texts = [text for text in batch["statements"].dictionary.to_pylist() if with_licences and '"link"' in text]
         said = (each for text in texts for each in decode_statements(text) if each.signal == rsl.SIGNAL and each.link)
