@@ -19,7 +19,7 @@ from warcfilter.reports.selection import labels_of, noun_for
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.rules.policy import Policy
 from warcfilter.storage.locations import Locations, as_list
-from warcfilter.urls import Url, lookalikes, parse_typed_url, parse_url, reverse_host
+from warcfilter.urls import Url, lookalikes, parse_typed_url, reverse_host
 
 _ANSWERS = [
     pa.field("scanned", pa.bool_()),
@@ -53,7 +53,8 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
         for row in reversed(rows):
             earlier[_identity(row)].append(row)
         for row in _captures(view, {near for url in urls for near in lookalikes(url)}):
-            if any(parse_url(each) in urls for each in filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))):
+            written = filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))
+            if any(parse_typed_url(each)[0] in urls for each in written):
                 statements = full_statements(row["statements"], row["evidence"])
                 row |= _answers(statements, view.policy, scanned=True) | {"indexes": []}
                 if same := earlier[_identity(row)]:

@@ -8,7 +8,7 @@ from warcfilter.index.schema import OTHER_URLS, full_statements
 from warcfilter.reports import wording
 from warcfilter.reports.selection import Selection, is_within, labels_of, was_removed
 from warcfilter.rules.policy import Policy
-from warcfilter.urls import parse_url
+from warcfilter.urls import parse_typed_url
 
 MOST_PAGES = 250
 """Of the removed pages, and of the kept ones."""
@@ -88,7 +88,7 @@ def _outcome(is_dropped: bool | None, removes: bool) -> str:
 
 def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:
     """A document may have other people's addresses too. Neither those nor what was said of them is shown."""
-    urls = {text: parse_url(text) for text in filter(None, (row["url"], *(row[OTHER_URLS.name] or ())))}
+    urls = {text: parse_typed_url(text)[0] for text in filter(None, (row["url"], *(row[OTHER_URLS.name] or ())))}
     own = [text for text, url in urls.items() if is_within(url, selection.domains)]
     statements = full_statements(row["statements"], row["evidence"])
     everywhere = list(urls.values())

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from warcfilter.model import MAX_EVIDENCE_LENGTH
 from warcfilter.signals.parsers.text import to_text
 
-_COMMENTED_RULE = re.compile(r"(?i)(?:user-agent|(?:dis)?allow|sitemap|crawl-delay)\s*:\s*\S*$")
+_COMMENTED_RULE = re.compile(
+    r"(?i)(?:user-agent|(?:dis)?allow|sitemap|crawl-delay)\s*:\s*\S*$|content-(?:signal|usage)\s*:"
+)
 _ADDRESS = re.compile(r"(?<!\S)(?:/|\S{1,100}(?:://|@))\S*")
 _SIGNS = {"*": "[a-z]*+", " … ": "(?![a-z]).{0,60}?(?<![a-z])", " ": "[^a-z0-9]{0,8}"}
 _ANY_SPELLING = r"(?:[^\0-~]{1,6}|[a-z?]{0,2})"
