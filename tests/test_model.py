@@ -484,7 +484,7 @@ class World:
                 entry.keep(policy)
         if options.pop("forget", None):
             assert summary.counts.returned == len(kept - self.apply_to(data, options)[2])
-        stored = pq.read_table(list((out.with_suffix(".warcfilter") / "index").glob("*.index"))).sort_by("capture_number")
+        stored = pq.read_table(list(out.with_suffix(".warcfilter").glob("index/*.index"))).sort_by("capture_number")
         assert stored["dropped"].to_pylist() == [entry.page.id not in kept for entry in entries]
         assert stored["unmatched"].to_pylist() == [entry.unmatched for entry in entries]
         self.indexes.append(Index(out, policy, {entry.page.id: entry for entry in entries}))
