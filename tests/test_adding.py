@@ -7,7 +7,20 @@ import pytest
 
 import warcfilter
 from sample_warcs.wat import write_wat
-from tests.builders import NOAI, ROOT, http, jsonl, read_back, record, response, run, site_file, store_of, write
+from tests.builders import (
+    NOAI,
+    ROOT,
+    capture,
+    http,
+    jsonl,
+    read_back,
+    record,
+    response,
+    run,
+    site_file,
+    store_of,
+    write,
+)
 from warcfilter.agents import TRAINING
 
 A, B = "https://a.example/", "https://b.example/"
@@ -150,3 +163,13 @@ def test_a_stored_row_is_judged_again_however_its_dataset_spelt_the_url(url, tmp
     assert warcfilter.query(out, sites=new, changed=True).read_all()["change"].to_pylist() == ["opted out"]
     assert not warcfilter.load_judge(index=out).document(url=url).unmatched
     assert f"{A}robots.txt" in run("sites", "urls", out).stdout.decode()
+
+
+def test_an_older_copy_alone_lifts_nothing(tmp_path, out):
+    """The page precedes every capture, so the older copy would have been in force, had the first store held it."""
+    for name, text, days in (("first", "User-agent: *\nDisallow: /", 20), ("older", "User-agent: *\nAllow: /", 10)):
+        file = site_file("https://a.example/robots.txt", text, days=days)
+        warcfilter.build_sites(write(tmp_path / f"{name}.warc", [file]), tmp_path / name)
+    pages = write(tmp_path / "a.warc", capture("https://a.example/page"))
+    assert warcfilter.scan(pages, out, sites=tmp_path / "first", policy="literal").counts.dropped == 1
+    assert warcfilter.query(out, sites=tmp_path / "older", changed=True).read_all().num_rows == 0

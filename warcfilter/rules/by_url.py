@@ -158,7 +158,7 @@ def _what_stands(statement: Statement, sites: SiteStore, time: int | None) -> St
     elif captured <= time // 1000:
         is_in_force = not any(captured < copy <= time // 1000 for copy in copies)
     else:
-        is_in_force = min(copies, default=captured) >= captured
+        is_in_force = is_newest or min(copies) >= captured  # An older copy alone is no change of mind.
     if is_in_force and not evidence.is_later:
         return statement
     if not (is_newest or time is None):
