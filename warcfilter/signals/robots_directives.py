@@ -67,9 +67,10 @@ def read_page(page: Page) -> Iterator[Statement]:
 
 def _read_header(page: Page, name: str, line: str) -> Iterator[Statement]:
     evidence = quote(f"{name.title()} header", line)
-    written = parse_directives(line, _DIRECTIVES) if name == "x-robots-tag" else []
+    is_misspelt = name in _MISSPELT_HEADERS
+    written = [] if is_misspelt else parse_directives(line, _DIRECTIVES)
     yield from _statements(page, written, evidence)
-    if "\\" in line or not written:  # A server's configuration may leave the backslashes before its quotes.
+    if is_misspelt or "\\" in line:  # A server's configuration may leave the backslashes before its quotes.
         meant = parse_directives(line.replace("\\", " "), _DIRECTIVES)
         yield from _statements(page, (each for each in meant if each not in written), evidence, "malformed")
 

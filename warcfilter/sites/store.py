@@ -15,6 +15,7 @@ import msgspec
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.model import Coverage
 from warcfilter.signals import SITE_PATHS
+from warcfilter.signals.convention import ROBOTS_TXT
 from warcfilter.signals.parsers.screen import Screen
 from warcfilter.signals.parsers.site_file import SiteContent, SiteFile, Syntax
 from warcfilter.sites.format import (
@@ -42,7 +43,6 @@ NEWEST = 1 << 62
 _EMPTY = SiteContent()
 _History = list[tuple[int, int, str, int]]
 """The time, status, redirect target and body of each capture of one URL, oldest first."""
-_ROBOTS_TXT = "/robots.txt"
 _LICENCE: tuple[Syntax] = ("rsl",)
 
 
@@ -142,7 +142,7 @@ class SiteStore:
                 others = (Key(site, path, twin) for twin in twins if twin != own)
                 borrowed = [answer for key in others for answer in self.answers(key, time, syntax)]
             files[path] = _as_files(answers, borrowed)
-            if path == _ROBOTS_TXT:
+            if path == ROBOTS_TXT:
                 coverage = coverage_of(answers, borrowed, was_tried=own in twins)
         return files, coverage
 
@@ -188,7 +188,7 @@ class SiteStore:
 
     def capture_times(self, sites: Collection[str]) -> dict[tuple[str, int], list[int]]:
         """The seconds at which these sites and their twins served a robots.txt."""
-        query = f"""SELECT site, twin, json_group_array(time) FROM captures WHERE path = '{_ROBOTS_TXT}'
+        query = f"""SELECT site, twin, json_group_array(time) FROM captures WHERE path = '{ROBOTS_TXT}'
                     AND status = 200 AND site IN (SELECT value FROM json_each(?)) GROUP BY site, twin"""
         times: dict[tuple[str, int], list[int]] = {}
         for site, twin, seconds in self._select(self._databases, query, _as_json(sites)):
