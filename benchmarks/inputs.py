@@ -308,3 +308,35 @@ def fineweb(path: Path, count: int, origins: int, is_zipf: bool = False) -> None
     path.mkdir()
     pq.write_table(pa.table(columns), path / "fineweb.parquet", row_group_size=1000)
     pq.write_table(pa.table({"url": urls}), path / "urls.parquet", row_group_size=1000)
+
+
+@built_once
+def fineweb_shapes(path: Path, source: Path, pages: Path, origins: int) -> None:
+    """The rows of a `fineweb` file with an image each, without schemes, with long texts, and as JSONL and TSV."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+    from resiliparse.extract.html2text import extract_plain_text
+
+    table, rng = pq.read_table(source), random.Random(2)
+    markup = (rest.decode(errors="replace") for group in groups_of(pages) for _, rest in group)
+    prose = " ".join(" ".join(map(extract_plain_text, markup)).replace("\0", "").split())
+
+    def texts(count, length):
+        return [prose[start : start + length] for start in rng.choices(range(len(prose) - length), k=count)]
+
+    path.mkdir()
+    images = [f"{origin(rng.randrange(origins))}/images/{rng.getrandbits(48):x}.jpg" for _ in range(len(table))]
+    pq.write_table(table.append_column("image_url", pa.array(images)), path / "images.parquet", row_group_size=1000)
+    bare = pc.utf8_slice_codeunits(table["url"], len("https://"))
+    pq.write_table(table.drop("url").append_column("url", bare), path / "no-schemes.parquet", row_group_size=1000)
+    with (
+        pq.ParquetWriter(path / "texts.parquet", table.schema) as parquet,
+        open(path / "rows.jsonl", "w") as jsonl,
+        open(path / "captions.tsv", "w") as tsv,
+    ):
+        for rows in table.to_batches(1000):
+            parquet.write_batch(rows.set_column(0, "text", pa.array(texts(len(rows), 3000))))
+            jsonl.writelines(json.dumps(row) + "\n" for row in rows.to_pylist())
+            tsv.writelines(map("{}\t{}\n".format, texts(len(rows), 60), rows["url"].to_pylist()))
+    (path / "deny.txt").write_text("\n".join(origin(n).removeprefix("https://www.") for n in range(0, origins, 40)))

@@ -82,10 +82,23 @@ def target(
     print(f"{'BEHIND' if is_behind else 'held  '} {what}: {value:,.2f} (published: {published:,}; goal: {goal})")
 
 
+def goal(what: str, value: float, *, at_most: float | None = None, at_least: float | None = None) -> None:
+    """Say whether a figure meets its goal. The benchmark fails if one does not."""
+    is_met = value <= at_most if at_most is not None else value >= at_least
+    _behind.extend([] if is_met else [what])
+    bound = f"at most {at_most:,}" if at_most is not None else f"at least {at_least:,}"
+    print(f"{'met   ' if is_met else 'MISSED'} {what}: {value:,.2f} (goal: {bound})", flush=True)
+
+
 def finish(main) -> None:
-    """Run a benchmark, and fail if it has fallen behind a published figure."""
+    """Run a benchmark, and fail if it has missed a goal or fallen behind a published figure."""
     main()
     sys.exit(f"Behind: {'; '.join(_behind)}" if _behind else 0)
+
+
+def in_release(checkout: Path, command: list) -> list:
+    """Turn a command of `WARCFILTER` or `script` into one that runs the code in another checkout."""
+    return ["env", f"PYTHONPATH={checkout.resolve()}", command[0], "-P", *command[1:]]
 
 
 def script(name: str, *arguments: object) -> list:

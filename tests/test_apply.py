@@ -11,7 +11,7 @@ import pytest
 
 import warcfilter
 from tests.builders import NOAI, capture, gz, read_back, record, run, site_file, tree, warcinfo, write
-from warcfilter.index import sorted_keys
+from warcfilter.storage import sorted_keys
 from warcfilter.warc.codecs import zstd
 
 PAGES = [

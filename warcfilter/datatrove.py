@@ -4,15 +4,19 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, Unpack
 
-from warcfilter.columns import Columns, Table, find_keys
+import pyarrow as pa
+
 from warcfilter.commands.judging import load_judge
+from warcfilter.datasets.keys import Columns
+from warcfilter.datasets.table import Table
 from warcfilter.errors import UsageError, WarcfilterError, describe, import_extra, notify
 from warcfilter.jobs.bundled import BundledSiteFiles, settled
 from warcfilter.jobs.inputs import Limits
-from warcfilter.model import Batch, Capture
+from warcfilter.model import Capture
 from warcfilter.rules.judge import Judge, Unmatched
 from warcfilter.rules.loading import Rules, refuse_unknown
 from warcfilter.storage.locations import Location, Locations, Source, as_list, local_source
@@ -71,7 +75,7 @@ class OptOutWarcReader(WarcReader):
     def _documents(self, batches: Iterable[WarcBatch], filepath: str) -> Iterator[Document]:
         number = -1
         for batch in batches:
-            judged = zip(batch.captures, batch.verdicts, strict=True)
+            judged = zip(batch.captures, batch.capture_verdicts, strict=True)
             for group, record in ((each, record) for each in batch.groups for record in each.records):
                 number += 1
                 if record is not group.main:
@@ -133,9 +137,8 @@ class OptOutFilter(BaseFilter):
 
     def filter_batch(self, batch: list[Document]) -> list[bool | tuple[bool, str]]:
         rows = [{**doc.metadata, "id": doc.id, "metadata": doc.metadata} for doc in batch]
-        keys = find_keys(Table.of_rows(rows), self.columns, documents := Batch())
-        for doc, url, verdict in zip(batch, keys.urls, self._judge.judge_batch(documents).verdicts, strict=True):
-            if verdict.unmatched:
-                self._judge.refuse_unchecked(verdict, doc.id, url)
-                self.stat_update("unmatched")
-        return [(False, verdict.reason) if verdict.reason else True for verdict in documents.verdicts]
+        verdicts = self._judge.judge_rows(Table.of_rows(rows), self.columns)
+        for _ in range(verdicts.where(attrgetter("unmatched")).sum()):
+            self.stat_update("unmatched")
+        reasons = verdicts.to_arrow(attrgetter("reason"), pa.string()).to_pylist()
+        return [(False, reason) if reason else True for reason in reasons]

@@ -7,7 +7,11 @@ from numbers import Real
 from time import time as now
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 _EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+_START_OF_THE_WEB = 7e11
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _NUMBER = re.compile(r"\d{5,19}(?:\.\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}\b")
@@ -66,9 +70,13 @@ def _parse_written_date(text: str) -> datetime | None:
 
 def plausible(time: float | None) -> int | None:
     """A time before the web or in the future is a placeholder, such as the year 1 or 9999."""
-    return int(time) if time and 7e11 < time < (now() + 86400) * 1000 else None
+    return int(time) if time and _is_plausible(time) else None
 
 
-def map_plausible(times: list[Any]) -> list[int | None]:
-    known = [time for time in times if time is not None]
-    return times if known and plausible(min(known)) and plausible(max(known)) else list(map(plausible, times))
+def plausible_times(times: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Turn each placeholder in a column of milliseconds into 0."""
+    return times * _is_plausible(times)
+
+
+def _is_plausible(time: Any) -> Any:
+    return (time > _START_OF_THE_WEB) & (time < (now() + 86400) * 1000)

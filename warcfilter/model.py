@@ -1,19 +1,14 @@
-"""The words that every layer shares: a capture, what its publisher said, the verdict, and a batch of them."""
+"""The words that every layer shares: a capture, what its publisher said, and the verdict."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from itertools import chain, compress, count
-from operator import not_
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Literal, Self, get_args
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, json, structs
 
-from warcfilter.urls import Url, parse_typed_url, parse_url
+from warcfilter.urls import Url
 
 MAX_EVIDENCE_LENGTH = 300
-
-Result = TypeVar("Result")
 
 UNREADABLE = "unreadable"
 UNREAD_TERMS = "unread-terms"
@@ -25,9 +20,7 @@ Stance = Literal["refuses", "allows", "points", "withdrawn"]
 Certainty = Literal["stated", "malformed", "inferred"]
 Coverage = Literal["found", "absent", "blocked", "borrowed", "failing", "uncaptured", "unchecked"]
 """What is known of a site's robots.txt, from most to least."""
-_COVERAGES = get_args(Coverage)
-_POSITION = re.compile(r"[/_:#-]\d{1,9}\Z")
-_SHORTEST_UNIQUE_ID = 16
+_RANKS = {coverage: rank for rank, coverage in enumerate(get_args(Coverage))}
 
 
 class Extract(Struct, gc=False):
@@ -85,10 +78,6 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     captured: datetime | None = None
     line: int | None = None
     tdm_policy: str | None = None
-    last_captured: datetime | None = None
-    """The time of the newest capture of the site file that says the same."""
-    is_later: bool = False
-    """Whether the capture only counts as the newest, since another was in force when the page was fetched."""
 
 
 def quote(carrier: str, text: str, tdm_policy: str | None = None) -> Evidence:
@@ -110,7 +99,7 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     from_site: bool = False
     """Whether it comes from looking in a site store."""
     inherited: bool = False
-    """Whether it was said of another capture, which this revisit, rendered copy or dataset row stands for."""
+    """Whether it was said of a capture at another URL or time, for which this revisit, copy or dataset row stands."""
     evidence: Evidence | None = None
     about: str | None = None
     """The URL that it is about. It is left out where that is the one URL of the capture or row that holds it."""
@@ -118,12 +107,22 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     def without_evidence(self) -> "Statement":
         return structs.replace(self, evidence=None, about=None) if self.evidence or self.about else self
 
-    def subjects(self, urls: Sequence[Url]) -> list[Url]:
-        """What it is about, in a row with these URLs. Index format 2 did not say, but a site file's host tells."""
-        if self.about:
-            return [parse_url(self.about)]
-        host = self.evidence and self.evidence.url and len(urls) > 1 and parse_url(self.evidence.url).host
-        return [url for url in urls if url.host == host] or list(urls[:1])
+
+encode_json = json.Encoder().encode
+decode_statements = json.Decoder(tuple[Statement, ...]).decode
+
+
+def encode_evidence(statements: Iterable[Statement]) -> bytes | None:
+    """Spell as JSON those statements that tell more than a policy sees."""
+    telling = [statement for statement in statements if statement.evidence or statement.about]
+    return encode_json(telling) if telling else None
+
+
+def with_evidence(bare: Iterable[Statement], evidence: bytes | str | None) -> tuple[Statement, ...]:
+    """Put the statements in a text from `encode_evidence` in place of their bare forms."""
+    telling = decode_statements(evidence) if evidence else ()
+    covered = set(map(Statement.without_evidence, telling))
+    return (*telling, *(statement for statement in bare if statement.without_evidence() not in covered))
 
 
 class Findings(Struct, frozen=True, gc=False):
@@ -134,21 +133,43 @@ class Findings(Struct, frozen=True, gc=False):
     unmatched: bool = False
     """Whether this is a dataset row whose page nothing could check."""
 
-    def about(self, url: Url) -> "Findings":
+    def with_evidence(self, evidence: bytes | str | None) -> Self:
+        return structs.replace(self, statements=with_evidence(self.statements, evidence))
+
+    def about(self, url: Url | str) -> "Findings":
         """Name the URL in each statement that does not yet say what it is about."""
+        if not self.statements:
+            return self
         named = (each if each.about else structs.replace(each, about=str(url)) for each in self.statements)
-        return Findings(tuple(named), self.robots_txt, self.unmatched) if self.statements else self
+        return Findings(tuple(named), self.robots_txt, self.unmatched)
+
+    def as_unmatched(self) -> "Findings":
+        return Findings(self.statements, self.robots_txt, unmatched=True)
+
+    def only_statements(self) -> "Findings":
+        """Keep what was said, and claim no check of the row's page or of its robots.txt."""
+        return Findings(self.statements, unmatched=True)
 
 
-NOTHING_SAID, NEVER_CHECKED = Findings(), Findings(unmatched=True)
-SILENT = {coverage: Findings(robots_txt=coverage) for coverage in _COVERAGES}
+NOTHING_SAID = Findings()
+NEVER_CHECKED = Findings(unmatched=True)
 
 
 def add_up(*several: Findings) -> Findings:
-    """Evidence only adds up: every statement stays, and the page counts as checked if any source has checked it."""
-    statements = dict.fromkeys(statement for each in several for statement in each.statements)
-    coverage = min((each.robots_txt for each in several), key=_COVERAGES.index)
-    return Findings(tuple(statements), coverage, all(each.unmatched for each in several))
+    """Keep every statement of every source. The page counts as checked if any of them has checked it."""
+    statements: list[Statement] = []
+    coverage: Coverage = "unchecked"
+    unmatched = True
+    for findings in several:
+        statements += findings.statements
+        if _RANKS[findings.robots_txt] < _RANKS[coverage]:
+            coverage = findings.robots_txt
+        unmatched &= findings.unmatched
+    return Findings(without_repeats(statements), coverage, unmatched)
+
+
+def without_repeats(statements: Sequence[Statement]) -> tuple[Statement, ...]:
+    return tuple(dict.fromkeys(statements) if len(statements) > 1 else statements)
 
 
 def inherited(statements: Iterable[Statement]) -> Findings:
@@ -160,6 +181,12 @@ class Verdict(Findings, frozen=True, gc=False):
 
     dropped: bool = False
     deciding: Statement | None = None
+
+    def with_evidence(self, evidence: bytes | str | None) -> Self:
+        statements = with_evidence(self.statements, evidence)
+        bare = self.deciding and self.deciding.without_evidence()
+        deciding = bare and next(statement for statement in statements if statement.without_evidence() == bare)
+        return structs.replace(self, statements=statements, deciding=deciding)
 
     @property
     def is_kept_unchecked(self) -> bool:
@@ -180,72 +207,3 @@ class Verdict(Findings, frozen=True, gc=False):
         """Where to ask for a licence."""
         urls = (each.evidence.tdm_policy for each in self.statements if each.evidence and each.stance != "withdrawn")
         return next(filter(None, urls), None)
-
-
-class Batch(Struct, gc=False):
-    """Consecutive captures or dataset rows of one input. The lists have an item for each."""
-
-    ids: list[str | None] = field(default_factory=list)
-    urls: list[Url | None] = field(default_factory=list)
-    times: list[int | None] = field(default_factory=list)
-    """When each was fetched, in milliseconds."""
-    findings: list[Findings] = field(default_factory=list)
-    """What each page said itself, as far as the source can tell."""
-    other_urls: dict[int, list[Url]] = field(default_factory=dict)
-    """The further URLs of those rows that have several, by position."""
-    unreadable: dict[int, str] = field(default_factory=dict)
-    """The rows with a value in a URL column that could not be read, each with that column and value."""
-    verdicts: list[Verdict] = field(default_factory=list)
-    """The judge fills these in."""
-    matched_by_url: int = 0
-
-    def identify(
-        self, ids: Sequence[str | None], texts: Sequence[str | None], further: Mapping[int, Sequence[str]]
-    ) -> None:
-        """Take the ids and URLs as a dataset spells them: the first URL of each row, and the others by position."""
-        self.ids = [each if each and (each[0] == "<" or not _is_position(each)) else None for each in ids]
-        self.urls = [parse_url(text) if text and text.startswith(("https://", "http://")) else None for text in texts]
-        for position in {*further, *compress(count(), map(not_, self.urls))}:
-            written = filter(None, (texts[position], *further.get(position, ())))
-            typed = dict.fromkeys(chain.from_iterable(map(parse_typed_url, written)))
-            if urls := [url for url in typed if "." in url.host and " " not in url.host]:
-                self.urls[position] = first = self.urls[position] or urls[0]
-                if others := [url for url in urls if url != first]:
-                    self.other_urls[position] = others
-        self.findings = [NOTHING_SAID if url else NEVER_CHECKED for url in self.urls]
-
-
-def _is_position(row_id: str) -> bool:
-    """A row number, also after a file's name, would match the rows of any other dataset."""
-    return not row_id.startswith("urn:") and (len(row_id) < _SHORTEST_UNIQUE_ID or bool(_POSITION.search(row_id)))
-
-
-def map_shared(function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-    """Most rows share their findings with many others, so call the function once for each distinct object."""
-    distinct = dict(zip(map(id, items), items, strict=True))
-    results = dict(zip(distinct, map(function, distinct.values()), strict=True))
-    return list(map(results.__getitem__, map(id, items)))
-
-
-AnyBatch = TypeVar("AnyBatch", bound=Batch)
-
-
-class Reading(Generic[AnyBatch]):
-    """One pass over one input. A new kind of input is a subclass of this, and nothing else."""
-
-    def batches(self) -> Iterator[AnyBatch]:
-        raise NotImplementedError
-
-    def link(self, judged: Iterable[AnyBatch]) -> Iterable[AnyBatch]:
-        """Pass verdicts on to the records that depend on others, and keep the order."""
-        return judged
-
-    def write_kept(self, batch: AnyBatch) -> None:
-        """Add what is kept to the filtered file, if one is being written."""
-
-    def index_columns(self, batch: AnyBatch) -> dict[str, Any]:
-        """The batch's values for those columns of the index that depend on the format."""
-        raise NotImplementedError
-
-    def finish(self, receipt: Any) -> None:
-        """Complete the filtered file, and add to the input's receipt what only the format knows."""

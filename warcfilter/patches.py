@@ -27,8 +27,9 @@ def ray_without_usage_reports() -> Iterator[None]:
 
 
 @contextmanager
-def _module_replaced(name: str, stand_in: ModuleType | None) -> Iterator[None]:
-    original, sys.modules[name] = sys.modules.get(name), stand_in  # type: ignore[assignment]
+def _module_replaced(name: str, stand_in: ModuleType) -> Iterator[None]:
+    original = sys.modules.get(name)
+    sys.modules[name] = stand_in
     try:
         yield
     finally:
@@ -37,11 +38,21 @@ def _module_replaced(name: str, stand_in: ModuleType | None) -> Iterator[None]:
             sys.modules[name] = original
 
 
-def import_pyarrow_without_numpy() -> None:
-    """Writing an index needs no numpy, and loading it would take a third of the start-up time."""
-    if "numpy" not in sys.modules:
-        with _module_replaced("numpy", None):
-            import pyarrow  # noqa: F401
+class _NoPandas:
+    def find_spec(self, name: str, *_context: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def import_pyarrow_without_pandas() -> None:
+    """pyarrow loads pandas, if that is installed, when it makes its first array. That takes 0.15 s and 40 MB."""
+    import pyarrow
+
+    sys.meta_path.insert(0, _NoPandas())
+    try:
+        pyarrow.array([])
+    finally:
+        del sys.meta_path[0]
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from warcfilter.batches import AnyBatch, Reading
 from warcfilter.errors import PipeClosedError
 from warcfilter.index.receipts import Receipt
 from warcfilter.index.writer import PartWriter
-from warcfilter.model import AnyBatch, Reading
 from warcfilter.output.folder import Output
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.locations import Source
@@ -30,7 +30,7 @@ def run_pipeline(reading: Reading[AnyBatch], judge: Judge, index: PartWriter | N
     judged = map(judge.judge_batch, batches)  # Indexes, site files and the deny list add theirs; the policy decides.
     for batch in reading.link(judged):  # Revisits and stray records follow their captures.
         reading.write_kept(batch)
-        if index and batch.verdicts:
+        if index and len(batch):
             index.add(batch, reading.index_columns(batch))
         yield batch
 

@@ -10,10 +10,15 @@ from urllib.parse import unquote, urljoin
 
 from msgspec import Struct
 
+LONGEST_HOST = 255
+"""No real name is longer. Of one that is, only the end is looked at label by label."""
 # RFC 3986, appendix B, with the authority taken apart and the fragment left out.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(?:[^/?#]*@)?(\[[^]/]*\]|[^:/?#]*)(?::(\d{0,9}))?([^#]*)")
 # Most URLs are normal as they stand, and this takes one apart in a single step.
 _NORMAL_URL = re.compile(r"((https?)://([a-z0-9.-]++(?<!\.))())(/[A-Za-z0-9._~:/?\[\]@!$&'()*+,;=-]*+)").fullmatch
+_IN_SEGMENT = r"(?:[A-Za-z0-9_~:?\[\]@!$&'()*+,;=-]|%(?:[0189A-F][0-9A-F]|2[0-9A-CF]|3[A-F]|[46]0|5[B-E]|7[B-DF]))"
+NORMAL_ADDRESS = rf"[a-z0-9-]+(?:\.[a-z0-9-]+)+(?:/(?:{_IN_SEGMENT}(?:{_IN_SEGMENT}|\.)*)?)+"
+"""Matches a host and a path that `parse_url` would leave as they are. It is for RE2, which never backtracks."""
 _COPY_PREFIX = re.compile(r"(?i)(?:[a-z][\w.+-]{0,40}:){1,3}(?:\d{1,20}[/:])?(?=https?://)")
 _WEB_ORIGIN = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-f:.]+\])(?::\d+)?", re.ASCII).fullmatch
 _ABSOLUTE = re.compile(r"\s*<?(?:[A-Za-z][A-Za-z0-9+.-]*:)?//[^/\s]")
@@ -40,6 +45,13 @@ class Url(Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return self.origin + self.path
+
+    @staticmethod
+    def of_parts(text: str, host: str, path: str) -> "Url":
+        """Rebuild a URL from its normal spelling, its host and its path."""
+        origin = text.removesuffix(path)
+        scheme, _, authority = origin.partition("://")
+        return Url(origin, scheme, host, authority[len(host) + 1 :], path)
 
 
 def make_url(scheme: str, host: str, port: str, path: str) -> Url:
@@ -98,6 +110,18 @@ def parse_typed_url(text: str) -> list[Url]:
     return [parse_url(f"{scheme}://{text.removeprefix('//')}") for scheme in ("https", "http")]
 
 
+def urls_written_as(text: str) -> list[Url]:
+    """Read a URL as a dataset spells it. Unless it starts as a web address does, its host must look like one."""
+    if text.startswith(("https://", "http://")):
+        return [parse_url(text.rstrip())]
+    return [url for url in parse_typed_url(text) if "." in url.host and " " not in url.host]
+
+
+def is_same_page(url: Url, other: Url) -> bool:
+    """Whether two URLs differ at most in their scheme and port."""
+    return url.host == other.host and url.path == other.path
+
+
 def lookalikes(url: Url) -> set[Url]:
     """Itself, and what people take for the same page: the other scheme, `www.`, a closing slash, or no query."""
     host, (path, mark, query) = url.host.removeprefix("www."), url.path.partition("?")
@@ -135,13 +159,6 @@ def normalise_escapes(path: bytes) -> str:
 def _respell(match: re.Match[bytes]) -> bytes:
     octet = int(match[0][1:], 16) if len(match[0]) == 3 else match[0][0]
     return bytes([octet]) if chr(octet) in _UNRESERVED else b"%%%02X" % octet
-
-
-def reverse_host(host: str) -> str:
-    """Turn `www.a.example` into `example.a.www`, which sorts subdomains next to their domain."""
-    labels = host[-255:].split(".")
-    labels.reverse()
-    return ".".join(labels)
 
 
 def urls_in(value: object, page: str | None = None, may_name_files: bool = False) -> tuple[list[str], bool]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,6 @@ import click
 import warcfilter
 from warcfilter.cli import options
 from warcfilter.cli.terminal import fetch_lines, show, summary_lines, tell
-from warcfilter.patches import import_pyarrow_without_numpy
 
 
 @options.command("filter")
@@ -34,7 +32,6 @@ def filter_command(**arguments: Any) -> None:
     """
     if arguments["out"] == "-" and sys.stdout.isatty():
         raise click.UsageError("standard output is a terminal; redirect it to a file or a pipe")
-    _load_pyarrow_lightly()
     _run(warcfilter.filter, arguments)
 
 
@@ -55,8 +52,6 @@ def scan_command(**arguments: Any) -> None:
       warcfilter scan --crawl CC-MAIN-2026-21 --wat --limit 10 -o out
       warcfilter scan fineweb --sites sites -o out
     """
-    if not arguments["index"]:
-        _load_pyarrow_lightly()
     _run(warcfilter.scan, arguments)
 
 
@@ -158,12 +153,6 @@ def urls_command(**arguments: Any) -> None:
       warcfilter sites urls out > urls.txt
     """
     sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(**arguments))
-
-
-def _load_pyarrow_lightly() -> None:
-    """Writing an index needs neither numpy, which is slow to load, nor Arrow's own allocator, which hoards."""
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    import_pyarrow_without_numpy()
 
 
 def _run(function: Callable[..., warcfilter.Summary], arguments: dict[str, Any]) -> None:

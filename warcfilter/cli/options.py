@@ -1,11 +1,14 @@
 """The options that several commands share. Each has the name of the API's keyword."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+from warcfilter.patches import import_pyarrow_without_pandas
 
 Decorator = Callable[[Any], Any]
 
@@ -24,6 +27,12 @@ class Command(click.Command):
             ):
                 raise click.UsageError(f"{option.opts[-1]} and {option.secondary_opts[-1]} rule each other out", ctx)
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if self.name in ("filter", "scan"):  # Arrow's own allocator hoards more than WARC files need.
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        import_pyarrow_without_pandas()
+        return super().invoke(ctx)
 
 
 def command(name: str) -> Callable[[Any], Command]:

@@ -57,8 +57,7 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"  {'signal':<22}{'found':>12}{'dropped':>12}"
     for signal in signals:
         dropped = counts.drops.get(signal, 0)
-        shown = f"{dropped:,}" if sum(counts.drops.values()) >= counts.dropped else "unknown"
-        yield f"  {signal:<22}{counts.signals.get(signal, dropped):>12,}{shown:>12}"
+        yield f"  {signal:<22}{counts.signals.get(signal, dropped):>12,}{dropped:>12,}"
     if counts.robots_txt.keys() - {"unchecked"}:
         yield "robots.txt: " + ", ".join(f"{n:,} {state}" for state, n in sorted(counts.robots_txt.items()))
     yield from summary.notes

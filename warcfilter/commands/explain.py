@@ -1,6 +1,7 @@
 """Everything that is known about one page."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, Unpack
 
@@ -9,17 +10,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.agents import TRAINING
+from warcfilter.batches import FindingsColumn
 from warcfilter.commands.query import USER_COLUMNS
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.reader import Wanted
 from warcfilter.index.rejudged import RejudgedIndex, open_rejudged, tell_caveats
-from warcfilter.index.schema import OTHER_URLS, SCHEMA, VERDICT_COLUMNS, full_statements, url_key, verdict_values
+from warcfilter.index.schema import OTHER_URLS, SCHEMA, full_statements, verdict_columns
 from warcfilter.model import Statement
 from warcfilter.reports.selection import labels_of, noun_for
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.rules.policy import Policy
 from warcfilter.storage.locations import Locations, as_list
-from warcfilter.urls import Url, lookalikes, parse_typed_url, reverse_host
+from warcfilter.subjects import Subjects, reversed_hosts
+from warcfilter.urls import Url, lookalikes, parse_typed_url
 
 _ANSWERS = [
     pa.field("scanned", pa.bool_()),
@@ -69,8 +72,8 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     if not rows and judge and judge.goes_by_url:
         for each in urls:
             verdict = judge.url(str(each))
-            values = dict(zip(VERDICT_COLUMNS, verdict_values(verdict), strict=True))
-            answers = _answers(list(verdict.statements), judge.policy, scanned=False)
+            [values] = pa.table(verdict_columns(FindingsColumn.of([verdict]))).to_pylist()
+            answers = _answers(verdict.statements, judge.policy, scanned=False)
             rows.append({"url": str(each), "url_host_name": each.host} | values | answers)
     schema = _SCHEMA.with_metadata({"similar": msgspec.json.encode(sorted(similar)), "noun": noun_for(views)})
     if any(view.index.is_list for view in views):
@@ -79,11 +82,11 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
 
 
 def _captures(view: RejudgedIndex, urls: set[Url]) -> list[dict[str, Any]]:
-    keys, hosts = pa.array(map(url_key, urls), pa.int64()), [(reverse_host(url.host),) * 2 for url in urls]
-    wanted, columns = (
-        Wanted(list(set(hosts)), "url_key", lambda column: pc.is_in(column, keys), urls.__contains__),
-        [*USER_COLUMNS, OTHER_URLS.name],
-    )
+    subjects = Subjects.of_urls(range(len(urls)), list(urls))
+    keys = pa.array(subjects.keys)
+    hosts = [(host, host) for host in reversed_hosts(subjects.hosts).unique().to_pylist()]
+    wanted = Wanted(hosts, "url_key", lambda column: pc.is_in(column, keys), urls.__contains__)
+    columns = [*USER_COLUMNS, OTHER_URLS.name]
     return [
         row
         for batch in view.index.matching(view.needs(columns), wanted)
@@ -91,7 +94,7 @@ def _captures(view: RejudgedIndex, urls: set[Url]) -> list[dict[str, Any]]:
     ]
 
 
-def _answers(statements: list[Statement], policy: Policy, scanned: bool) -> dict[str, object]:
+def _answers(statements: Sequence[Statement], policy: Policy, scanned: bool) -> dict[str, object]:
     refusals = [statement for statement in statements if statement.stance == "refuses"]
     trainers = TRAINING.union(policy.agents, "*")
     deciding = policy.deciding(statements)

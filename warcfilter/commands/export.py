@@ -48,7 +48,7 @@ def _opt_outs(selection: Selection, schema: pa.Schema) -> Iterator[pa.RecordBatc
     """A row that was dropped only because it could not be checked did not opt out."""
     denied = 0
     for batch in selection.rows(schema):
-        # In format 2, being unmatched could be the reason beside a real one.
+        # Whatever reason was stored, being unmatched is the last.
         reasons = selection.views[0].reasons(batch["statements"])
         denied += pc.match_substring_regex(
             batch["statements"], f'"{DENY_LIST}","use":"any"(,"inherited":true)?}}'

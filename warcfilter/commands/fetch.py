@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
-from warcfilter.columns import Columns
+from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, notify
 from warcfilter.fetch.archive import Archive, archived_files
 from warcfilter.fetch.client import Client
@@ -27,7 +27,8 @@ from warcfilter.rules.loading import local_store
 from warcfilter.rules.policy import PRESETS
 from warcfilter.sites.builder import make_store_folder
 from warcfilter.sites.format import DATABASE, FETCH_STARTED
-from warcfilter.sites.store import NEWEST, SiteStore
+from warcfilter.sites.history import NEWEST
+from warcfilter.sites.store import SiteStore
 from warcfilter.sites.wishes import Wishes
 from warcfilter.storage.locations import Location, Locations, as_list
 
@@ -91,7 +92,7 @@ def fetch_sites(
         if not contact:
             notify("Give --contact with a URL or an email address, so that publishers can reach you.")
         with _unfinished_until_done(folder, work) as started:
-            known = SiteStore([folder]) if (folder / DATABASE).exists() else None
+            known = SiteStore(folder) if (folder / DATABASE).exists() else None
             with (
                 closing(Archive(folder, client.user_agent)) as archive,
                 tqdm(total=count, unit="site", leave=False, disable=not (progress and sys.stderr.isatty())) as bar,
@@ -99,7 +100,7 @@ def fetch_sites(
                 crawl = Crawl(client, archive, Wishes(only, older_than, known, started), connections, bar.update)
                 _run(crawl.run(address for address, _ in _planned(plan)))
         summary.asked, summary.causes = crawl.asked, crawl.causes
-        _tally(summary, _planned(plan), SiteStore([folder]))
+        _tally(summary, _planned(plan), SiteStore(folder))
     return summary
 
 
@@ -131,7 +132,7 @@ def _planned(plan: IO[str]) -> Iterator[tuple[str, int]]:
 
 def _tally(summary: FetchSummary, sites: Iterator[tuple[str, int]], store: SiteStore) -> None:
     """A site has refused if the default policy now drops its home page."""
-    judge = Judge(PRESETS["default"], store)
+    judge = Judge(PRESETS["default"], (store,))
     for address, rows in (site for site in sites if site[1]):
         verdict = judge.url(address)
         state = _STATES.get(verdict.robots_txt, "failed")

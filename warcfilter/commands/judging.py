@@ -62,6 +62,6 @@ def _captures(sources: list[Source], judge: Judge, rules: Rules, limits: Limits)
         try:
             with open_source(source) as stream:
                 for batch in bundled.stream(source, Reader(stream.read, *limits)):
-                    yield from zip(batch.captures, batch.verdicts, strict=True)
+                    yield from zip(batch.captures, batch.capture_verdicts, strict=True)
         except (WarcfilterError, OSError) as error:
             raise WarcfilterError(f"{source.shown}: {describe(error)}") from error

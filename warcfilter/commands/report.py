@@ -12,9 +12,10 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from warcfilter.errors import UsageError
-from warcfilter.index.rejudged import all_caveats, distinct_rows
-from warcfilter.index.schema import decode_statements, full_statements
-from warcfilter.model import Statement
+from warcfilter.index.rejudged import all_caveats
+from warcfilter.index.schema import full_statements
+from warcfilter.index.stored import distinct_rows
+from warcfilter.model import Statement, decode_statements
 from warcfilter.reports import wording
 from warcfilter.reports.counting import DOMAIN, Count, numeric_columns
 from warcfilter.reports.reply import reply

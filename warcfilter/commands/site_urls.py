@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from warcfilter.columns import Columns
+from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError
 from warcfilter.jobs.origins import Site, sites_of
 from warcfilter.rules.loading import local_store, open_store

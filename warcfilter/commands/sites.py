@@ -52,7 +52,7 @@ def build_sites(
     with building(folder, "{}-of-{}".format(*work.get("shard") or (0, 1)), give_up) as builder:
         builder.expect(everything)
         add_inputs(builder, own_share(everything, work), work, summary, Limits(max_record_size, salvage))
-        added = sum(builder.add_store(other.folders[0], other.facts) for other in others)
+        added = sum(builder.add_store(other.folder) for other in others)
         summary.done, summary.skipped = summary.done + added, summary.skipped + len(others) - added
     summary.notes += _contents(folder)
     return summary.checked()

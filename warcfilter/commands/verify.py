@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import IO, Any, Unpack
+from typing import IO, Any, NamedTuple, Unpack
 
+import numpy as np
 from warcio.archiveiterator import ArchiveIterator
 from warcio.recordloader import ArcWarcRecord
 
+from warcfilter.batches import Batch
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import open_index
@@ -18,7 +20,7 @@ from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, Limits, ga
 from warcfilter.jobs.inventory import Inventory, is_data, take_inventory
 from warcfilter.jobs.running import Summary, run
 from warcfilter.jobs.stale import StoredRows, stale_outputs
-from warcfilter.model import Batch, Findings
+from warcfilter.model import Findings
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.patches import inflate_with_isal
@@ -67,16 +69,14 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions
     bundled.settle([])
     summary.notes += settings.caveats() if settings else ()
     summary.policy = judge.policy.name
-    for result in chain(_check_folder(survey), _check_outputs(survey, judge, bundled, options)):
+    for result in chain(_check_folder(survey), _check_outputs(survey, judge, options)):
         summary.add(result)
     fingerprint = min((found[0].name.fingerprint for found in survey.receipts.values()), default="")
     share = own_share(expected, options)
     to_do = survey.unfinished(share, fingerprint, needs_file=bool(survey.sizes), overwrite=True)
     if not (summary.failures or layout.is_applied):
         skipped = {source.key for source in set(expected).difference(share).union(to_do)}
-        to_do += (stale := list(stale_outputs(survey, bundled, expected, skipped, options)))
-        if stale and settings and settings.given_sites and not judge.sites:
-            summary.notes.append("The run's own site store may allow what these files refuse; give it with --sites.")
+        to_do += stale_outputs(survey, bundled, expected, skipped, options)
     summary.unfinished = [source.name if names_inputs((), options) else source.shown for source in to_do]
     for manifest in () if expected else read_manifests(layout):
         summary.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
@@ -111,9 +111,7 @@ def _check_folder(survey: Survey) -> Iterator[Failure]:
         yield Failure(str(layout.folder), f"it {problem}")
 
 
-def _check_outputs(
-    survey: Survey, judge: Judge, bundled: BundledSiteFiles, options: CrawlOptions
-) -> Iterator[Receipt | Failure]:
+def _check_outputs(survey: Survey, judge: Judge, options: CrawlOptions) -> Iterator[Receipt | Failure]:
     layout, locations = survey.layout, dict[Source, ReceiptLocation]()
     for found, *others in survey.receipts.values():
         try:
@@ -126,7 +124,7 @@ def _check_outputs(
         location = layout.data.path(layout.files + receipt.name) if receipt.output else receipt.name
         locations[Source(receipt.name, location, survey.sizes.get(receipt.name))] = found
     with scratch() as shared:
-        job = _VerifyJob(layout, judge, bundled, StoredRows(layout, locations, shared), names_a_rule(options))
+        job = _VerifyJob(layout, judge, StoredRows(layout, locations, shared), names_a_rule(options))
         yield from (result for _, result in run(job, own_share(list(locations), options), options))
 
 
@@ -134,7 +132,6 @@ def _check_outputs(
 class _VerifyJob:
     layout: Layout
     judge: Judge
-    bundled: BundledSiteFiles
     rows: StoredRows
     has_new_rules: bool
 
@@ -153,7 +150,7 @@ class _VerifyJob:
             with folder.open(name) as file:
                 content = Stream(file.read, progress).content()
             _require(content == receipt.output, "its size or checksum is not the receipt's")
-        if self.layout.is_applied and receipt.format_version == 1:  # It has no rows.
+        if not self.rows.receipts[source.key].has_rows:
             return receipt
         rows = dropped = captures = 0
         for batch in self.rows.tables(source):
@@ -171,38 +168,49 @@ class _VerifyJob:
     def _check_records(self, file: IO[bytes], receipt: Receipt, source: Source) -> int:
         # Faults of older detectors and linking are told by a note, and are no fault of the folder.
         is_current = receipt.settings.revision == REVISION
-        kept = ((batch, n) for batch, _ in self.rows.batches(source, dropped=False) for n in range(len(batch.ids)))
-        leaks = _Leaks(batch for batch, _ in self.rows.batches(source, dropped=True) if is_current)
-        # A store adds to the site files that came with the input, as it does in `filter`.
-        judge = self.bundled.judge_for(Source(receipt.name, receipt.location)) if self.judge.sites else self.judge
+        kept = _captures(batch for batch, _ in self.rows.batches(source, dropped=False))
+        leaks = _Leaks(_captures(batch for batch, _ in self.rows.batches(source, dropped=True) if is_current))
         count = 0
         records, row = ArchiveIterator(file), next(kept, None)
         inflate_with_isal(records)
         for record in records:
             count += 1
             record_id, kind = record.rec_headers.get("WARC-Record-ID") or None, record.rec_type.lower()
-            is_next = row is not None and row[0].ids[row[1]] == record_id
+            is_next = row is not None and row.id == record_id
             if kind in ("warcinfo", "request", "metadata", "conversion") or not (is_next or kind in _CAPTURES):
                 leaks.suspect(record)
                 continue
             if not (row and is_next):
                 raise WarcfilterError(f"{record_id} is not a kept capture")
-            batch, n = row
-            leaks.clear(record, batch.urls[n])
+            leaks.clear(record, row.url)
             if is_current or self.has_new_rules:
-                verdict = judge.judge(_said(record, batch.urls[n], batch.findings[n]), batch.urls[n], batch.times[n])
-                _require(not verdict.dropped, f"judging it again drops {batch.urls[n]} ({verdict.reason})")
+                findings = _said(record, row.url, self.judge.without_forgotten(row.findings))
+                verdict = self.judge.judge(findings, [row.url], row.time or None)
+                _require(not verdict.dropped, f"judging it again drops {row.url} ({verdict.reason})")
             row = next(kept, None)
         _require(row is None, "a kept capture is missing from it")
         leaks.refuse()
         return count
 
 
+class _StoredCapture(NamedTuple):
+    id: str | None
+    url: Url
+    time: int
+    findings: Findings
+
+
+def _captures(batches: Iterator[Batch]) -> Iterator[_StoredCapture]:
+    for batch in batches:
+        urls = batch.subjects.parsed(np.arange(len(batch)))
+        yield from map(_StoredCapture, batch.ids.to_pylist(), urls, batch.times.tolist(), batch.findings)
+
+
 class _Leaks:
     """Finds a request, metadata or conversion record that is tied to dropped captures alone."""
 
-    def __init__(self, dropped: Iterator[Batch]) -> None:
-        self._dropped = {hash(key) for batch in dropped for key in (*batch.ids, *batch.urls) if key}
+    def __init__(self, dropped: Iterator[_StoredCapture]) -> None:
+        self._dropped = {hash(key) for capture in dropped for key in (capture.id, capture.url) if key}
         self._kept: set[int] = set()
         self._suspects: list[tuple[str, set[int]]] = []
 
@@ -233,7 +241,7 @@ def _said(record: ArcWarcRecord, url: Url | None, stored: Findings) -> Findings:
     headers = header_lines(pairs if is_http else [("Content-Type", record.content_type or "")])
     identified = record.rec_headers.get("WARC-Identified-Payload-Type")
     own = read_statements(make_capture(str(url), headers, memoryview(record.raw_stream.read()), None, identified))
-    return Findings((*(each for each in own.statements if not each.from_site), *stored.statements))
+    return Findings(own.statements + stored.statements)
 
 
 def _require(condition: bool, problem: str) -> None:

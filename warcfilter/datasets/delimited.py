@@ -12,9 +12,10 @@ from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from warcfilter.columns import Columns, Table
 from warcfilter.datasets.compressed import open_both, whole_lines
 from warcfilter.datasets.documents import UNTYPED, DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.keys import Columns
+from warcfilter.datasets.table import Table
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from warcfilter.columns import Columns, Table
 from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.keys import Columns
+from warcfilter.datasets.table import Table
 from warcfilter.model import UNREAD_TERMS, UNREADABLE
 from warcfilter.storage.streams import Sink, Stream
 from warcfilter.warc.derived import as_original
@@ -34,21 +35,21 @@ class DerivedReading(DocumentReading):
     def documents(self, table: Table, content: Any) -> DocumentBatch:
         """A WAT record shows its page's headers and tags."""
         batch = super().documents(table, content)
-        for n, group in enumerate(filter(_is_row, content)):
+        # What the WAT file fails to show is for an index to tell.
+        left_out = (UNREADABLE, UNREAD_TERMS) if self.options.has_index else ()
+        said = {}
+        for row, group in enumerate(filter(_is_row, content)):
             if group.main and group.main.description and self.options.read_statements:
-                said = self.options.read_statements(described_capture(group.main)).statements
-                # What the WAT file fails to show is for an index to tell.
-                shown = (
-                    each for each in said if not (self.options.has_index and each.signal in (UNREADABLE, UNREAD_TERMS))
-                )
-                batch.add(n, shown)
+                statements = self.options.read_statements(described_capture(group.main)).statements
+                said[row] = [statement for statement in statements if statement.signal not in left_out]
+        batch.add(said)
         return batch
 
     def write_kept(self, batch: DocumentBatch) -> None:
-        verdicts = iter(batch.verdicts)
+        are_dropped = iter(batch.is_dropped.tolist())
         for group in batch.content:
             self._records += len(group.records)
-            if _is_row(group) and next(verdicts).dropped:
+            if _is_row(group) and next(are_dropped):
                 self._records_dropped += len(group.records)
             elif self.sink:
                 for record in group.records:

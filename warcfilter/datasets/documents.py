@@ -1,22 +1,30 @@
 """What the formats of datasets share: a batch of documents, its index columns, and the rows that match nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import starmap
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import field
 
-from warcfilter.columns import USUAL_CARRIED, Columns, Table, as_texts, find_keys, likely_url_columns
+from warcfilter.arrays import Mask
+from warcfilter.batches import Batch, FindingsColumn, Reading, Testimony, add_up_columns
+from warcfilter.datasets.keys import USUAL_CARRIED, Columns, as_text, find_keys, likely_url_columns
+from warcfilter.datasets.table import Column, Table
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import NOTHING_SAID, Batch, Capture, Findings, Reading, Statement
+from warcfilter.model import NOTHING_SAID, Capture, Findings, Statement
 from warcfilter.storage.streams import Sink
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
 UNTYPED = pa.binary(0)
 """Stands for the type of a column in a format that writes even numbers as text."""
-ANNOTATIONS = ("warcfilter_dropped", "warcfilter_reason", "warcfilter_signals")
+ANNOTATIONS = pa.schema(
+    {"warcfilter_dropped": pa.bool_(), "warcfilter_reason": pa.string(), "warcfilter_signals": pa.list_(pa.string())}
+)
 
 
 class DatasetOptions(NamedTuple):
@@ -44,27 +52,31 @@ class DocumentBatch(Batch, gc=False):
     columns: dict[str, Any] = field(default_factory=dict)
     """The values that the index takes from the dataset."""
 
-    def add(self, n: int, statements: Iterable[Statement]) -> None:
-        """Add what the format itself shows of a row."""
-        if said := tuple(statements):
-            self.findings[n] = Findings(self.findings[n].statements + said, unmatched=self.findings[n].unmatched)
+    def add(self, said: Mapping[int, Sequence[Statement]]) -> None:
+        """Add what the format itself shows of some rows."""
+        rows = [row for row, statements in said.items() if statements]
+        findings = FindingsColumn.of([Findings(tuple(said[row]), unmatched=True) for row in rows])
+        self.findings = add_up_columns(self.findings, [Testimony(np.array(rows, np.int64), findings)])
+
+    @property
+    def is_dropped(self) -> Mask:
+        return self.verdicts.where(attrgetter("dropped"))
 
     def kept_bytes(self) -> bytes:
         """For a format whose content is its pieces of bytes, and the place of each row among them."""
         pieces, places = self.content
-        for n, verdict in zip(places, self.verdicts, strict=True):
-            if verdict.dropped:
-                pieces[n] = b""
+        for row in np.flatnonzero(self.is_dropped).tolist():
+            pieces[places[row]] = b""
         return b"".join(pieces)
 
-    def annotations(self) -> list[tuple[object, ...]]:
-        """Each row's values of `ANNOTATIONS`. A row that nothing could check has none."""
-        return [
-            (None, None, None)
-            if each.is_kept_unchecked and each.robots_txt == "unchecked"
-            else (each.dropped, each.reason, each.signals)
-            for each in self.verdicts
-        ]
+    def annotations(self) -> pa.RecordBatch:
+        """Give the columns of `ANNOTATIONS`. They are null for a row that is kept though it could not be checked."""
+        is_known = pa.array(~self.verdicts.where(attrgetter("is_kept_unchecked")))
+        arrays = []
+        for column in ANNOTATIONS:
+            values = self.verdicts.to_arrow(attrgetter(column.name.removeprefix("warcfilter_")), column.type)
+            arrays.append(pc.if_else(is_known, values, None))
+        return pa.record_batch(arrays, schema=ANNOTATIONS)
 
 
 class DocumentReading(Reading[DocumentBatch]):
@@ -91,19 +103,16 @@ class DocumentReading(Reading[DocumentBatch]):
 
     def documents(self, table: Table, content: Any) -> DocumentBatch:
         columns, batch = self.options.columns, DocumentBatch(content=content)
-        if self.options.annotate and table.values(ANNOTATIONS[0]):
+        if self.options.annotate and table.has(ANNOTATIONS.names[0]):
             # New values could erase a refusal that these rules know nothing of.
             raise WarcfilterError("it is annotated already; annotate the original, with all the rules at once")
         table.add_constants(self.options.constants)
-        keys = find_keys(table, columns, batch)
-        others = pa.nulls(table.size, pa.list_(pa.string()))
-        if several := batch.other_urls:
-            others = pa.array(
-                [list(map(str, several[n])) if n in several else None for n in range(table.size)], others.type
-            )
-        batch.columns = {"record_id": keys.ids, "url": keys.urls, "other_urls": others} | self._carried(table)
-        for n, key in enumerate(table.values("key") or ()) if self.options.samples else ():
-            batch.add(n, self.options.samples.get(str(key), NOTHING_SAID).statements)
+        keys = find_keys(table, columns, batch, needs_match=self.options.has_index)
+        other_urls = batch.subjects.further_urls(table.size)
+        batch.columns = {"record_id": keys.ids, "url": keys.urls, "other_urls": other_urls} | self._carried(table)
+        if samples := self.options.samples:
+            sample_keys = table.values("key") or ()
+            batch.add({row: samples.get(str(key), NOTHING_SAID).statements for row, key in enumerate(sample_keys)})
         for kind, names in keys.columns.items():
             self._used.setdefault(kind, {}).update(dict.fromkeys(names))
         self._unread_dates += len(keys.unread_dates)
@@ -111,7 +120,7 @@ class DocumentReading(Reading[DocumentBatch]):
         self._seen.update(
             path for path in {*columns.id_paths, *columns.url_paths, *columns.named} - self._seen if table.has(path)
         )
-        if any(batch.urls):
+        if len(batch.subjects):
             self._seen.add(columns.url_paths[0])
         return batch
 
@@ -120,9 +129,9 @@ class DocumentReading(Reading[DocumentBatch]):
         paths = {name: (name,) for name in self.options.columns.keep if name.lower() not in USUAL_CARRIED}
         carried = {}
         for name, some in (paths | USUAL_CARRIED).items():
-            array, usual_type = table.arrays.get(name), pa.int64() if name == "token_count" else pa.string()
-            if array is not None and array.type == usual_type and not array.null_count and _is_valid(array):
-                carried[name] = array.combine_chunks()
+            first = next(table.columns(some), None)
+            if first and (array := _ready_to_carry(name, first, table.types.get(first.name))) is not None:
+                carried[name] = array
             elif values := table.values(*some):
                 carried[name] = _as_column(name, values, table.types.get(name))
         return carried
@@ -130,14 +139,11 @@ class DocumentReading(Reading[DocumentBatch]):
     def link(self, judged: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         """Documents stand alone. All that is left is to fail a file with rows that were not checked."""
         for batch in judged:
-            unmatched = [n for n, verdict in enumerate(batch.verdicts) if verdict.unmatched]
-            unchecked = [n for n in unmatched if not batch.verdicts[n].dropped]
-            if unchecked and not self._example:
-                n = unchecked[0]
-                keys = f"id {str(batch.columns['record_id'][n])[:200]}, URL {str(batch.columns['url'][n])[:200]}"
-                keys += f"; cannot read {batch.unreadable[n]}" if n in batch.unreadable else ""
-                self._example = f"row {self._rows + n + 1} ({keys})"
-            self._rows, self._unmatched = self._rows + len(batch.ids), self._unmatched + len(unmatched)
+            unchecked = np.flatnonzero(batch.verdicts.where(attrgetter("is_kept_unchecked")))
+            if len(unchecked) and not self._example:
+                self._example = self._describe(batch, int(unchecked[0]))
+            self._rows += len(batch)
+            self._unmatched += int(batch.verdicts.where(attrgetter("unmatched")).sum())
             if self.declares_columns or (self.options.is_streamed and self.options.unmatched_words):
                 self._refuse_missing_columns()
             if self.options.is_streamed:
@@ -145,6 +151,11 @@ class DocumentReading(Reading[DocumentBatch]):
             yield batch
         self._refuse_missing_columns()
         self._refuse_unmatched()
+
+    def _describe(self, batch: DocumentBatch, row: int) -> str:
+        row_id, url = (str(batch.columns[name][row].as_py())[:200] for name in ("record_id", "url"))
+        problem = f"; cannot read {batch.unreadable[row]}" if row in batch.unreadable else ""
+        return f"row {self._rows + row + 1} (id {row_id}, URL {url}{problem})"
 
     def index_columns(self, batch: DocumentBatch) -> dict[str, Any]:
         return batch.columns
@@ -182,12 +193,14 @@ class DocumentReading(Reading[DocumentBatch]):
         )
 
 
-def _is_valid(array: pa.ChunkedArray) -> bool:
-    """Parquet's reader does not check that a text is UTF-8."""
-    with suppress(pa.ArrowInvalid):
-        array.validate(full=True)
-        return True
-    return False
+def _ready_to_carry(name: str, column: Column, declared: pa.DataType | None) -> pa.Array | None:
+    """Give a column as it is, if every row has a value of the type that the index wants."""
+    array = column.array
+    if array is None or array.null_count or declared == UNTYPED:
+        return None
+    if name == "token_count":
+        return array.cast(pa.int64(), safe=False) if pa.types.is_signed_integer(array.type) else None
+    return None if column.texts.null_count else column.texts
 
 
 def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa.Array:
@@ -210,7 +223,7 @@ def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa
         return pa.array([value and float(value) for value in values], pa.float64())
     # Of a list, such as HPLT's likeliest languages, the first counts.
     firsts = (value[0] if isinstance(value, list) and value and name == "language" else value for value in values)
-    return pa.array(as_texts([None if value is None else str(value) for value in firsts]), pa.string())
+    return pa.array([None if value is None else as_text(str(value)) for value in firsts], pa.string())
 
 
 def _typed(texts: pa.Array) -> pa.Array:

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from warcfilter.columns import USUAL_FURTHER_URLS, USUAL_URLS, Columns
 from warcfilter.datasets.delimited import DelimitedReading, find_dialect, lines_as_text
 from warcfilter.datasets.derived import DerivedReading
 from warcfilter.datasets.documents import DatasetOptions, DocumentReading
 from warcfilter.datasets.jsonl import FollowingReading, JsonlReading
+from warcfilter.datasets.keys import USUAL_FURTHER_URLS, USUAL_URLS, Columns
 from warcfilter.datasets.webdataset import WebDatasetReading
 from warcfilter.errors import DamageError, OtherFormatError, WarcfilterError
 from warcfilter.storage.locations import Source, scheme

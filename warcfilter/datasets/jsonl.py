@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from warcfilter.columns import Table, as_ids
 from warcfilter.datasets.compressed import open_both, whole_lines
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.keys import as_ids
+from warcfilter.datasets.table import Column, Table
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
 
@@ -20,7 +21,9 @@ class JsonlReading(DocumentReading):
         super().__init__(options, sink)
         self._file, self._target = open_both(stream, sink, stack)
         # Only the keys that may matter are decoded, and the text is skipped.
-        names = {name for path in (*options.columns.paths, ANNOTATIONS[0]) for name in (path, path.partition(".")[0])}
+        names = {
+            name for path in (*options.columns.paths, ANNOTATIONS.names[0]) for name in (path, path.partition(".")[0])
+        }
         keys = {spell(name): Any for name in sorted(names) for spell in (str, str.lower, str.upper, str.title)}
         self._decode = msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
         self._first_lines: list[bytes] = []
@@ -34,7 +37,7 @@ class JsonlReading(DocumentReading):
     def write_kept(self, batch: DocumentBatch) -> None:
         lines, places = batch.content
         if self._target and self.options.annotate:
-            for n, values in zip(places, batch.annotations(), strict=True):
+            for n, values in zip(places, batch.annotations().to_pylist(), strict=True):
                 lines[n] = _annotated(lines[n], values)
             self._target.write(b"".join(lines))
         elif self._target:
@@ -68,7 +71,8 @@ class FollowingReading(JsonlReading):
         assert self.options.lines is not None
         leader, self._count, self._dropped = self.options.lines(), 0, 0
         for table, (lines, places) in self.tables():
-            for n, own_id in zip(places, as_ids(table.values("id") or [None] * table.size), strict=True):
+            ids = as_ids(Column("id", table.values("id") or [None] * table.size))
+            for n, own_id in zip(places, ids.to_pylist(), strict=True):
                 self._count += 1
                 if (row := next(leader, None)) is None or (own_id and row[0] and own_id != row[0]):
                     raise WarcfilterError(f"its line {self._count:,} does not match that line of its documents")
@@ -84,7 +88,8 @@ class FollowingReading(JsonlReading):
         receipt.counts.count_records(self._count, self._dropped)
 
 
-def _annotated(line: bytes, values: tuple[object, ...]) -> bytes:
-    added, text = msgspec.json.encode(dict(zip(ANNOTATIONS, values, strict=True))), line.rstrip()
+def _annotated(line: bytes, values: dict[str, object]) -> bytes:
+    added = msgspec.json.encode(values)
+    text = line.rstrip()
     comma = b"" if text[:-1].rstrip().endswith(b"{") else b","
     return text[:-1] + comma + added[1:] + line[len(text) :]

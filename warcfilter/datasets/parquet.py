@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from warcfilter.columns import Table, is_needed
+from warcfilter.arrays import Mask
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.table import Table, is_needed
 from warcfilter.errors import WarcfilterError
 from warcfilter.patches import abandon_parquet_writer
 from warcfilter.storage.streams import Content, Readable, Sink
@@ -22,7 +23,6 @@ from warcfilter.storage.streams import Content, Readable, Sink
 _BATCH_BYTES = 64 << 20
 _BATCH_ROWS = 32768
 _ROWS_PER_READ = 256  # A file tells only the encoded size of its rows, and repeated texts grow far beyond that.
-_ANNOTATION_TYPES = (pa.bool_(), pa.string(), pa.list_(pa.string()))
 _CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 """pyarrow has no name for Hadoop's framing of LZ4, and writes only the kind that has replaced it."""
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
@@ -77,13 +77,16 @@ class ParquetReading(DocumentReading):
     def write_kept(self, batch: DocumentBatch) -> None:
         if not self._writer:
             return
-        verdicts, annotations = iter(batch.verdicts), iter(batch.annotations() if self.options.annotate else ())
+        is_kept = ~batch.is_dropped
+        annotations = batch.annotations() if self.options.annotate else None
+        start = 0
         for table in batch.content:
-            if self.options.annotate:
-                added = map(pa.array, zip(*islice(annotations, len(table)), strict=True), _ANNOTATION_TYPES)
+            if annotations is not None:
+                added = annotations.slice(start, len(table)).columns
                 self._writer.write_table(pa.table([*table.columns, *added], schema=self._writer.schema))
-            elif len(kept := _rows_where(table, [not verdict.dropped for verdict in islice(verdicts, len(table))])):
+            elif len(kept := _rows_where(table, is_kept[start : start + len(table)])):
                 self._writer.write_table(kept)
+            start += len(table)
 
     def finish(self, receipt: Any) -> None:
         super().finish(receipt)
@@ -104,7 +107,7 @@ class ParquetReading(DocumentReading):
     def _writing(self, sink: Sink, int96_columns: int) -> Iterator[pq.ParquetWriter]:
         file, schema = self._file, self._file.schema_arrow
         if self.options.annotate:
-            schema = pa.schema([*schema, *map(pa.field, ANNOTATIONS, _ANNOTATION_TYPES)], _annotated_footer(schema))
+            schema = pa.schema([*schema, *ANNOTATIONS], _annotated_footer(schema))
         # pyarrow may spell the paths of nested columns otherwise than the input does, but keeps their order.
         pq.write_table(schema.empty_table(), empty := io.BytesIO())
         leaves = list(pq.read_metadata(empty).schema)
@@ -166,7 +169,7 @@ def _annotated_footer(schema: pa.Schema) -> dict[bytes, bytes]:
     footer = dict(schema.metadata or {})
     if _SPARK_SCHEMA in footer:
         spark = json.loads(footer[_SPARK_SCHEMA])
-        for name, kind in zip(ANNOTATIONS, _SPARK_TYPES, strict=True):
+        for name, kind in zip(ANNOTATIONS.names, _SPARK_TYPES, strict=True):
             spark["fields"].append({"name": name, "type": kind, "nullable": True, "metadata": {}})
         footer[_SPARK_SCHEMA] = json.dumps(spark).encode()
     return footer
@@ -184,7 +187,7 @@ def _gathered(pieces: Iterator[Any], most_bytes: int, most_rows: int) -> Iterato
         yield pending
 
 
-def _rows_where(table: pa.Table, mask: list[bool]) -> pa.Table:
+def _rows_where(table: pa.Table, mask: Mask) -> pa.Table:
     try:
         return table.filter(mask)
     except pa.ArrowNotImplementedError:  # Slicing is slower, but works for every type.

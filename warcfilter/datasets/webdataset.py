@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 from msgspec import Struct
 
-from warcfilter.columns import Table
 from warcfilter.datasets.compressed import open_both
 from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.table import Table
 from warcfilter.errors import DamageError, WarcfilterError
 from warcfilter.model import Statement
 from warcfilter.storage.streams import Sink, Stream
@@ -130,8 +130,7 @@ class WebDatasetReading(DocumentReading):
         batch = super().documents(
             table, ([b"".join(sample.stored) for sample in content] if self._target else [], places)
         )
-        for n, place in enumerate(places):
-            batch.add(n, content[place].statements)
+        batch.add({row: content[place].statements for row, place in enumerate(places)})
         batch.columns["sample_key"] = pa.array([content[place].key for place in places], pa.string())
         return batch
 

@@ -21,7 +21,7 @@ from warcfilter.storage.locations import Source, is_http, normalise, scheme
 from warcfilter.storage.opening import open_file, split_file
 
 LIST_VERSION = 1
-_COLUMNS = ["record_id", "url", "url_host_name", "fetch_time", *VERDICT_COLUMNS]
+_COLUMNS = ["record_id", "url", "url_host_name", "fetch_time", "fetch_status", *VERDICT_COLUMNS]
 _COLUMNS += ["warc_filename", "warc_record_offset", "warc_record_length", "capture_number"]
 LIST_SCHEMA = pa.schema([*map(SCHEMA.field, [*_COLUMNS, SORT_COLUMN, "record_id_key", "url_key"]), OTHER_URLS])
 _FEWEST_ROWS_PER_GROUP = 4096

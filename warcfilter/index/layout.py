@@ -17,6 +17,7 @@ from typing import NamedTuple, Self
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
+from warcfilter import upgrades
 from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.index.parts import Part
 from warcfilter.index.receipts import Footer, Receipt, ReceiptName
@@ -25,7 +26,7 @@ from warcfilter.storage.locations import Location
 from warcfilter.storage.opening import open_folder
 
 EVIDENCE = ".warcfilter"
-"""`apply` keeps its index in a folder with this ending, beside its output. In 0.3 it was a subfolder of this name."""
+"""`apply` keeps its index in a folder with this ending, beside its output."""
 FOUND_SITE_FILES = ".sites"
 """The subfolder that keeps the site files which were found among the inputs' pages."""
 RECEIPTS = "receipts.jsonl.gz"
@@ -45,24 +46,30 @@ class KeptReceipt(msgspec.Struct):
 class ReceiptLocation(NamedTuple):
     name: ReceiptName
     file: Part | None
-    """The input's own part, or the bare receipt that `apply` wrote in format 1. None once it is compacted."""
-    compacted: bytes = b""
+    """The file that holds it, until it is compacted."""
+    encoded: bytes = b""
+    """The receipt itself, unless it is in the footer of a part."""
 
     def read(self) -> Receipt:
-        if self.file is None:
-            return Receipt.decode(self.compacted)
-        is_bare = self.file.name.endswith(".receipt")
-        return Receipt.decode(self.file.folder.read(self.file.name)) if is_bare else self.file.footer(Receipt)
+        return self.file.footer(Receipt) if self.file and not self.encoded else Receipt.decode(self.encoded)
+
+    @property
+    def has_rows(self) -> bool:
+        return not (self.file and self.encoded)
 
 
 class Layout:
     """What one listing of a folder showed."""
 
+    index = "index"
+    staging = "compacting"
+    plan = "compacting/plan.json"
+
     def __init__(self, folder: Folder, release: Folder | None = None) -> None:
         """`folder` holds the index. `release` holds the files that `apply` wrote, and nothing of ours."""
-        self.folder, self.release, self.is_applied = folder, release, release is not None
-        self.root = root = f"{EVIDENCE}/" if release is folder else ""
-        self.index, self.staging, self.plan = f"{root}index", f"{root}compacting", f"{root}compacting/plan.json"
+        self.folder = folder
+        self.release = release
+        self.is_applied = release is not None
         self.data, self.files = (release, "") if release else (folder, "warc/")
         """The folder of the filtered files, and what comes before their names."""
         self.suffix = ".index" if release else ".parquet"
@@ -70,8 +77,8 @@ class Layout:
 
     @classmethod
     def of_release(cls, release: Folder) -> Self:
-        if release.exists(EVIDENCE):
-            return cls(release, release)
+        if inside := upgrades.evidence_inside(release):
+            return cls(open_folder(inside), release)
         if re.fullmatch(r"\w+://[^/]*|/", release.location):
             raise UsageError(f"there is no room for the evidence beside {release}; name a folder inside it")
         beside_link, beside_target = (open_folder(each + EVIDENCE) for each in (release.location, release.identity))
@@ -85,11 +92,13 @@ class Layout:
         layout = cls(folder := open_folder(location))
         parent, _, name = folder.location.rpartition("/")
         if name.endswith(EVIDENCE):
-            return cls.of_release(open_folder(parent if name == EVIDENCE else folder.location.removesuffix(EVIDENCE)))
+            release = upgrades.release_around(folder.location) or folder.location.removesuffix(EVIDENCE)
+            return cls.of_release(open_folder(release))
         if any(part.is_sorted or ReceiptName.parse(part.filename) for part in layout.parts):
             return layout
         with suppress(UsageError):
-            if (applied := cls.of_release(folder)).root or applied.parts or applied.folder.names("manifests"):
+            applied = cls.of_release(folder)
+            if any(applied.receipts()) or applied.parts or applied.folder.names("manifests"):
                 return applied
         return cls(open_folder(parent)) if name == "index" and not layout.parts else layout
 
@@ -114,17 +123,16 @@ class Layout:
     def _receipts_file(self) -> str | None:
         if RECEIPTS in self._swap[1]:
             return f"{self.staging}/{RECEIPTS}"
-        return self.root + RECEIPTS if self.folder.exists(self.root + RECEIPTS) else None
+        return RECEIPTS if self.folder.exists(RECEIPTS) else None
 
     def receipts(self) -> Iterator[ReceiptLocation]:
-        bare = (
-            [Part(self.folder, self.root + name) for name in self.folder.names(self.root) if name.endswith(".receipt")]
-            if self.is_applied
-            else []
-        )
-        for file in self.parts + bare:
-            if name := ReceiptName.parse(file.filename):
-                yield ReceiptLocation(name, file)
+        for part in self.parts:
+            if name := ReceiptName.parse(part.filename):
+                yield ReceiptLocation(name, part)
+        if self.is_applied:
+            for filename in upgrades.bare_receipts(self.folder):
+                if name := ReceiptName.parse(filename):
+                    yield ReceiptLocation(name, Part(self.folder, filename), self.folder.read(filename))
         yield from self._compacted_receipts()
 
     def _compacted_receipts(self) -> Iterator[ReceiptLocation]:
@@ -148,11 +156,12 @@ class Layout:
             )
         if self._receipts_file is None:
             return f"lacks the receipts of its compacted index; copy {RECEIPTS} along with the index"
-        footer = in_order[-1].footer(Footer)
-        checksum = xxh3_128_hexdigest(self.folder.read(self._receipts_file))
-        if footer.format_version > 1 and (not footer.seal or footer.seal.parts != len(in_order)):
+        seal = in_order[-1].footer(Footer).seal
+        if not seal or seal.parts not in (None, len(in_order)):
             return "has lost or gained some of its compacted parts"
-        return f"has the {RECEIPTS} of another index" if footer.seal and footer.seal.receipts != checksum else None
+        if seal.receipts not in (None, xxh3_128_hexdigest(self.folder.read(self._receipts_file))):
+            return f"has the {RECEIPTS} of another index"
+        return None
 
     def mixture(self) -> str | None:
         """Say what is wrong if the parts are not those of one set of rules, each input's once."""
@@ -171,7 +180,7 @@ class Layout:
         self.folder.remove(f"{self.index}/{name}" for name in plan.remove)
         for name in [*plan.add, RECEIPTS]:
             if name in staged:
-                target = self.root + RECEIPTS if name == RECEIPTS else f"{self.index}/{name}"
+                target = RECEIPTS if name == RECEIPTS else f"{self.index}/{name}"
                 self.folder.move(f"{self.staging}/{name}", target)
         self.folder.remove([self.plan])
         self.folder.remove_tree(self.staging)

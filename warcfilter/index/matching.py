@@ -5,11 +5,11 @@ to a zstd frame in a file of the distinct findings.
 """
 
 import mmap
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
-from typing import Any
+from pathlib import Path
+from typing import Final, NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,28 +18,36 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
-from warcfilter.dates import plausible
-from warcfilter.index.rejudged import STORED_FINDINGS, RejudgedIndex, distinct_rows, stored_batch, stored_findings
-from warcfilter.index.schema import OTHER_URLS, record_id_key, url_key, verdict_columns
-from warcfilter.index.sorted_keys import SortedKeys, SortedKeysWriter
-from warcfilter.model import DENY_LIST, UNMATCHED, Batch, Evidence, Findings, Statement, add_up, quote
+from warcfilter.arrays import NO_NUMBERS, Mask, Numbers, as_mask, as_numbers, distinct, key_of
+from warcfilter.batches import Batch, FindingsColumn, Testimony
+from warcfilter.dates import plausible_times
+from warcfilter.index.rejudged import RejudgedIndex
+from warcfilter.index.schema import OTHER_URLS, record_id_keys, verdict_columns
+from warcfilter.index.stored import STORED_FINDINGS, decode_findings, distinct_rows, stored_batch
+from warcfilter.model import UNMATCHED, Evidence, Findings, Statement, add_up, quote
+from warcfilter.rules.evidence import IndexMatches, kind_of
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.scratch import Scratch
-from warcfilter.urls import Url
+from warcfilter.storage.sorted_keys import SortedKeysWriter, map_array, search_keys
 from warcfilter.warc.codecs import zstd
 
-_BY_ID, _BY_URL = "record_id_key", "url_key"
+TABLE_VERSION = 2
+"""Tables may outlast a run in the cache, so their names tell their layout."""
+_BY_ID = "record_id_key"
+_BY_URL = "url_key"
+_ENTRY = np.dtype([("offset", "<i8"), ("url_hash", "<i4"), ("second", "<u4")])
+"""Where a capture's findings lie, the upper half of its URL's key, and when it was fetched or else 0."""
 _TEXTS = ["robots_txt", "statements", "evidence"]
 _REMEMBERED = 4096
-_LOW_HALF = (1 << 32) - 1
-_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _PIECE = 4096
+_ENDS_A_FRAME: Final = zstd.ZstdCompressor.FLUSH_FRAME
 
 
 def _usual_words() -> bytes:
     """Findings are too short to compress alone, but most of each is the same keys and crawlers."""
     time = datetime(2026, 1, 1, tzinfo=UTC)
-    evidence = Evidence("robots.txt", "Disallow: /", "https://www.example.com/robots.txt", time, 1, last_captured=time)
+    evidence = Evidence("robots.txt", "Disallow: /", "https://www.example.com/robots.txt", time, 1)
     everyone = Statement("robots-txt", "crawling", tuple(sorted(ALWAYS_LOOKED_UP)), from_site=True, evidence=evidence)
     tag = Statement("noindex", "search", basis="inferred", evidence=quote("meta tag", '<meta name="robots" content="'))
     return msgspec.json.encode([tag, everyone])
@@ -48,150 +56,222 @@ def _usual_words() -> bytes:
 _USUAL_WORDS = zstd.ZstdDict(_usual_words(), is_raw=True)
 
 
+class _Captures(NamedTuple):
+    """What a table holds for some of the keys that were sought."""
+
+    positions: Numbers
+    findings: FindingsColumn[Findings]
+    url_hashes: Numbers
+    seconds: Numbers
+    """This is 0 where the time is unknown, or where a key has captures of several times."""
+
+
 class IndexMatcher:
     def __init__(self, view: RejudgedIndex, scratch: Scratch, name: str) -> None:
         """`name` tells this index's tables from others in `scratch`."""
-        self._view, self._scratch, self._name = view, scratch, name
+        self._view = view
+        self._scratch = scratch
+        self._name = name
         self.is_list = view.index.is_list
         self._table = cache(self._open_table)
 
     def __reduce__(self) -> tuple[object, ...]:
         return IndexMatcher, (self._view, self._scratch, self._name)
 
-    def look_up(self, batch: Batch) -> tuple[list[Findings | None], list[int]]:
+    def look_up(self, batch: Batch) -> IndexMatches:
         """A row matches by its id, or else by its page's URL. What was said of its further URLs only adds to that."""
-        found: list[Any] = [None] * len(batch.ids)
-        by_id, settled = self._look_up_ids(batch, found)
-        wanted = [(n, url) for n, url in enumerate(batch.urls) if url and n not in settled]
-        for n, others in batch.other_urls.items():
-            # Skip the http or https twin where the id has matched.
-            wanted += [(n, url) for url in others if not (n in settled and _is_twin(url, batch.urls[n]))]
-        for place, findings, details in (
-            self._table(_BY_URL).find([url_key(url) for _, url in wanted]) if wanted else ()
-        ):
-            n, url = wanted[place]
-            if findings.statements:
-                findings = _as_held_by(batch, n, url, findings, details)
-            if not _is_twin(url, batch.urls[n]):
-                findings = Findings(findings.statements, unmatched=True)
-            found[n] = add_up(found[n], findings) if found[n] else findings
-        return found, by_id
+        by_id = IndexMatches([], NO_NUMBERS)
+        is_settled = np.zeros(len(batch), bool)
+        if batch.ids.null_count < len(batch):
+            by_id, is_settled = self._match_ids(batch)
+        subjects = batch.subjects
+        wanted = np.flatnonzero(~(subjects.is_page & is_settled[subjects.rows]))
+        if len(wanted):
+            by_id.testimonies.append(self._match_urls(batch, wanted))
+        return by_id
 
-    def _look_up_ids(self, batch: Batch, found: list[Findings | None]) -> tuple[list[int], set[int]]:
-        """Give the rows that match, and those whose URL agrees. One without a date gets the time of its capture."""
-        wanted, matched, settled = [n for n, record_id in enumerate(batch.ids) if record_id], [], set()
-        keys = list(map(record_id_key, filter(None, batch.ids)))
-        for place, findings, details in self._table(_BY_ID).find(keys) if keys else ():
-            n = wanted[place]
-            urls = [url for url in (batch.urls[n], *batch.other_urls.get(n, ())[:1]) if url]
-            url = next((url for url in urls if url_key(url) >> 32 == details >> 32), None)
-            if url and _is_twin(url, urls[0]):
-                settled.add(n)
-            elif urls and self._view.settings.source == "documents" and not _UUID.search(str(batch.ids[n])):
-                continue  # A dataset's own id may return for another page.
-            matched.append(n)
-            batch.times[n] = batch.times[n] or plausible((details & _LOW_HALF) * 1000)
-            found[n] = _as_held_by(batch, n, url, findings, details) if findings.statements else findings
-        return matched, settled
+    def _match_ids(self, batch: Batch) -> tuple[IndexMatches, Mask]:
+        """Also tell which rows have their capture's URL, and so need not be sought by that."""
+        subjects = batch.subjects
+        has_id = batch.ids.is_valid()
+        captures = self._table(_BY_ID).find(record_id_keys(batch.ids.filter(has_id)))
+        rows = np.flatnonzero(as_mask(has_id))[captures.positions]
+        pages = _pages_with(batch, rows, captures.url_hashes)
+        has_same_url = pages >= 0
+        is_match = np.ones(len(rows), bool)
+        if self._view.settings.source == "documents" and not has_same_url.all():
+            # A dataset's own id may return for another page.
+            is_uuid = as_mask(pc.match_substring_regex(batch.ids.take(rows), _UUID))
+            is_match = has_same_url | is_uuid | ~np.isin(rows, subjects.rows)
+        is_undated = is_match & (batch.times[rows] == 0)
+        batch.times[rows[is_undated]] = plausible_times(captures.seconds[is_undated] * 1000)
 
-    def _open_table(self, column: str) -> "_Table":
-        return _Table(self._scratch.built(f"{self._name}-{column}", partial(self._build, column)), self._view)
+        same = np.flatnonzero(has_same_url)
+        testimonies = [Testimony.of_subjects(subjects, pages[same], captures.findings.take(same))]
+        others = np.flatnonzero(is_match & ~has_same_url)
+        if len(others):
+            testimonies.append(Testimony(rows[others], captures.findings.take(others).edit(_as_of_another_url)))
+        is_settled = np.zeros(len(batch), bool)
+        is_settled[rows[same]] = True
+        return IndexMatches(testimonies, rows[is_match]), is_settled
 
-    def _rows(self, key: str) -> Iterator[pa.RecordBatch]:
-        """To be found by URL, a document with several becomes a row for each, with what was said of that one."""
-        columns = list(dict.fromkeys([key, _BY_URL, "fetch_time", *STORED_FINDINGS]))
-        if key == _BY_ID or self._view.settings.source != "documents":
-            yield from self._view.batches(columns, _TEXTS)
-            return
-        judge = Judge(self._view.policy)
-        for rows in self._view.batches([*columns, "url", OTHER_URLS.name], _TEXTS):
-            has_several = rows[OTHER_URLS.name].is_valid()
-            yield rows.filter(pc.invert(has_several))
-            if has_several.true_count:
-                batch = stored_batch(rows.filter(has_several), self._view.settings)
-                keys, times, findings = zip(*_row_for_each_url(batch), strict=True)
-                arrays = {_BY_URL: pa.array(keys, pa.int64()), "fetch_time": pa.array(times, pa.int64())}
-                yield pa.record_batch(arrays | verdict_columns(list(map(judge.decide, findings)), columns))
+    def _match_urls(self, batch: Batch, wanted: Numbers) -> Testimony:
+        subjects = batch.subjects
+        captures = self._table(_BY_URL).find(subjects.keys[wanted])
+        numbers = wanted[captures.positions]
+        is_same_capture = (captures.seconds > 0) & (captures.seconds == batch.times[subjects.rows[numbers]] // 1000)
+        is_borrowed = captures.findings.where(_permits) & ~is_same_capture
+        return Testimony.of_subjects(subjects, numbers, captures.findings.map_where(is_borrowed, _without_permissions))
 
-    def _build(self, column: str, folder: str) -> None:
-        table, offsets = SortedKeysWriter(folder, 3), dict[str, int]()
-        pack = zstd.ZstdCompressor(zstd_dict=_USUAL_WORDS.as_digested_dict).compress
-        with open(f"{folder}/findings", "wb", 1 << 20) as lines:
-            size = lines.write(b"\0")  # An empty file cannot be mapped.
-            for rows in self._rows(column):
-                rows = rows.filter(rows[column].is_valid()) if rows[column].null_count else rows
-                distinct, places = distinct_rows(rows, STORED_FINDINGS)
-                offsets, starts = {} if len(offsets) > _REMEMBERED else offsets, list[int]()
-                for stored in distinct:
-                    line = "\t".join(text or "" for text in stored)  # JSON holds no tabs.
-                    if (start := offsets.get(line)) is None:
-                        start, size = size, size + lines.write(pack(line.encode(), zstd.ZstdCompressor.FLUSH_FRAME))
-                        offsets[line] = start
-                    starts.append(start)
-                seconds = rows["fetch_time"].cast(pa.int64()).fill_null(0).to_numpy() // 1000
-                details = rows[_BY_URL].fill_null(0).to_numpy() & ~_LOW_HALF | seconds.clip(0, _LOW_HALF)
-                table.add(rows[column].to_numpy(), np.array(starts, np.int64).take(places), details)
+    def _open_table(self, key: str) -> "_Table":
+        folder = self._scratch.built(f"{self._name}-{key}", partial(self._build, key))
+        return _Table(Path(folder), keeps_withdrawn=bool(self._view.judge and self._view.judge.forget))
+
+    def _build(self, key: str, location: str) -> None:
+        folder = Path(location)
+        folder.mkdir(parents=True)
+        table = SortedKeysWriter(folder, _ENTRY)
+        pack = partial(zstd.ZstdCompressor(zstd_dict=_USUAL_WORDS.as_digested_dict).compress, mode=_ENDS_A_FRAME)
+        offset_of: dict[tuple[object, ...], int] = {}
+        with (folder / "findings").open("wb", 1 << 20) as findings:
+            size = findings.write(b"\0")  # An empty file cannot be mapped.
+            for rows in self._rows_by_id() if key == _BY_ID else self._rows_by_url():
+                if rows[key].null_count:
+                    rows = rows.filter(rows[key].is_valid())
+                if len(offset_of) > _REMEMBERED:
+                    offset_of.clear()
+                combinations, places = distinct_rows(rows, STORED_FINDINGS)
+                for stored in combinations:
+                    if stored not in offset_of:
+                        offset_of[stored] = size
+                        size += findings.write(pack(msgspec.msgpack.encode(stored)))
+                entries = np.empty(len(rows), _ENTRY)
+                entries["offset"] = np.array([offset_of[stored] for stored in combinations], np.int64)[places]
+                entries["url_hash"] = as_numbers(rows[_BY_URL]) >> 32
+                entries["second"] = plausible_times(as_numbers(rows["fetch_time"])) // 1000
+                table.add(as_numbers(rows[key]), entries)
         table.finish()
+
+    def _rows_by_id(self) -> Iterator[pa.RecordBatch]:
+        return self._view.batches([_BY_ID, _BY_URL, "fetch_time", *STORED_FINDINGS], _TEXTS)
+
+    def _rows_by_url(self) -> Iterator[pa.RecordBatch]:
+        columns = [_BY_URL, "fetch_time", "fetch_status", *STORED_FINDINGS]
+        if self._view.settings.source != "documents":
+            yield from map(_with_errors_unmatched, self._view.batches(columns, _TEXTS))
+            return
+        for rows in self._view.batches([*columns, "url", OTHER_URLS.name], _TEXTS):
+            is_divided = pc.and_(rows[OTHER_URLS.name].is_valid(), rows["evidence"].is_valid())
+            yield _with_errors_unmatched(rows.filter(pc.invert(is_divided)))
+            if is_divided.true_count:
+                yield self._row_for_each_url(rows.filter(is_divided))
+
+    def _row_for_each_url(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Only a document's page was checked. Its images pass on what was said of them, and vouch for nothing."""
+        batch = stored_batch(rows, self._view.settings)
+        urls_of_row: dict[int, list[str]] = {}
+        for row, url in zip(batch.subjects.rows.tolist(), batch.subjects.urls.to_pylist(), strict=True):
+            urls_of_row.setdefault(row, []).append(url)
+        keys, times, findings = [], [], []
+        for row, stored in enumerate(batch.findings):
+            page, *others = urls_of_row[row]
+            for url, statements in _by_subject(stored.statements, page, others).items():
+                keys.append(key_of(url))
+                times.append(batch.times[row])
+                findings.append(Findings(tuple(statements), stored.robots_txt, stored.unmatched or url != page))
+        verdicts = FindingsColumn.of(findings).map(Judge(self._view.policy).decide)
+        arrays = {_BY_URL: pa.array(keys, pa.int64()), "fetch_time": pa.array(times, pa.int64())}
+        return pa.record_batch(arrays | verdict_columns(verdicts, STORED_FINDINGS))
 
 
 class _Table:
-    def __init__(self, folder: str, view: RejudgedIndex) -> None:
-        self._keys, self._view = SortedKeys(folder), view
-        with open(f"{folder}/findings", "rb") as file:
-            self._lines = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        self._findings: Callable[[int], Findings] = lru_cache(_REMEMBERED)(self._read_findings)
-        self._added_up: Callable[[int, int], tuple[Findings, int]] = lru_cache(_REMEMBERED)(self._add_up)
+    def __init__(self, folder: Path, keeps_withdrawn: bool) -> None:
+        self._keys = map_array(folder / "keys", np.dtype("<i8"))
+        self._entries = map_array(folder / "records", _ENTRY)
+        self._keeps_withdrawn = keeps_withdrawn
+        with (folder / "findings").open("rb") as file:
+            self._frames = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._findings = lru_cache(_REMEMBERED)(self._read_findings)
+        self._together = lru_cache(_REMEMBERED)(self._add_up)
 
-    def find(self, keys: list[int]) -> list[tuple[int, Findings, int]]:
-        """The position of each key that is known, its findings, and half its URL's key with its second."""
-        positions, starts, ends = self._keys.find(np.array(keys, np.int64))
-        findings = list(map(self._findings, self._keys.values[0][starts].tolist()))
-        details = self._keys.values[1][starts].tolist()
-        for n in np.flatnonzero(ends - starts > 1).tolist():
-            findings[n], details[n] = self._added_up(int(starts[n]), int(ends[n]))
-        return list(zip(positions.tolist(), findings, details, strict=True))
+    def find(self, keys: Numbers) -> _Captures:
+        matches = search_keys(self._keys, keys)
+        entries = self._entries.take(matches.starts)
+        seconds = entries["second"].astype(np.int64)
+        examples, places = distinct(entries["offset"].copy())
+        values = list(map(self._findings, entries["offset"][examples].tolist()))
+        repeated = np.flatnonzero(matches.counts > 1)
+        if len(repeated):
+            sums = list(map(self._together, matches.starts[repeated].tolist(), matches.counts[repeated].tolist()))
+            together = FindingsColumn.of([findings for findings, _ in sums])
+            seconds[repeated] = [second for _, second in sums]
+            places = places.copy()
+            places[repeated] = len(values) + together.places
+            values += together.distinct
+        return _Captures(matches.positions, FindingsColumn(values, places), entries["url_hash"], seconds)
 
-    def _add_up(self, start: int, end: int) -> tuple[Findings, int]:
-        """Captures of several times have no second in common."""
-        offsets, details = (np.unique(values[start:end]).tolist() for values in self._keys.values)
-        return add_up(*map(self._findings, offsets)), details[0] | (_LOW_HALF if len(details) > 1 else 0)
+    def _add_up(self, start: int, count: int) -> tuple[Findings, int]:
+        """Give all that was found under one key, and the second of its captures if they have the same."""
+        entries = self._entries[start : start + count]
+        offsets = dict.fromkeys(entries["offset"].tolist())
+        seconds = set(entries["second"].tolist())
+        return add_up(*map(self._findings, offsets)), seconds.pop() if len(seconds) == 1 else 0
 
     def _read_findings(self, offset: int) -> Findings:
         """What an earlier run chose to do about a row does not bind this one."""
-        unpacker, line = zstd.ZstdDecompressor(_USUAL_WORDS), b""
-        while not unpacker.eof and offset < len(self._lines):
-            line += unpacker.decompress(self._lines[offset : (offset := offset + _PIECE)])
-        stored = stored_findings(self._view.index.settings, *line.decode().split("\t"))
-        is_forgetting = bool(self._view.judge and self._view.judge.forget)
-        said = (each for each in stored.statements if each.signal != UNMATCHED)
-        return replace(stored, statements=tuple(each for each in said if is_forgetting or each.stance != "withdrawn"))
+        unpacker = zstd.ZstdDecompressor(_USUAL_WORDS)
+        packed = b""
+        while not unpacker.eof and offset < len(self._frames):
+            packed += unpacker.decompress(self._frames[offset : offset + _PIECE])
+            offset += _PIECE
+        *combination, evidence = msgspec.msgpack.decode(packed)
+        stored = decode_findings(*combination).with_evidence(evidence)
+        statements = [statement for statement in stored.statements if statement.signal != UNMATCHED]
+        if not self._keeps_withdrawn:
+            statements = [statement for statement in statements if statement.stance != "withdrawn"]
+        return replace(stored, statements=tuple(statements))
 
 
-def _is_twin(url: Url, other: Any) -> bool:
-    return url is other or (url.host, url.path) == (other.host, other.path)
+def _pages_with(batch: Batch, rows: Numbers, url_hashes: Numbers) -> Numbers:
+    """Give for each of these rows the subject that is its page and has that hash, or -1."""
+    subjects = batch.subjects
+    hash_of_row = np.full(len(batch), 1 << 32)
+    hash_of_row[rows] = url_hashes
+    agreeing = np.flatnonzero(subjects.is_page & (subjects.keys >> 32 == hash_of_row[subjects.rows]))
+    page_of_row = np.full(len(batch), -1)
+    page_of_row[subjects.rows[agreeing]] = agreeing
+    return page_of_row[rows]
 
 
-def _row_for_each_url(batch: Batch) -> Iterator[tuple[int, int | None, Findings]]:
-    """Only the page was checked. Its images pass on what was said of them, and vouch for nothing."""
-    for n, (stored, time) in enumerate(zip(batch.findings, batch.times, strict=True)):
-        page, *others = urls = list(filter(None, [batch.urls[n], *batch.other_urls[n]]))
-        said: dict[Url, list[Statement]] = {page: []}
-        for each in stored.statements:
-            for url in each.subjects(urls):
-                said.setdefault(url if url in others else page, []).append(replace(each, about=str(url)))
-        for url, statements in said.items():
-            yield url_key(url), time, Findings(tuple(statements), stored.robots_txt, stored.unmatched or url != page)
+def _with_errors_unmatched(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """An error or a redirect does not show the page that another crawl found at its URL."""
+    status = as_numbers(rows["fetch_status"])
+    unmatched = pc.or_kleene(rows["unmatched"], pa.array(status >= 300))
+    return rows.drop_columns("unmatched").append_column("unmatched", unmatched)
 
 
-def _as_held_by(batch: Batch, n: int, url: Url | None, findings: Findings, details: int) -> Findings:
-    """Unless a capture has the row's URL and time, its site's words are inherited, and the row cannot lift them."""
-    time = batch.times[n]
-    if not (url and time) or time // 1000 != details & _LOW_HALF:
-        is_by_url = [each.from_site or each.signal == DENY_LIST for each in findings.statements]
-        pairs = zip(findings.statements, is_by_url, strict=True)
-        findings = replace(
-            findings, statements=tuple(replace(each, inherited=True) if mark else each for each, mark in pairs)
-        )
-    elif n not in batch.other_urls:
-        return findings
-    return findings.about(url) if url else findings
+def _by_subject(statements: tuple[Statement, ...], page: str, others: list[str]) -> dict[str, list[Statement]]:
+    """Deal out a row's statements. One that is filed under its own URL need not name it."""
+    dealt: dict[str, list[Statement]] = {page: []}
+    for statement in statements:
+        url = statement.about if statement.about in others else page
+        dealt.setdefault(str(url), []).append(replace(statement, about=None) if statement.about == url else statement)
+    return dealt
+
+
+def _as_of_another_url(findings: Findings) -> Findings:
+    """Mark what holds only at the capture's own URL, which the row lacks: rules for that URL, and a permission."""
+    statements = (
+        replace(statement, inherited=True) if kind_of(statement) or statement.stance == "allows" else statement
+        for statement in findings.statements
+    )
+    return replace(findings, statements=tuple(statements))
+
+
+def _permits(findings: Findings) -> bool:
+    return any(statement.stance == "allows" for statement in findings.statements)
+
+
+def _without_permissions(findings: Findings) -> Findings:
+    """A page's permission speaks only for that capture, and not for others of its URL."""
+    return replace(findings, statements=tuple(each for each in findings.statements if each.stance != "allows"))

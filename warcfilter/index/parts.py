@@ -4,16 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple, TypeVar
 
-import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from warcfilter import upgrades
 from warcfilter.errors import WarcfilterError, describe
 from warcfilter.index.receipts import Footer, ReceiptName
-from warcfilter.index.schema import FOOTER_KEY, OTHER_URLS, conformed, url_key
-from warcfilter.model import UNMATCHED
+from warcfilter.index.schema import FOOTER_KEY, OTHER_URLS, conformed
 from warcfilter.storage.folder import Folder
-from warcfilter.urls import parse_url
 
 AnyFooter = TypeVar("AnyFooter", bound=Footer)
 BATCH_ROWS = 65536
@@ -65,38 +63,11 @@ class Part(NamedTuple):
 
 def read_groups(file: pq.ParquetFile, groups: Iterable[int], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Read these columns of an open part. One that it lacks is null, and those read as dictionaries stay so."""
-    stored, wanted = set(file.schema_arrow.names), set(schema.names)
-    has_old_keys = "url_key" in wanted and Footer.decode(_footer(file)).format_version == 1
-    lacks_unmatched = "unmatched" in wanted - stored
-    wanted.update(["url"] if has_old_keys else [], ["statements"] if lacks_unmatched else [])
+    upgrade = upgrades.RowUpgrade(_footer(file), schema.names)
+    columns = [name for name in file.schema_arrow.names if name in upgrade.needs]
     for group in groups:
-        for batch in file.iter_batches(BATCH_ROWS, [group], list(wanted & stored), use_threads=False):
-            batch = _with_current_url_keys(batch) if has_old_keys else batch
-            batch = _with_unmatched(batch, _footer(file)) if lacks_unmatched else batch
-            yield conformed(batch, schema)
-
-
-def _with_unmatched(batch: pa.RecordBatch, footer: bytes) -> pa.RecordBatch:
-    """Format 2 marked only the unmatched rows that it dropped. Where it kept some, any row may be one of those."""
-    import pyarrow.compute as pc
-
-    described = msgspec.json.decode(footer)
-    unmatched = pc.match_substring(batch["statements"].cast(pa.string()), f'"signal":"{UNMATCHED}"')
-    has_kept_some = described["settings"].get("options", {}).get("--unmatched") == "keep"
-    if has_kept_some and described.get("counts", {}).get("unmatched", True):
-        unmatched = pa.nulls(len(batch), pa.bool_())
-    return batch.append_column("unmatched", unmatched)
-
-
-def _with_current_url_keys(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Format 1 hashed a URL with its dot segments, a copy's prefix, or a host that IDNA 2008 forbids."""
-    import pyarrow.compute as pc
-
-    may_differ = pc.match_substring_regex(batch["url"], r"/(\.|%2[eE])|^[^/]*:[^/]*:|^[^/]*//[^/]*[^ -$&-~]")
-    keys = pa.array([url_key(parse_url(url)) for url in batch["url"].filter(may_differ).to_pylist()], pa.int64())
-    return batch.drop_columns("url_key").append_column(
-        "url_key", pc.replace_with_mask(batch["url_key"], may_differ, keys)
-    )
+        for batch in file.iter_batches(BATCH_ROWS, [group], columns, use_threads=False):
+            yield conformed(upgrade(batch), schema)
 
 
 def column_range(file: pq.ParquetFile, group: int, column: str) -> tuple[str, str]:

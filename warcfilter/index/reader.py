@@ -7,10 +7,12 @@ from itertools import chain, product, takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from warcfilter import upgrades
 from warcfilter.errors import UsageError
 from warcfilter.index.layout import EVIDENCE, FOUND_SITE_FILES, Layout, ReceiptLocation
 from warcfilter.index.parts import BATCH_ROWS, Part, column_range, has_other_urls, read_groups
@@ -152,11 +154,8 @@ class Index:
 def open_index(location: Location) -> Index:
     """Refuse a folder whose rows would not be what they seem."""
     layout = Layout.at(location)
-    if not layout.parts and layout.is_applied and any(layout.receipts()):
-        raise UsageError(
-            f"{layout.folder} is an output of an earlier release's `apply`, which kept no index; "
-            "run `apply` again with --overwrite, or name the index and the rules that it was given"
-        )
+    if not layout.parts:
+        upgrades.refuse_bare_receipts(layout.folder, layout.data)
     if problem := layout.missing_files() or layout.mixture():
         raise UsageError(f"{layout.folder} {problem}")
     if not layout.parts:
@@ -191,8 +190,6 @@ class RowsByInput:
             batches = Index(self._index.layout, [location.file]).batches(self._columns)
             yield from (batch[start : start + 4096] for batch in batches for start in range(0, len(batch), 4096))
             return
-        import pyarrow.compute as pc
-
         gathered = f"rows-{xxh3_64_hexdigest(self._index.layout.folder.location.encode())}"
         with pq.ParquetFile(self._scratch.built(gathered, self._gather)) as file:
             for name, group in product(receipt.row_names, range(file.num_row_groups)):
@@ -201,8 +198,6 @@ class RowsByInput:
                     yield batch.filter(pc.equal(batch["warc_filename"], name))
 
     def _gather(self, path: str) -> None:
-        import pyarrow.compute as pc
-
         from warcfilter.index.engine import sorted_batches
 
         names, schema = pa.array(self._names(), pa.string()), self._index.schema_of(self._columns)

@@ -1,7 +1,6 @@
 """The record that one input is finished: what went in, what came out, and what decided it."""
 
 import re
-from collections import Counter
 from typing import NamedTuple, Self
 
 import msgspec
@@ -9,8 +8,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from warcfilter import upgrades
+from warcfilter.batches import Batch
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import Batch
 from warcfilter.rules.policy import Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.storage.locations import Source
@@ -38,15 +38,13 @@ class Counts(Struct):
     reasons: dict[str, int] = field(default_factory=dict)
     signals: dict[str, int] = field(default_factory=dict)
     drops: dict[str, int] = field(default_factory=dict)
-    """What each signal drops, whether or not it is the deciding one. Receipts of format 1 lack it."""
+    """What each signal drops, whether or not it is the deciding one."""
     robots_txt: dict[str, int] = field(default_factory=dict)
 
     def count(self, batch: Batch, policy: Policy) -> None:
         self.matched_by_url += batch.matched_by_url
         self.captures += len(batch.verdicts)
-        distinct = dict(zip(map(id, batch.verdicts), batch.verdicts, strict=True))
-        for identity, times in Counter(map(id, batch.verdicts)).items():
-            verdict = distinct[identity]
+        for verdict, times in batch.verdicts.counted():
             _increase(self.robots_txt, verdict.robots_txt, times)
             self.unmatched += times * verdict.unmatched
             if verdict.deciding:
@@ -81,9 +79,9 @@ def _increase(counter: dict[str, int], key: str, number: int) -> None:
 class Seal(Struct):
     """Ties the sorted parts of an index to each other and to the file of their receipts."""
 
-    parts: int
-    receipts: str
-    """The checksum of that file."""
+    parts: int | None
+    receipts: str | None
+    """The checksum of that file. What was not recorded is None."""
 
 
 class Footer(Struct, kw_only=True):
@@ -103,6 +101,8 @@ class Footer(Struct, kw_only=True):
         try:
             if (version := msgspec.json.decode(data, type=_Versioned).format_version) > FORMAT_VERSION:
                 raise WarcfilterError(f"it has format version {version}, which needs a newer warcfilter")
+            if version < FORMAT_VERSION:
+                data = upgrades.upgrade_footer(data)
             return msgspec.json.decode(data, type=cls)
         except msgspec.DecodeError as error:
             raise WarcfilterError(f"its receipt is damaged ({error})") from None
@@ -196,7 +196,7 @@ class ReceiptName(NamedTuple):
     stamp: str
     """A hash of the input's size and version, and of the output's size."""
     size: str = ""
-    """The input's size, in hexadecimal. Names of format 1 end before this."""
+    """The input's size, in hexadecimal. A name may end before this."""
     content: str = ""
     """A hash of what was read and of what came of it."""
     site_files_digest: str = ""

@@ -1,37 +1,36 @@
-"""Stored rows as other rules would have written them. Every reader of an index judges it again through here.
-
-It uses no numpy, since `filter` needs it too, and runs Arrow without that.
-"""
+"""Stored rows as other rules would have written them. Every reader of an index judges it again through here."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain, starmap
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec.structs import replace
 
-from warcfilter.dates import map_plausible
+from warcfilter.arrays import Mask, Numbers, as_mask
+from warcfilter.batches import Batch
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
 from warcfilter.index.parts import Part, read_groups
 from warcfilter.index.reader import Index, open_index
-from warcfilter.index.schema import (
-    OTHER_URLS,
-    VERDICT_COLUMNS,
-    decode_statements,
-    full_statements,
-    verdict_columns,
+from warcfilter.index.schema import OTHER_URLS, VERDICT_COLUMNS, verdict_columns
+from warcfilter.index.stored import (
+    STORED_FINDINGS,
+    distinct_rows,
+    rows_that_name_subjects,
+    stored_batch,
+    stored_findings,
 )
-from warcfilter.model import DENY_LIST, NOTHING_SAID, Batch, Findings
+from warcfilter.model import DENY_LIST, decode_statements
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules, judge_in_place_of
 from warcfilter.rules.policy import Policy
-from warcfilter.rules.settings import Settings
 from warcfilter.runners.local import map_in_order
 from warcfilter.storage.locations import Locations, as_list
-from warcfilter.urls import Url, parse_url
+from warcfilter.subjects import Subjects
+from warcfilter.urls import parse_url
 
 CHANGE_FIELDS = [
     pa.field("was_dropped", pa.bool_()),
@@ -40,61 +39,7 @@ CHANGE_FIELDS = [
 ]
 """These compare a row's verdict under other rules with the stored one."""
 CHANGE_COLUMNS = [field.name for field in CHANGE_FIELDS]
-STORED_FINDINGS = ["robots_txt", "unmatched", "statements", "evidence"]
 _JUDGED = {*VERDICT_COLUMNS, *CHANGE_COLUMNS}
-
-
-def distinct_rows(batch: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[tuple[str, ...]], pa.Array]:
-    """The distinct combinations of some text columns, and each row's place among them.
-
-    Most rows share their statements with many others, so whatever follows from those is worked out once.
-    """
-    places: Any = None
-    for name in columns:
-        column = batch[name] if pa.types.is_dictionary(batch[name].type) else batch[name].dictionary_encode()
-        size = len(column.dictionary)
-        codes = column.indices.fill_null(size)
-        combined = codes if places is None else pc.add(pc.multiply(places, size + 1), codes)
-        encoded = combined.dictionary_encode()
-        places = encoded.indices.cast(pa.int64())
-    examples = pc.index_in(encoded.dictionary, combined)
-    values = (batch[name].take(examples).cast(pa.string()).to_pylist() for name in columns)
-    return list(zip(*values, strict=True)), places
-
-
-def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
-    """The findings of some stored rows, ready for a judge. Evidence comes along if the rows have its column."""
-    names = rows.schema.names
-    distinct, places = distinct_rows(rows, [name for name in STORED_FINDINGS if name in names])
-    findings = [stored_findings(settings, *stored) for stored in distinct]
-    others = rows[OTHER_URLS.name].to_pylist() if OTHER_URLS.name in names else ()
-    return Batch(
-        rows["record_id"].to_pylist() if "record_id" in names else [],
-        _stored_urls(rows["url"].to_pylist(), settings),
-        map_plausible(rows["fetch_time"].cast(pa.int64()).to_pylist()),
-        [findings[place] for place in places.to_pylist()],
-        {n: list(map(parse_url, urls)) for n, urls in enumerate(others) if urls},
-    )
-
-
-def _stored_urls(texts: list[str | None], settings: Settings) -> list[Url | None]:
-    """The index keeps a URL as its dataset spelt it, which may be without a scheme."""
-    if settings.source != "documents":
-        return [None if text is None else parse_url(text) for text in texts]
-    batch = Batch()
-    batch.identify([], texts, {})
-    return batch.urls
-
-
-def stored_findings(settings: Settings, coverage: Any, unmatched: str | None, *stored: Any) -> Findings:
-    """Format 2 did not say when a refusal was last seen, so that may have been as late as any capture in the store."""
-    statements = full_statements(*stored)
-    for n, each in enumerate(statements):
-        if each.evidence and each.evidence.captured and not each.evidence.last_captured and settings.sites:
-            statements[n] = replace(each, evidence=replace(each.evidence, last_captured=settings.sites.last_capture))
-    if not statements and (coverage, unmatched) == ("unchecked", "false"):
-        return NOTHING_SAID
-    return Findings(tuple(statements), coverage, unmatched != "false")
 
 
 class _Share(NamedTuple):
@@ -114,7 +59,7 @@ class RejudgedIndex:
 
     def batches(self, columns: Sequence[str], dictionaries: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
         """The columns in `dictionaries` may come dictionary-encoded."""
-        if not (self.judge and self.judge.sites) or _JUDGED.isdisjoint(columns):
+        if not (self.judge and self.judge.stores) or _JUDGED.isdisjoint(columns):
             return (self.judged(batch, columns) for batch in self.index.batches(self.needs(columns), dictionaries))
         # Judging by URL takes far longer than reading, so the rows are dealt out to all cores.
         shares = starmap(_Share, self.index.group_sizes())
@@ -135,60 +80,83 @@ class RejudgedIndex:
         if not set(columns).isdisjoint(CHANGE_COLUMNS):
             needed += ["dropped", "reason"]
         if self.judge.goes_by_url:
-            needed += ["url", "url_host_name", "fetch_time", *STORED_FINDINGS]
+            needed += ["url", "fetch_time", *STORED_FINDINGS]
             needed += [OTHER_URLS.name] * (self.settings.source == "documents")
         return list(dict.fromkeys(needed))
 
-    def judged(self, batch: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-        if self.judge and not _JUDGED.isdisjoint(columns):
-            if self.judge.goes_by_url:
-                arrays |= _judged_by_url(batch, self.judge, self.index.settings)
-            if not {"reason", "dropped", *CHANGE_COLUMNS}.isdisjoint(columns):
-                reasons = self.reasons(arrays["statements"])
-                arrays |= {"reason": reasons, "dropped": reasons.is_valid()}
-            if not set(columns).isdisjoint(CHANGE_COLUMNS):
-                arrays |= self._changes(batch, arrays)
+    def judged(self, rows: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
+        """Make these columns of stored rows that have all which `needs` names."""
+        if self.judge is None or _JUDGED.isdisjoint(columns):
+            return rows.select(columns)
+        arrays = dict(zip(rows.schema.names, rows.columns, strict=True))
+        batch = None
+        if self.judge.goes_by_url:
+            batch = self.judge.judge_batch(self._without_forgotten(rows, self.judge))
+            arrays |= verdict_columns(batch.verdicts, {*columns, "reason", "dropped"})
+        elif not {"reason", "dropped", *CHANGE_COLUMNS}.isdisjoint(columns):
+            arrays["reason"] = self.reasons(rows["statements"])
+            arrays["dropped"] = arrays["reason"].is_valid()
+        if not set(columns).isdisjoint(CHANGE_COLUMNS):
+            arrays |= {"was_dropped": rows["dropped"], "was_reason": rows["reason"]}
+            arrays["change"] = self._changes(rows, arrays["reason"], batch)
         return pa.record_batch({name: arrays[name] for name in columns})
 
     def reasons(self, statements: pa.Array) -> pa.Array:
+        """Apply the policy to a column of stored statements."""
         distinct, places = distinct_rows(pa.record_batch({"statements": statements}), ["statements"])
         return pa.array([_reason(self.policy, text) for (text,) in distinct], pa.string()).take(places)
 
-    def _changes(self, stored: pa.RecordBatch, now: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    def _without_forgotten(self, rows: pa.RecordBatch, judge: Judge) -> Batch:
+        """A forgotten refusal may be about a capture at another URL, which is then looked up in what is given now."""
+        batch = stored_batch(rows, self.index.settings)
+        if not judge.forget:
+            return batch
+        batch.findings = batch.findings.edit(judge.without_forgotten)
+        candidates = rows_that_name_subjects(rows)
+        owners, urls = [], []
+        for row, findings in zip(candidates.tolist(), batch.findings.in_full(candidates), strict=True):
+            for statement in findings.statements:
+                if statement.stance == "withdrawn" and statement.about:
+                    owners.append(row)
+                    urls.append(parse_url(statement.about))
+        batch.subjects = batch.subjects.with_more(Subjects.of_urls(owners, urls))
+        return batch
+
+    def _changes(self, stored: pa.RecordBatch, reasons: pa.Array, batch: Batch | None) -> pa.Array:
+        """Say of each row why its verdict is not the stored one, or give null if it is."""
+        is_dropped = as_mask(reasons.is_valid())
+        unexplained = as_mask(stored["dropped"]) != is_dropped
         causes = {
-            None: pc.equal(stored["dropped"], now["dropped"]),
-            "policy": pc.equal(self.reasons(stored["statements"]).is_valid(), now["dropped"]),
-            "deny list": pc.equal(pc.coalesce(now["reason"], stored["reason"]), DENY_LIST),
-            "opted out": now["dropped"],
+            "policy": as_mask(self.reasons(stored["statements"]).is_valid()) == is_dropped,
+            "deny list": as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), DENY_LIST)),
+            "opted out": is_dropped,
         }
-        otherwise = "taken back" if "sites" in self.settings.forgotten else "opted back in"
-        labels = (pa.scalar(label, pa.string()) for label in (*causes, otherwise))
-        change = pc.case_when(pc.make_struct(*causes.values(), field_names=list(map(str, causes))), *labels)
-        return {"was_dropped": stored["dropped"], "was_reason": stored["reason"], "change": change}
+        returned = np.flatnonzero(unexplained & ~np.any(list(causes.values()), axis=0))
+        causes["opted back in"] = self._have_answers(stored, batch, returned)
+        choices = np.select([~unexplained, *causes.values()], range(len(causes) + 1), len(causes) + 1)
+        return pa.array([None, *causes, "taken back"], pa.string()).take(choices)
+
+    def _have_answers(self, stored: pa.RecordBatch, batch: Batch | None, returned: Numbers) -> Mask:
+        """Tell of which returned rows the store has a real answer for each site file that had refused them."""
+        have_answers = np.zeros(len(stored), bool)
+        if not (self.judge and batch and len(returned)):
+            return have_answers
+        subjects = batch.subjects
+        firsts = np.flatnonzero(subjects.is_first & np.isin(subjects.rows, returned))
+        rows = subjects.rows[firsts]
+        for row, page, findings in zip(
+            rows, subjects.parsed(firsts), stored_findings(stored).in_full(rows), strict=True
+        ):
+            time = int(batch.times[row]) or None
+            refusals = self.policy.dropping(findings.statements)
+            have_answers[row] = all(self.judge.sources.has_answer_to(each, page, time) for each in refusals)
+        return have_answers
 
 
 @lru_cache(maxsize=4096)
 def _reason(policy: Policy, statements: str) -> str | None:
     deciding = policy.deciding(decode_statements(statements))
     return deciding.signal if deciding else None
-
-
-def _judged_by_url(batch: pa.RecordBatch, judge: Judge, settings: Settings) -> dict[str, pa.Array]:
-    """A site store can change any row; a deny list only those of its hosts."""
-    if judge.sites or judge.forget or not judge.deny:
-        return verdict_columns(judge.judge_batch(stored_batch(batch, settings)).verdicts, batch.schema.names)
-    hosts = pc.unique(batch["url_host_name"]).drop_null().to_pylist()
-    listed = pc.is_in(batch["url_host_name"], pa.array(filter(judge.deny.may_match, hosts), pa.string()))
-    listed = pc.or_(listed, batch[OTHER_URLS.name].is_valid()) if OTHER_URLS.name in batch.schema.names else listed
-    if not listed.true_count:
-        return {}
-    columns = verdict_columns(
-        judge.judge_batch(stored_batch(batch.filter(listed), settings)).verdicts, batch.schema.names
-    )
-    among_new = pc.cumulative_sum(listed.cast(pa.int64()), len(batch) - 1)
-    order = pc.if_else(listed, among_new, pa.array(range(len(batch)), pa.int64()))
-    return {name: pa.concat_arrays([batch[name].cast(new.type), new]).take(order) for name, new in columns.items()}
 
 
 def open_rejudged(locations: Locations, rules: Rules) -> list[RejudgedIndex]:

@@ -2,21 +2,21 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
-from itertools import chain, count
+from itertools import chain
+from operator import attrgetter
 
-import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
 
-from warcfilter.model import Statement, Verdict
-from warcfilter.urls import Url
+from warcfilter.arrays import Numbers, keys_of, scattered, without_prefix
+from warcfilter.batches import FindingsColumn
+from warcfilter.model import Statement, Verdict, decode_statements, encode_evidence, encode_json, with_evidence
 
 FOOTER_KEY = b"warcfilter"
 MAX_EVIDENCE_PER_SIGNAL = 16
-NO_STATEMENTS = "[]"
-_ROWS_WORTH_ARROW_COMPUTE = 4096  # Loading it takes as long as filtering 400 pages.
+_SHORTEST_QUOTATION = len('{"signal":"","use":"","evidence":{"carrier":"","text":""}}')
 
 VERDICT_FIELDS = [
     pa.field("dropped", pa.bool_()),
@@ -68,47 +68,45 @@ REPETITIVE_COLUMNS = [
     "statements",
 ]
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(tuple[Statement, ...]).decode
+
+def verdict_columns(verdicts: FindingsColumn[Verdict], names: Collection[str] = VERDICT_COLUMNS) -> dict[str, pa.Array]:
+    """Make some columns of `VERDICT_FIELDS`. Only those that show evidence take work for single rows."""
+    columns = _evidence_columns(verdicts) if "evidence" in names or "tdm_policy" in names else {}
+    for field in VERDICT_FIELDS:
+        if field.name in names and field.name not in columns:
+            value_of = _encoded_statements if field.name == "statements" else attrgetter(field.name)
+            columns[field.name] = verdicts.to_arrow(value_of, field.type)
+    return columns
 
 
-def verdict_columns(verdicts: Sequence[Verdict], names: Collection[str] = VERDICT_COLUMNS) -> dict[str, pa.Array]:
-    """Some columns of `VERDICT_FIELDS`. Rows often share one verdict, which is then encoded once."""
-    distinct = dict(zip(map(id, verdicts), verdicts, strict=True))
-    values = list(map(verdict_values, distinct.values()))
-    places = list(map(dict(zip(distinct, count(), strict=False)).__getitem__, map(id, verdicts)))
-    is_few = len(places) < _ROWS_WORTH_ARROW_COMPUTE
-    columns = zip(
-        VERDICT_FIELDS, zip(*(map(values.__getitem__, places) if is_few else values), strict=True), strict=True
-    )
-    arrays = {field.name: pa.array(column, field.type) for field, column in columns if field.name in names}
-    indices = pa.array(places, pa.int32())
-    return arrays if is_few else {name: array.take(indices) for name, array in arrays.items()}
+def _encoded_statements(verdict: Verdict) -> bytes:
+    encoded = sorted({encode_json(statement.without_evidence()) for statement in verdict.statements})
+    return b"[%b]" % b",".join(encoded)
 
 
-def verdict_values(verdict: Verdict) -> tuple[object, ...]:
-    """The values of `VERDICT_FIELDS`."""
-    statements = verdict.statements
-    if not statements:
-        return False, None, (), None, verdict.robots_txt, NO_STATEMENTS, None, verdict.unmatched
-    with_evidence = _capped(
-        [statement for statement in statements if statement.evidence or statement.about], verdict.deciding
-    )
-    bare = sorted({_encode(statement.without_evidence()) for statement in statements})
-    return (
-        verdict.dropped,
-        verdict.reason,
-        verdict.signals,
-        verdict.tdm_policy,
-        verdict.robots_txt,
-        f"[{b','.join(bare).decode()}]",
-        _encode(with_evidence).decode() if with_evidence else None,
-        verdict.unmatched,
-    )
+def _evidence_columns(verdicts: FindingsColumn[Verdict]) -> dict[str, pa.Array]:
+    speaking = np.flatnonzero(verdicts.is_speaking)
+    evidence = verdicts.evidence(speaking)
+    policies: list[str | None] = [None] * len(evidence)
+    unusual = [n for n, text in enumerate(evidence) if text and _needs_reading(text)]
+    for n, verdict in zip(unusual, verdicts.in_full(speaking[unusual]), strict=True):
+        policies[n] = verdict.tdm_policy
+        evidence[n] = encode_evidence(_capped(verdict.statements, verdict.deciding))
+    texts = {
+        "tdm_policy": pa.array(policies, pa.string()),
+        "evidence": pa.array(evidence, pa.binary()).view(pa.string()),
+    }
+    return {name: scattered(values, speaking, len(verdicts)) for name, values in texts.items()}
 
 
-def _capped(statements: list[Statement], deciding: Statement | None) -> list[Statement]:
-    """Past the limit only the words are left out, since a later store must know which capture said it."""
+def _needs_reading(evidence: bytes) -> bool:
+    """Whether it may name a TDM policy, or quote more than the limit allows."""
+    is_long = len(evidence) > MAX_EVIDENCE_PER_SIGNAL * _SHORTEST_QUOTATION
+    return b"_policy" in evidence or (is_long and evidence.count(b"{") > 2 * MAX_EVIDENCE_PER_SIGNAL)
+
+
+def _capped(statements: Sequence[Statement], deciding: Statement | None) -> Sequence[Statement]:
+    """Past the limit, keep only what tells the URL and the file that a statement is about, which forgetting needs."""
     if len(statements) <= MAX_EVIDENCE_PER_SIGNAL:
         return statements
     quoted, capped = Counter[str](), []
@@ -121,26 +119,17 @@ def _capped(statements: list[Statement], deciding: Statement | None) -> list[Sta
     return capped
 
 
-@lru_cache(maxsize=4096)
-def decode_statements(statements: str) -> tuple[Statement, ...]:
-    return _decode(statements)
+def full_statements(statements: str, evidence: str | None = None) -> tuple[Statement, ...]:
+    """Give a row's statements, each with its evidence where that was kept."""
+    return with_evidence(decode_statements(statements), evidence)
 
 
-def full_statements(statements: str, evidence: str | None = None) -> list[Statement]:
-    """A row's statements, each with its evidence where that was kept."""
-    shown = _decode(evidence) if evidence else ()
-    covered = set(map(Statement.without_evidence, shown))
-    return [*shown, *(statement for statement in decode_statements(statements) if statement not in covered)]
-
-
-def record_id_key(record_id: str) -> int:
-    """Hash an id, so that it is the same for `<urn:uuid:X>`, `urn:uuid:X` and `X`, in either case."""
-    bare = record_id.strip("<> ").lower().removeprefix("urn:uuid:")
-    return xxh3_64_intdigest(bare.encode("utf-8", "replace")) - (1 << 63)
-
-
-def url_key(url: Url) -> int:
-    return xxh3_64_intdigest((url.origin + url.path).encode("utf-8", "replace")) - (1 << 63)
+def record_id_keys(ids: pa.Array) -> Numbers:
+    """Hash ids, so that the key is the same for `<urn:uuid:X>`, `urn:uuid:X` and `X`, in either case."""
+    ids = pc.ascii_trim(ids, "<> ")
+    if pc.string_is_ascii(ids).false_count:  # Arrow lowers a few other letters differently from Python.
+        ids = pa.array(map(str.lower, ids.to_pylist()), pa.string())
+    return keys_of(without_prefix(pc.ascii_lower(ids), "urn:uuid:"))
 
 
 def widest_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:

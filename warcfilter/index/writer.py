@@ -3,12 +3,15 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
-from itertools import chain
 from typing import IO, Any, Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from warcfilter.arrays import as_mask, scattered
+from warcfilter.batches import Batch
 from warcfilter.index.receipts import Footer
 from warcfilter.index.schema import (
     FOOTER_KEY,
@@ -18,30 +21,30 @@ from warcfilter.index.schema import (
     SORT_COLUMN,
     as_type,
     conformed,
-    record_id_key,
-    url_key,
+    record_id_keys,
     verdict_columns,
     widest_schema,
 )
-from warcfilter.model import Batch
 from warcfilter.patches import abandon_parquet_writer
-from warcfilter.urls import reverse_host
+from warcfilter.subjects import reversed_hosts
 
-# Rows take several times less room as Arrow batches than as Python objects.
-_ROWS_PER_BATCH = 2048
-_ROWS_PER_GROUP = 32768
-_TEXT_PER_BATCH = 2 << 20  # Hostile URLs and tags must not fill the memory.
+_ROWS_PER_GROUP = 30_000
+_BYTES_PER_GROUP = 32 << 20  # Hostile URLs and tags must not fill the memory.
+_MOST_BATCHES = 256  # A pipe may bring one row at a time, and each batch has a size of its own.
+_ROWS_BETWEEN_TRIMS = 2048
 _FEW_ROWS = 15
 
 
 class PartWriter:
     def __init__(self, file: IO[bytes], input_name: str = "", schema: pa.Schema = SCHEMA) -> None:
-        self._file, self._input_name, self._schema = file, input_name, schema
+        self._file = file
+        self._input_name = input_name
+        self._schema = schema
         self._writer: pq.ParquetWriter | None = None
-        self._pending: dict[str, list[Any]] = {}
-        self._extra: list[tuple[str, pa.DataType]] = []
         self._batches: list[pa.RecordBatch] = []
-        self._text_size = self._pending_rows = self._count = 0
+        self._pending_rows = 0
+        self._pending_bytes = 0
+        self._count = 0
 
     def __enter__(self) -> Self:
         return self
@@ -52,22 +55,39 @@ class PartWriter:
 
     def add(self, batch: Batch, columns: Mapping[str, Any]) -> None:
         """`columns` are those that depend on the format. Any that the schema lacks come as Arrow arrays."""
-        rows = {"ids": batch.ids, "urls": batch.urls, "fetch_time": batch.times, "verdicts": batch.verdicts}
-        extra = [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]
-        if extra != self._extra:
-            self._convert()
+        if extra := [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]:
             self._widen(pa.schema(extra))
-            self._extra = extra
-        for name, values in {"record_id": batch.ids, **rows, **columns}.items():
-            self._pending.setdefault(name, []).append(values)
-        self._pending_rows += len(batch.ids)
-        if self._pending_rows < _ROWS_PER_BATCH:
-            self._text_size += sum(map(len, filter(None, chain(columns["url"], batch.ids))))
-            self._text_size += 300 * sum([len(verdict.statements) for verdict in batch.verdicts])
-        if self._pending_rows >= _ROWS_PER_BATCH or self._text_size > _TEXT_PER_BATCH:
-            self._convert()
+        size = len(batch)
+        values = self._usual_columns(batch) | verdict_columns(batch.verdicts) | dict(columns)
+        arrays = [_array(values.get(field.name), field.type, size) for field in self._schema]
+        self._batches.append(pa.record_batch(arrays, schema=self._schema))
+        self._count += size
+        self._pending_rows += size
+        self._pending_bytes += self._batches[-1].get_total_buffer_size()
+        if self._pending_rows >= _ROWS_PER_GROUP or self._pending_bytes > _BYTES_PER_GROUP:
+            self._write_batches()
+        elif len(self._batches) > _MOST_BATCHES:
+            self._batches = [pa.concat_batches(self._batches)]
+        if size < _ROWS_BETWEEN_TRIMS and self._count % _ROWS_BETWEEN_TRIMS < size:
             # Pages of all sizes leave holes in the C heap, which would grow with the file. This trims it.
             pa.system_memory_pool().release_unused()
+
+    def _usual_columns(self, batch: Batch) -> dict[str, pa.Array]:
+        size = len(batch)
+        subjects = batch.subjects
+        hosts = subjects.of_first(subjects.hosts, size).fill_null("")
+        has_id = batch.ids.is_valid()
+        id_keys = pa.array(record_id_keys(batch.ids.filter(has_id)))
+        return {
+            "record_id": batch.ids,
+            "url_host_name": pc.if_else(pc.equal(hosts, ""), None, hosts),
+            "fetch_time": pa.array(batch.times, mask=batch.times == 0),
+            "warc_filename": pa.repeat(self._input_name, size),
+            "capture_number": pa.array(np.arange(self._count, self._count + size)),
+            SORT_COLUMN: reversed_hosts(hosts),
+            "record_id_key": scattered(id_keys, np.flatnonzero(as_mask(has_id)), size),
+            "url_key": subjects.of_first(pa.array(subjects.keys), size),
+        }
 
     def _widen(self, extra: pa.Schema) -> None:
         """A dataset's column may start late, or get its first fraction late. The rows so far are then written again."""
@@ -90,7 +110,6 @@ class PartWriter:
         self._opened(len(table)).write_table(table)
 
     def finish(self, footer: Footer) -> None:
-        self._convert()
         self._write_batches()
         writer = self._opened(0)
         writer.add_key_value_metadata({FOOTER_KEY: footer.encode()})
@@ -109,37 +128,12 @@ class PartWriter:
         )
         return self._writer
 
-    def _convert(self) -> None:
-        if not (size := self._pending_rows):
-            return
-        given = {name: _joined(pieces) for name, pieces in self._pending.items()}
-        self._pending, self._pending_rows, self._text_size = {}, 0, 0
-        ids, urls, verdicts = map(given.pop, ("ids", "urls", "verdicts"))
-        hosts = [url.host or None if url else None for url in urls]
-        columns = {
-            "url_host_name": hosts,
-            "warc_filename": pa.repeat(self._input_name, size),
-            "capture_number": range(self._count, self._count + size),
-            SORT_COLUMN: [reverse_host(host) if host else "" for host in hosts],
-            "record_id_key": [record_id_key(each) if each else None for each in ids],
-            "url_key": [url_key(url) if url else None for url in urls],
-            **verdict_columns(verdicts),
-            **given,
-        }
-        arrays = [_array(columns.get(field.name), field.type, size) for field in self._schema]
-        self._batches.append(pa.record_batch(arrays, schema=self._schema))
-        self._count += size
-        if sum(map(len, self._batches)) >= _ROWS_PER_GROUP or len(self._batches) >= _ROWS_PER_GROUP // _ROWS_PER_BATCH:
-            self._write_batches()
-
     def _write_batches(self) -> None:
         if self._batches:
             self.write(pa.Table.from_batches(self._batches))
         self._batches = []
-
-
-def _joined(pieces: list[Any]) -> Any:
-    return pa.concat_arrays(pieces) if isinstance(pieces[0], pa.Array) else list(chain.from_iterable(pieces))
+        self._pending_rows = 0
+        self._pending_bytes = 0
 
 
 def _array(values: Any, kind: pa.DataType, size: int) -> pa.Array:

@@ -32,8 +32,10 @@ from warcfilter.pipeline import run_pipeline
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules
 from warcfilter.runners.task import Blocked, Failure
-from warcfilter.sites.builder import building, input_stamp
-from warcfilter.sites.preview import SITES_ADVICE, OtherInputs, Preview, StreamWatcher, preview_input
+from warcfilter.sites.additions import input_stamp
+from warcfilter.sites.builder import building
+from warcfilter.sites.format import FORMAT_VERSION
+from warcfilter.sites.preview import SITES_ADVICE, OtherInputs, Preview, SiteFileWatcher, preview_input
 from warcfilter.sites.store import SiteStore
 from warcfilter.storage.folder import Folder, LocalFolder, walk
 from warcfilter.storage.inputs import sources_below
@@ -44,10 +46,12 @@ from warcfilter.storage.streams import Progress
 from warcfilter.version import REVISION
 from warcfilter.warc.ledger import Ledger
 from warcfilter.warc.reader import Loss, Reader
-from warcfilter.warc.reading import WarcBatch, WarcReading
+from warcfilter.warc.reading import StatementReader, WarcBatch, WarcReading
 
 _COMMON_CRAWLS_PAGES = re.compile(r"CC-MAIN-.*/warc/[^/]+$|/warc/CC-MAIN-[^/]+$|CC-NEWS-\d{14}-\d+\.warc")
 _LOSSES = "losses.json"
+_MADE_BY = f"{REVISION} {FORMAT_VERSION}"
+"""Starts the name of each entry in the cache."""
 
 
 class BundledSiteFiles:
@@ -68,12 +72,11 @@ class BundledSiteFiles:
         self._listing = _listed_segments(crawls[0], options) if crawls else None
 
     def segment(self, source: Source) -> list[Source]:
-        """The site files of the input's segment, unless the named store holds them."""
+        """Give the site files of the input's segment."""
         if (places := self._places(source)) not in self._segments:
             is_listed = places and self._listing is not None and source.name.startswith("crawl-data/CC-MAIN")
             files = self._listed_for(source) if is_listed else [file for place in places for file in _files_in(place)]
-            is_held = self._judge.sites and self._judge.sites.holds(set(map(input_stamp, files)))
-            self._segments[places] = [] if is_held else files
+            self._segments[places] = files
         return self._segments[places]
 
     def _places(self, source: Source) -> tuple[str, ...]:
@@ -86,7 +89,7 @@ class BundledSiteFiles:
 
     def _listed_for(self, source: Source) -> list[Source]:
         names = (self._listing or {}).get(segment := source.name.rsplit("/", 2)[0], [])
-        if not (names or self._judge.sites):
+        if not (names or self._judge.stores):
             raise UsageError(f"the crawl lists no robots.txt files for {segment}; {SITES_ADVICE}")
         return list(sources_below(crawl_base(self._work), names))
 
@@ -138,7 +141,8 @@ class BundledSiteFiles:
         if not name.endswith(checksum := xxh3_64_hexdigest(data)):
             raise WarcfilterError(f"{redact(path)} is damaged; delete it, and name the input that it came from again")
         preview = msgspec.msgpack.decode(data, type=Preview)
-        preview.stamp = preview.checksum = checksum
+        preview.stamp = checksum
+        preview.checksum = preview.checksum or checksum
         return preview
 
     def has_any(self, source: Source) -> bool:
@@ -154,16 +158,14 @@ class BundledSiteFiles:
     def judge_for(self, source: Source, work: Work | None = None) -> Judge:
         """A judge with this input's site files too. Whichever process first needs a store builds it."""
         if (places := self._places(source)) not in self._judges:
-            given, folders = self._judge.sites.folders if self._judge.sites else [], []
+            folders = []
             if files := self.segment(source):
                 folders.append(self._segment_store(files, str(places), work or {"jobs": 1}))
             if self._has_site_files:
-                folders.append(
-                    Path(Cache().built(f"{REVISION} {self._found}", self._build_found, self._output.identity))
-                )
-            self._judges = {
-                places: replace(self._judge, sites=SiteStore([*given, *folders])) if folders else self._judge
-            }
+                name = f"{_MADE_BY} {self._found}"
+                folders.append(Path(Cache().built(name, self._build_found, self._output.identity)))
+            stores = (*self._judge.stores, *map(SiteStore, folders))
+            self._judges = {places: replace(self._judge, stores=stores)}
         return self._judges[places]
 
     def _segment_store(self, files: list[Source], place: str, work: Work) -> Path:
@@ -181,7 +183,7 @@ class BundledSiteFiles:
 
         # Common Crawl never changes a file, but a mirror may.
         stamps = [input_stamp(each if each.location.startswith(COMMON_CRAWL) else with_version(each)) for each in files]
-        store = Path(Cache().built(f"{REVISION} {stamps} {self._limits}", build, place))
+        store = Path(Cache().built(f"{_MADE_BY} {stamps} {self._limits}", build, place))
         self.losses |= msgspec.json.decode((store / _LOSSES).read_bytes(), type=dict[str, list[Loss]])
         return store
 
@@ -189,13 +191,13 @@ class BundledSiteFiles:
         with building(Path(folder), "0-of-1") as builder:
             for name in self._found:
                 preview = self._kept_preview(name)
-                if not name.startswith(f"{REVISION}-"):
-                    preview.parse_again()
+                # Another release may have kept it.
+                preview.bodies = {key: body.parsed_again() for key, body in preview.bodies.items()}
                 builder.add(preview)
 
     def warn_of_missing(self, sources: Sequence[Source]) -> None:
         without = [source for source in sources if not (source.is_pipe or self.segment(source))]
-        if without and self.is_used and not (self._has_site_files or self._judge.sites):
+        if without and self.is_used and not (self._has_site_files or self._judge.stores):
             crawl = next((name for source in without for name in crawls_in(source.location)), "CC-MAIN-YYYY-WW")
             which = "the inputs" if len(without) == len(sources) else f"{len(without):,} of the inputs"
             notify(
@@ -204,15 +206,27 @@ class BundledSiteFiles:
                 "for other crawls, `warcfilter sites urls OUT` lists what to fetch."
             )
 
-    def watcher(self, source: Source) -> StreamWatcher | None:
-        return StreamWatcher() if source.is_pipe and self.is_used and not self._judge.sites else None
+    def watcher(self, source: Source) -> SiteFileWatcher | None:
+        """Give one unless the input's site files were gathered, or the user has given a store for those of a pipe."""
+        if source.is_pipe:
+            is_covered = bool(self._judge.stores)
+        else:
+            is_covered = any(f"-{source.key}-" in name for name in self._found)
+        return SiteFileWatcher(source.is_pipe) if self.is_used and not is_covered else None
 
     def stream(self, source: Source, reader: Reader) -> Iterator[WarcBatch]:
         """Judge a WARC file for a caller who wants the captures themselves, and no output."""
-        judge, others = self.judge_for(source), OtherInputs(self.pages)
+        judge = self.judge_for(source)
+        read = statement_reader(judge, OtherInputs(self.pages))
         with Ledger(judge.drops) as ledger:
-            options: Any = {"yields_captures": True, "watch": self.watcher(source), "pages": self.pages}
-            yield from run_pipeline(WarcReading(reader, others.read, judge.decide, ledger, **options), judge)
+            reading = WarcReading(
+                reader, read, judge.decide, ledger, yields_captures=True, watcher=self.watcher(source), pages=self.pages
+            )
+            yield from run_pipeline(reading, judge)
+
+
+def statement_reader(judge: Judge, others: OtherInputs) -> StatementReader:
+    return lambda capture: judge.sources.with_unread_licences(others.read(capture))
 
 
 def _is_in_robotstxt(source: Source) -> bool:
@@ -244,7 +258,7 @@ def _preview(limits: Limits, source: Source) -> Preview:
 
     if not (known := with_version(source)).version:
         return preview_input(source, *limits)
-    entry = Cache().built(f"{REVISION} {input_stamp(known)} {limits}", build, source.shown, is_small=True)
+    entry = Cache().built(f"{_MADE_BY} {input_stamp(known)} {limits}", build, source.shown, is_small=True)
     return msgspec.msgpack.decode(Path(entry, "preview").read_bytes(), type=Preview)
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt
-from warcfilter.jobs.bundled import BundledSiteFiles
+from warcfilter.jobs.bundled import BundledSiteFiles, statement_reader
 from warcfilter.jobs.inputs import CrawlOptions, Limits, Work, crawls_of
 from warcfilter.jobs.running import Summary, run_into, share_for
 from warcfilter.jobs.stale import STALE, StoredRows, stale_outputs
@@ -49,7 +49,7 @@ def index_captures(
     sources = list(map(_name_stdin, sources))
     share = share_for(destination, sources, options)
     bundled = BundledSiteFiles(judge, options, limits, folder)
-    given = judge.sites.facts.digest if judge.sites else None
+    given = judge.stores[0].facts.digest if judge.stores else None
     gaps = ("wat",) if kind == "wat" else ()
     settings = replace(judge.settings, has_own_sites=bundled.is_used, given_sites=given, source=kind, gaps=gaps)
     output = Output(Layout(folder), settings, share, destination)
@@ -85,7 +85,9 @@ def index_captures(
         for source in [] if options.get("ray") else to_do:
             bundled.judge_for(source, Work(jobs=options.get("jobs"), progress=options.get("progress", False)))
         summary.losses |= bundled.losses
-        earlier = StoredRows(survey.layout, {each: current[each.key] for each in to_do if each.key in current}, shared)
+        # Site files may be gone by now, so what they said stands under any new rules, until it is forgotten.
+        replaced = {each: survey.receipts[each.key][-1] for each in to_do if each.key in survey.receipts}
+        earlier = StoredRows(survey.layout, replaced if bundled.is_used else {}, shared)
         run_into(output, survey, partial(_filter_one, output, bundled, earlier, limits), to_do, options, summary)
     return summary.checked()
 
@@ -100,18 +102,18 @@ def _filter_one(
     @contextmanager
     def start(sink: Sink | None, ledger: Ledger) -> Iterator[tuple[WarcReading, Stream]]:
         can_repeat = not source.is_pipe and output.destination != "pipe"
-        watch = bundled.watcher(source) if kind is WarcReading else None
+        watcher = bundled.watcher(source) if kind is WarcReading else None
         with open_source(source, progress) as stream:
             reader = Reader(stream.read, *limits)
             yield (
                 kind(
                     reader,
-                    others.read,
+                    statement_reader(judge, others),
                     judge.decide,
                     ledger,
                     sink,
                     can_repeat=can_repeat,
-                    watch=watch,
+                    watcher=watcher,
                     pages=others.pages,
                 ),
                 stream,

@@ -1,5 +1,6 @@
 """What documents are judged by, for `apply`, `scan`, `load_judge` and the datatrove filter alike."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import UsageError
-from warcfilter.index.matching import IndexMatcher
+from warcfilter.index.matching import TABLE_VERSION, IndexMatcher
 from warcfilter.index.rejudged import RejudgedIndex, open_rejudged
 from warcfilter.jobs.running import NO_SITES_NOTE
 from warcfilter.rules.judge import Judge, Unmatched
@@ -30,7 +31,7 @@ class DatasetRules:
         self.unmatched: Unmatched = unmatched or ("keep" if self._is_of_lists else "fail")
         if not self.views:
             self.judge = make_judge(rules)
-            if not (self.judge.sites or self.judge.deny):
+            if not (self.judge.stores or self.judge.deny):
                 raise UsageError("name an index with --index, or judge by URL alone with --sites or --deny")
             self.settings: Settings = replace(self.judge.settings, source="documents", gaps=("urls alone",))
             return
@@ -52,14 +53,13 @@ class DatasetRules:
 
     def document_judge(self, tables: Scratch) -> Judge:
         """`tables` is where the indexes' look-up tables are built, when they are first needed."""
-        rules = f"{__version__}-{self.judge.settings.fingerprint()}"
+        rules = f"{__version__}-{TABLE_VERSION}-{self.judge.settings.fingerprint()}"
         matchers = [IndexMatcher(view, tables, f"{self._digests[n]}-{rules}") for n, view in enumerate(self.views)]
-        # Each index has forgotten already, so what it finds must not be forgotten again.
-        return Judge(self.judge.policy, self.judge.sites, self.judge.deny, (), matchers, self.unmatched)
+        return dataclasses.replace(self.judge, indexes=matchers, unmatched=self.unmatched)
 
     def notes(self) -> Iterator[str]:
         """What this run does not do, though its user may think so."""
-        scans, sites = [view.index.settings for view in self.views], self.judge.sites
+        scans, sites = [view.index.settings for view in self.views], self.judge.stores
         if not sites and not (scans and all(scan.sites for scan in scans)):
             yield NO_SITES_NOTE
         yield from () if self._is_of_lists else self.settings.caveats()

@@ -1,22 +1,22 @@
 """The job of filtering or indexing files by an index, or by their URLs alone."""
 
-import os
 import posixpath
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from warcfilter.columns import Columns
+from warcfilter import upgrades
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
+from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import EVIDENCE, Layout
 from warcfilter.index.receipts import Receipt
-from warcfilter.index.rejudged import CHANGE_COLUMNS, stored_batch
+from warcfilter.index.rejudged import CHANGE_COLUMNS
 from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA
+from warcfilter.index.stored import stored_findings
 from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
 from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_of
@@ -30,7 +30,6 @@ from warcfilter.output.resume import Survey, plan
 from warcfilter.pipeline import write_output
 from warcfilter.rules.judge import Judge
 from warcfilter.runners.task import Failure
-from warcfilter.signals import read_statements
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import Source, as_list
 from warcfilter.storage.scratch import Scratch, scratch
@@ -60,8 +59,13 @@ def judge_documents(
         "--annotate": "yes" if annotate else "",
         "choice of columns": str(tuple(columns)) if columns.named else "",
     }
-    output = Output(_layout_for(folder, destination), replace(rules.settings, options=chosen), share, destination)
+    settings = replace(rules.settings, options=chosen)
+    output = Output(_layout_for(folder, destination), settings, share, destination)
     _refuse_to_spoil_an_index(rules, output)
+    if destination == "files" and upgrades.evidence_inside(folder):
+        plan(output, share, sources, overwrite)  # A call that is refused must find and leave it there.
+        upgrades.move_evidence_out(folder, folder.identity + EVIDENCE)
+        output = Output(Layout.of_release(folder), settings, share, destination)
     summary.notes += rules.notes()
     summary.policy = rules.judge.policy.name
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
@@ -76,10 +80,8 @@ def judge_documents(
         judge = rules.document_judge(shared)
         words = judge.unmatched_words if rules.unmatched == "fail" else None
         is_piped = destination == "pipe"
-        dataset = DatasetOptions(
-            columns, bool(rules.views), words, annotate, max_record_size, is_piped, read_statements
-        )
-        refilter = Refilter(rules, output, sources, shared, max_record_size)
+        dataset = DatasetOptions(columns, bool(rules.views), words, annotate, max_record_size, is_piped, judge.read)
+        refilter = Refilter(rules.views, judge, output, sources, shared, max_record_size)
         job, first = partial(_judge_one, judge, output, refilter), [each for each in to_do if each not in leaders]
         run_into(output, survey, partial(job, dataset), first, options, summary)
         followers = {source: leaders[source] for source in share if source in leaders}
@@ -90,12 +92,9 @@ def judge_documents(
 
 
 def _layout_for(folder: Folder, destination: Destination) -> Layout:
-    if destination != "files":
-        return Layout(folder, folder if destination == "pipe" else None)
-    if folder.is_local and not os.path.exists(beside := folder.identity + EVIDENCE):
-        with suppress(OSError):  # Release 0.3 kept the evidence inside.
-            os.rename(folder.path(EVIDENCE), beside)
-    return Layout.of_release(folder)
+    if destination == "files":
+        return Layout.of_release(folder)
+    return Layout(folder, folder if destination == "pipe" else None)
 
 
 def _followers_to_do(
@@ -135,9 +134,7 @@ def _follow(
     else:
         samples = {}
         for table in rows.tables(leader):
-            for key, found in zip(
-                table[SAMPLE_KEY.name].to_pylist(), stored_batch(table, rows.settings(leader)).findings, strict=True
-            ):
+            for key, found in zip(table[SAMPLE_KEY.name].to_pylist(), stored_findings(table), strict=True):
                 samples[posixpath.basename(key or "")] = found
         options = options._replace(samples=samples)
     return job(options, source, progress, site_files_digest=rows.receipts[leader.key].name.content)

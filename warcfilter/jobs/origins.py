@@ -7,15 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warcfilter.columns import Columns
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
+from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, WarcfilterError, redact
 from warcfilter.fetch.addresses import literal_address
 from warcfilter.index.exported import ExportedList, is_list
@@ -23,10 +22,11 @@ from warcfilter.index.layout import Layout
 from warcfilter.index.reader import Index
 from warcfilter.index.receipts import ReceiptName
 from warcfilter.index.rejudged import open_rejudged
-from warcfilter.index.schema import OTHER_URLS, decode_statements
+from warcfilter.index.schema import OTHER_URLS
 from warcfilter.jobs.inputs import NAMES, Work
 from warcfilter.jobs.inventory import follows_line_for_line, take_inventory
 from warcfilter.jobs.running import run
+from warcfilter.model import decode_statements
 from warcfilter.pipeline import run_pipeline
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.policy import PRESETS
@@ -117,7 +117,7 @@ def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
         if index.settings.source == "documents":  # A dataset may spell a URL in angle brackets, or without a scheme.
             pages = pc.replace_substring_regex(pc.utf8_trim(pages, "<>"), r"^(?://)?([^/:]+\.)", r"https://\1")
         urls = pa.concat_arrays([pages, batch[OTHER_URLS.name].flatten()])
-        yield _count_origins(pc.struct_field(pc.extract_regex(urls, "^(?P<start>[^/]*//[^/?#]*)"), 0).drop_null())
+        yield _count_origins(urls)
         texts = [text for text in batch["statements"].dictionary.to_pylist() if with_licences and '"link"' in text]
         said = (each for text in texts for each in decode_statements(text) if each.signal == rsl.SIGNAL and each.link)
         links = [str(url) for url in (parse_url(str(each.link)) for each in said) if is_web_address(url)]
@@ -138,19 +138,20 @@ def _in_list(name: str) -> pa.RecordBatch:
 
 
 def _in_dataset(columns: Columns, source: Source, progress: Progress) -> pa.RecordBatch:
-    counts = Counter[str]()
+    counts = [_count_origins(pa.nulls(0, pa.string()))]
     with open_any(source, progress) as (kind, stream):
         if kind == "warc":
             raise WarcfilterError("this is a WARC file; name the index that `warcfilter scan` makes of it")
         with read_dataset(source, kind, stream, DatasetOptions(columns), None) as (reading, _):
             for batch in run_pipeline(reading, Judge(PRESETS["default"])):
-                counts.update([url.origin for url in chain(batch.urls, *batch.other_urls.values()) if url])
-    sites = {origin: rows for origin, rows in counts.items() if is_web_address(parse_url(origin))}
-    return pa.record_batch([list(sites), list(sites.values())], _SCHEMA)
+                counts.append(_count_origins(batch.subjects.urls))
+    totals = pa.Table.from_batches(counts).group_by("origin", use_threads=False).aggregate([("pages", "sum")])
+    return pa.record_batch([totals["origin"].combine_chunks(), totals["pages_sum"].combine_chunks()], _SCHEMA)
 
 
-def _count_origins(starts: pa.Array) -> pa.RecordBatch:
+def _count_origins(urls: pa.Array) -> pa.RecordBatch:
     """Count the pages of each origin. Nearly all are normal already, and parsing each would take most of the time."""
+    starts = pc.struct_field(pc.extract_regex(urls, "^(?P<start>[^/]*//[^/?#]*)"), 0).drop_null()
     counts = pa.RecordBatch.from_struct_array(starts.value_counts()).rename_columns(_SCHEMA.names)
     is_normal = pc.match_substring_regex(counts["origin"], r"^https?://[a-z0-9_.-]*[a-z0-9]$")
     others = (

@@ -1,23 +1,27 @@
 """`apply` on a WARC file: filtering again from what an index says, and where it can, without inflating anything."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 from msgspec import field
 
+from warcfilter.batches import Batch, FindingsColumn, Reading
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.layout import ReceiptLocation
 from warcfilter.index.reader import RowsByInput
 from warcfilter.index.receipts import Receipt, label_of
-from warcfilter.index.rejudged import STORED_FINDINGS, stored_batch
-from warcfilter.jobs.dataset_rules import DatasetRules
-from warcfilter.model import Batch, Capture, Findings, Reading, add_up
+from warcfilter.index.rejudged import RejudgedIndex
+from warcfilter.index.stored import STORED_FINDINGS, stored_batch, stored_findings
+from warcfilter.model import Capture, Findings, add_up
 from warcfilter.output.folder import Output
 from warcfilter.pipeline import write_output
+from warcfilter.rules.judge import Judge
 from warcfilter.storage.locations import Source
 from warcfilter.storage.opening import open_source
 from warcfilter.storage.scratch import Scratch
@@ -47,17 +51,26 @@ class _OtherFileError(Exception):
 
 class Refilter:
     def __init__(
-        self, rules: DatasetRules, output: Output, sources: list[Source], scratch: Scratch, max_record_size: int
+        self,
+        views: Sequence[RejudgedIndex],
+        judge: Judge,
+        output: Output,
+        sources: list[Source],
+        scratch: Scratch,
+        max_record_size: int,
     ) -> None:
-        views, judge = rules.views, rules.judge
+        """The judge has a matcher for each of the views, in their order."""
         kinds = ["list" if view.index.is_list else view.index.settings.source for view in views]
-        self._indexes = [view.index for view, kind in zip(views, kinds, strict=True) if kind == "warc"]
+        self._indexes = {number: views[number].index for number, kind in enumerate(kinds) if kind == "warc"}
         self._other_kind = next(filter(None, map(_OTHER_KINDS.get, kinds)), None)
-        self._judge, self._output, self._sources, self._max_record_size = judge, output, sources, max_record_size
-        self._rows = [
-            RowsByInput(index, partial(self._compacted_names, n), _COLUMNS, scratch)
-            for n, index in enumerate(self._indexes)
-        ]
+        self._judge = judge
+        self._output = output
+        self._sources = sources
+        self._max_record_size = max_record_size
+        self._rows = {
+            number: RowsByInput(index, partial(self._compacted_names, number), _COLUMNS, scratch)
+            for number, index in self._indexes.items()
+        }
 
     def __call__(self, source: Source, stream: Stream, progress: Progress) -> Receipt:
         can_repeat = not source.is_pipe and self._output.destination != "pipe"
@@ -82,12 +95,18 @@ class Refilter:
 
         for scans in candidates[: None if can_repeat else 1]:
             try:
-                return write_output(source, partial(start, scans), self._judge, self._output)
+                return write_output(source, partial(start, scans), self._judge_beside(scans), self._output)
             except _OtherFileError:
                 continue
         raise WarcfilterError(
             "it is not a file that the index was made from (its name may be, but its bytes differ); scan it again"
         )
+
+    def _judge_beside(self, scans: list[_Scan]) -> Judge:
+        """The indexes that do not hold the file, such as lists, may still know its pages by their ids or URLs."""
+        holding = {scan.number for scan in scans}
+        others = [matcher for number, matcher in enumerate(self._judge.indexes) if number not in holding]
+        return dataclasses.replace(self._judge, indexes=others)
 
     def _reading(self, scans: list[_Scan], stream: Stream, sink: Any, ledger: Ledger, can_repeat: bool) -> Reading[Any]:
         receipt, batches = scans[0].receipt, self._stored(scans)
@@ -104,19 +123,21 @@ class Refilter:
         return WarcReading(reader, recall, self._judge.decide, ledger, sink, can_repeat=can_repeat, pages=None)
 
     def _stored(self, scans: list[_Scan]) -> Iterator["_StoredBatch"]:
-        """What each capture said, according to all the indexes that hold its file."""
+        """Give what each capture said, according to all the indexes that hold its file."""
 
-        def batches_of(scan: _Scan) -> Iterator[tuple[Batch, pa.RecordBatch]]:
-            for rows in filter(len, self._rows[scan.number].batches(scan.receipt, scan.location)):
-                yield stored_batch(rows, scan.receipt.settings), rows
+        def rows_of(scan: _Scan) -> Iterator[pa.RecordBatch]:
+            return filter(len, self._rows[scan.number].batches(scan.receipt, scan.location))
 
-        more = [chain.from_iterable(batch.findings for batch, _ in batches_of(scan)) for scan in scans[1:]]
+        more = [chain.from_iterable(map(stored_findings, rows_of(scan))) for scan in scans[1:]]
         count = 0
-        for found, rows in batches_of(scans[0]):
-            findings = list(map(add_up, found.findings, *more)) if more else found.findings
+        for rows in rows_of(scans[0]):
+            stored = stored_batch(rows, scans[0].receipt.settings)
+            findings = FindingsColumn.of(list(map(add_up, stored.findings, *more))) if more else stored.findings
             count += len(findings)
             if len(findings) == len(rows):
-                yield _StoredBatch(found.ids, found.urls, found.times, findings, rows=rows)
+                if self._judge.forget:
+                    findings = findings.edit(self._judge.without_forgotten)
+                yield _StoredBatch(stored.ids, stored.subjects, stored.times, findings, rows=rows)
         if count != scans[0].receipt.counts.captures:
             raise WarcfilterError("the index has lost some of its rows; scan it again")
 
@@ -136,7 +157,7 @@ class Refilter:
     def _locations(self) -> dict[str, list[tuple[int, ReceiptLocation]]]:
         """Each receipt, under its input's label and under its size."""
         locations: dict[str, list[tuple[int, ReceiptLocation]]] = {}
-        for number, index in enumerate(self._indexes):
+        for number, index in self._indexes.items():
             for found in index.layout.receipts():
                 for key in (found.name.label, found.name.size):
                     locations.setdefault(key, []).append((number, found))
@@ -166,13 +187,12 @@ class _RangeReading(Reading[_StoredBatch]):
 
     def write_kept(self, batch: _StoredBatch) -> None:
         places = (batch.rows[name].to_pylist() for name in ("warc_record_offset", *_COPIED[-3:]))
-        for verdict, offset, start, length, records in zip(batch.verdicts, *places, strict=True):
-            batch.written.append(None if verdict.dropped else offset - self._bytes_dropped)
-            if verdict.dropped:
-                self._records_dropped, self._bytes_dropped = (
-                    self._records_dropped + records,
-                    self._bytes_dropped + length,
-                )
+        are_dropped = batch.verdicts.where(attrgetter("dropped")).tolist()
+        for is_dropped, offset, start, length, records in zip(are_dropped, *places, strict=True):
+            batch.written.append(None if is_dropped else offset - self._bytes_dropped)
+            if is_dropped:
+                self._records_dropped += records
+                self._bytes_dropped += length
                 self._advance(start, keep=True)
                 self._advance(start + length, keep=False)
 

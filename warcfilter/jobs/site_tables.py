@@ -8,14 +8,14 @@ from typing import Any
 
 from xxhash import xxh3_128
 
-from warcfilter.columns import Columns, as_texts
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
+from warcfilter.datasets.keys import Columns, as_text
 from warcfilter.dates import as_time
 from warcfilter.errors import WarcfilterError
 from warcfilter.model import Capture
 from warcfilter.signals import SITE_PATHS
-from warcfilter.sites.builder import Additions, input_stamp
+from warcfilter.sites.additions import Additions, input_stamp
 from warcfilter.sites.collecting import add_capture
 from warcfilter.sites.format import FAILED
 from warcfilter.storage.locations import Source
@@ -36,26 +36,30 @@ _SUCCESS = ("ok", "success")
 def read_table(source: Source, max_record_size: int) -> Iterator[Additions]:
     """Give the rows in parts, since a table may outgrow the memory. A row without a time counts as fetched now."""
     options = DatasetOptions(Columns(keep=tuple(chain(*_COLUMNS.values()))), False, ("", ""), False, max_record_size)
-    checksum, now, seen = xxh3_128(), datetime.now(UTC), set[str]()
+    checksum, now, seen = xxh3_128(), int(datetime.now(UTC).timestamp()), set[str]()
     rows, has_rows, has_site_files = 0, False, False
     with open_any(source, None) as (kind, stream), read_dataset(source, kind, stream, options, None) as (file, _):
         for table, _ in file.tables():
-            columns, additions = {name: table.values(*paths) for name, paths in _COLUMNS.items()}, Additions("")
+            columns, additions = (
+                {name: table.values(*paths) for name, paths in _COLUMNS.items()},
+                Additions(input_stamp(source)),
+            )
             seen.update(name for name, values in columns.items() if values)
             has_rows |= bool(table.size)
             if table.size and not columns["url"]:
                 break
             urls, *rest = (values or [None] * table.size for values in columns.values())
-            for url, text, time, written, location, error in zip(as_texts(urls), *rest, strict=True):
+            for url, text, time, written, location, error in zip(map(as_text, urls), *rest, strict=True):
                 rows += 1
                 status = _status(rows, written, bool(text), bool(error))
                 # A CSV file cannot tell an empty text from none, but the status says that the file came.
                 capture = _capture(rows, url, "" if text is None and kind == "csv" else text, time)
                 target = str(parse_url(resolve(capture.url, str(location)))) if location and 300 <= status < 400 else ""
                 checksum.update(repr((capture.url, capture.fetch_time, status, target, capture.body)).encode())
-                capture.fetch_time = capture.fetch_time or now
                 add_capture(additions, capture, status, target)
                 has_site_files |= capture.address.path in SITE_PATHS
+            additions.undated = [row._replace(time=now) for row in additions.captures if not row.time]
+            additions.captures = [row for row in additions.captures if row.time]
             yield additions
         if has_rows and not seen >= {"url", "text"}:
             found = ", ".join(file.sample().paths())[:1000]

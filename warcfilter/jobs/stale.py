@@ -1,17 +1,21 @@
-"""Finished inputs whose site files have changed since: which of them keep a page that is now refused."""
+"""Finished inputs whose site files have changed since: which of them lack a refusal that is now known."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.errors import WarcfilterError
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import Index, RowsByInput
+from warcfilter.index.stored import stored_batch
 from warcfilter.jobs.bundled import BundledSiteFiles
 from warcfilter.jobs.inputs import Work
 from warcfilter.jobs.running import run
-from warcfilter.model import Batch, Findings
+from warcfilter.model import DENY_LIST, UNREAD_TERMS, Findings, Statement
 from warcfilter.output.resume import Survey
 from warcfilter.rules.settings import Settings
 from warcfilter.runners.task import Failure
@@ -55,7 +59,7 @@ def stale_outputs(
     for source in changed:
         bundled.judge_for(source, work)
     with scratch() as shared:
-        job = partial(_keeps_a_refused_page, bundled, StoredRows(survey.layout, changed, shared))
+        job = partial(_lacks_a_refusal, bundled, StoredRows(survey.layout, changed, shared))
         for source, result in run(job, list(changed), {"jobs": work.get("jobs")}):
             if isinstance(result, Failure):
                 raise WarcfilterError(str(result))
@@ -87,30 +91,51 @@ class StoredRows:
 
     def batches(self, source: Source, dropped: bool | None = None) -> Iterator[tuple[Batch, list[str]]]:
         """Each batch comes with its URLs as they are written."""
-        import pyarrow.compute as pc
-
-        from warcfilter.index.rejudged import stored_batch
-
         settings = self.settings(source)
         for rows in self.tables(source):
             if len(rows := rows if dropped is None else rows.filter(pc.equal(rows["dropped"], dropped))):
                 yield stored_batch(rows, settings), rows["url"].to_pylist()
 
     def from_elsewhere(self, source: Source) -> dict[tuple[str | None, str], Findings]:
-        """What site files and other inputs had said of an input's captures, by id and URL."""
-        earlier = {}
-        for batch, urls in self.batches(source) if source.key in self.receipts else ():
-            for record_id, url, found in zip(batch.ids, urls, batch.findings, strict=True):
-                said = (each for each in found.statements if each.from_site or each.inherited)
-                if statements := tuple(said):
-                    earlier[record_id, url] = Findings(statements, found.robots_txt)
+        """Give what site files and other inputs had said of an input's captures, by id and URL."""
+        earlier: dict[tuple[str | None, str], Findings] = {}
+        if source.key not in self.receipts:
+            return earlier
+        with suppress(WarcfilterError):  # Doing its input again is how a damaged part is mended.
+            for batch, urls in self.batches(source):
+                for record_id, url, found in zip(batch.ids.to_pylist(), urls, batch.findings, strict=True):
+                    if statements := tuple(filter(_is_from_elsewhere, found.statements)):
+                        earlier[record_id, url] = Findings(statements, found.robots_txt)
         return earlier
 
 
-def _keeps_a_refused_page(bundled: BundledSiteFiles, rows: StoredRows, source: Source, _progress: Progress) -> bool:
-    judge, others = bundled.judge_for(source), OtherInputs(bundled.pages)
-    for batch, urls in rows.batches(source, dropped=False):
-        batch.findings = list(map(others.with_its_page, batch.findings, urls))
-        if any(verdict.dropped for verdict in judge.judge_batch(batch).verdicts):
-            return True
+def _is_from_elsewhere(statement: Statement) -> bool:
+    """Whether reading the input again might not give it again. An unread licence is looked for anew."""
+    if statement.signal == UNREAD_TERMS and statement.link:
+        return False
+    return statement.from_site or (statement.inherited and statement.signal != DENY_LIST)
+
+
+def _lacks_a_refusal(bundled: BundledSiteFiles, rows: StoredRows, source: Source, _progress: Progress) -> bool:
+    """Any refusal counts, and not only one that drops the page today, since the index serves every policy."""
+    judge = bundled.judge_for(source)
+    others = OtherInputs(bundled.pages)
+    for batch, urls in rows.batches(source):
+        stored = batch.findings
+        if bundled.pages:
+            batch.findings = FindingsColumn.of(list(map(others.with_its_page, stored, urls)))
+        now = judge.judge_batch(batch).verdicts
+        for old, new in set(zip(stored.places.tolist(), now.places.tolist(), strict=True)):
+            if _refusals(now.distinct[new]) - _refusals(stored.distinct[old]):
+                return True
     return False
+
+
+def _refusals(findings: Findings) -> set[tuple[str, ...]]:
+    """Give each thing that is refused to each agent, however the statements group them."""
+    return {
+        (statement.signal, statement.use, statement.basis, agent)
+        for statement in findings.statements
+        if statement.stance == "refuses"
+        for agent in statement.agents or [""]
+    }

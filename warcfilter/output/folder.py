@@ -32,7 +32,7 @@ class Output:
 
     def mark_of(self, source: Source) -> str:
         """This file says that an output is ours, until its receipt stands."""
-        return f"{self.layout.root}.publishing-{source.key}"
+        return f".publishing-{source.key}"
 
     @contextmanager
     def claimed(self, overwrite: bool) -> Iterator[None]:

@@ -23,12 +23,12 @@ class Manifest(Struct):
 def write_manifest(output: Output, inputs: Sequence[str], manifest: Manifest) -> None:
     """A later run on the same inputs replaces it, since a file that failed may have been converted by then."""
     name = name_key(" ".join(sorted(inputs)))
-    output.folder.write(f"{output.layout.root}{_FOLDER}/{name}.json", msgspec.json.encode(manifest), output.owner)
+    output.folder.write(f"{_FOLDER}/{name}.json", msgspec.json.encode(manifest), output.owner)
 
 
 def read_manifests(layout: Layout) -> Iterator[Manifest]:
-    for name in layout.folder.names(layout.root + _FOLDER):
-        path = f"{layout.root}{_FOLDER}/{name}"
+    for name in layout.folder.names(_FOLDER):
+        path = f"{_FOLDER}/{name}"
         try:
             yield msgspec.json.decode(layout.folder.read(path), type=Manifest)
         except msgspec.DecodeError:

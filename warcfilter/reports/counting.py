@@ -15,9 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.index.engine import Rows, connect
-from warcfilter.index.rejudged import distinct_rows
-from warcfilter.index.schema import decode_statements
-from warcfilter.model import Statement
+from warcfilter.index.stored import distinct_rows
+from warcfilter.model import Statement, decode_statements
 from warcfilter.reports.selection import Selection
 from warcfilter.rules.policy import PRESETS, Policy
 
@@ -123,8 +122,7 @@ class Count:
         columns = list(dict.fromkeys([*_COLUMNS, *self._by, *self._sums]))
         for view in self._selection.views:
             for batch in self._selection.batches(view, columns, _COLUMNS[:2]):
-                distinct, found_at = distinct_rows(batch, ["statements"])
-                places = found_at.to_numpy()
+                distinct, places = distinct_rows(batch, ["statements"])
                 outcomes = [_outcome(view.policy, text) for (text,) in distinct]
                 amounts = [_amount(batch[name]) for name in ("warc_record_length", *self._sums)]
                 totals = [np.bincount(places), *(np.bincount(places, column) for column in amounts)]

@@ -8,7 +8,7 @@ from warcfilter.index.schema import OTHER_URLS, full_statements
 from warcfilter.reports import wording
 from warcfilter.reports.selection import Selection, is_within, labels_of, was_removed
 from warcfilter.rules.policy import Policy
-from warcfilter.urls import parse_typed_url
+from warcfilter.urls import parse_typed_url, parse_url
 
 MOST_PAGES = 250
 """Of the removed pages, and of the kept ones."""
@@ -91,9 +91,9 @@ def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[s
     urls = {text: parse_typed_url(text)[0] for text in filter(None, (row["url"], *(row[OTHER_URLS.name] or ())))}
     own = [text for text, url in urls.items() if is_within(url, selection.domains)]
     statements = full_statements(row["statements"], row["evidence"])
-    everywhere = list(urls.values())
+    page = next(iter(urls.values()))
     theirs = (
-        each for each in statements if any(is_within(url, selection.domains) for url in each.subjects(everywhere))
+        each for each in statements if is_within(parse_url(each.about) if each.about else page, selection.domains)
     )
     refusals = [each for each in theirs if each.stance == "refuses" and each.use not in ("any", "unknown")]
     refusals.sort(key=lambda statement: not policy.dropping([statement]))

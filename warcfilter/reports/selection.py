@@ -19,7 +19,8 @@ from warcfilter.model import DENY_LIST, UNMATCHED
 from warcfilter.rules.loading import Rules, names_a_rule, refuse_unknown
 from warcfilter.signals import SIGNALS
 from warcfilter.storage.locations import Locations, as_list
-from warcfilter.urls import Url, parse_typed_url, reverse_host
+from warcfilter.subjects import reversed_hosts
+from warcfilter.urls import Url, parse_typed_url
 
 RELEASED_ROW = pa.field("released_row", pa.int64())
 """A changed row's place in the file that was written, from 0."""
@@ -222,7 +223,7 @@ def is_within(url: Url, domains: Sequence[str]) -> bool:
 
 
 def _within(domains: Sequence[str]) -> Wanted:
-    names = [reverse_host(domain) for domain in domains]
+    names = reversed_hosts(pa.array(domains, pa.string())).to_pylist()
 
     def test(hosts: pa.Array) -> pa.Array:
         return reduce(pc.or_, (pc.starts_with(hosts, f"{name}.") for name in names), pc.is_in(hosts, pa.array(names)))

@@ -5,15 +5,23 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+from warcfilter.arrays import Mask, Numbers, as_numbers, ends_of, hashes_of
+from warcfilter.batches import FindingsColumn
 from warcfilter.errors import UsageError
-from warcfilter.model import DENY_LIST, Statement, quote
-from warcfilter.urls import Url, parse_typed_url
+from warcfilter.model import DENY_LIST, NEVER_CHECKED, Findings, Statement, encode_evidence, quote
+from warcfilter.storage.sorted_keys import search_keys
+from warcfilter.subjects import Subjects
+from warcfilter.urls import LONGEST_HOST, Url, parse_typed_url
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\]")
 _LINE = re.compile(r"([a-z0-9][a-z0-9.-]*+(?<!\.))(?:\r\n?|\n|\Z)|(?=.|\n)([^\r\n]*+)(?:\r\n?|\n|\Z)")
+_DENIED = Findings((Statement(DENY_LIST, "any"),), unmatched=True)
 
 
 class DenyList:
@@ -21,8 +29,6 @@ class DenyList:
 
     def __init__(self, files: Iterable[tuple[str, str]]) -> None:
         """Add up the entries of several files, each given as its name and its text."""
-        import numpy as np
-
         keys, lengths = array("Q"), set[int]()
         for filename, text in files:
             for number, line in enumerate(_LINE.finditer(text), 1):
@@ -35,24 +41,52 @@ class DenyList:
         self._keys, self._prefix_lengths = array("Q", np.unique(keys).tobytes()), sorted(lengths)
         self.digest = xxh3_64_hexdigest(self._keys.tobytes())
 
-    def may_match(self, host: str) -> bool:
-        return self.has_prefixes(host) or self._domain_of(host) is not None
-
-    def has_prefixes(self, host: str) -> bool:
-        return bool(self._prefix_lengths) and self._has(f"/{host}")
-
-    def statement(self, url: Url) -> Statement | None:
+    def findings(self, url: Url) -> Findings:
         entry = self._domain_of(url.host) or self._prefix_of(url)
-        return Statement(DENY_LIST, "any", evidence=quote("deny list", entry)) if entry else None
+        if not entry:
+            return NEVER_CHECKED
+        return Findings((Statement(DENY_LIST, "any", evidence=quote("deny list", entry)),), unmatched=True)
+
+    def look_up(self, subjects: Subjects) -> tuple[Numbers, FindingsColumn[Findings]]:
+        """Give the subjects that are denied, and the findings on each."""
+        is_denied = self._are_in_domains(subjects.hosts)
+        if self._prefix_lengths:
+            has_prefixes = self._have(pc.binary_join_element_wise("/", subjects.hosts, ""))
+            candidates = np.flatnonzero(has_prefixes & ~is_denied)
+            is_denied[candidates] = [bool(self._prefix_of(url)) for url in subjects.parsed(candidates)]
+        numbers = np.flatnonzero(is_denied)
+
+        def evidence(positions: Numbers) -> list[bytes | None]:
+            return [encode_evidence(self.findings(url).statements) for url in subjects.parsed(numbers[positions])]
+
+        return numbers, FindingsColumn([_DENIED], np.zeros(len(numbers), np.int64), evidence)
+
+    def _are_in_domains(self, hosts: pa.Array) -> Mask:
+        encoded = hosts.dictionary_encode()
+        names = ends_of(encoded.dictionary, LONGEST_HOST)
+        are_listed = np.zeros(len(names), bool)
+        positions = np.arange(len(names))
+        while len(names):
+            are_listed[positions[self._have(names)]] = True
+            halves = pc.split_pattern(names, ".", max_splits=1)
+            has_parent = as_numbers(pc.list_value_length(halves)) == 2
+            names = pc.list_element(halves.filter(has_parent), 1)
+            positions = positions[has_parent]
+        return are_listed[as_numbers(encoded.indices)]
+
+    def _have(self, entries: pa.Array) -> Mask:
+        have = np.zeros(len(entries), bool)
+        have[search_keys(np.frombuffer(self._keys, np.uint64), hashes_of(entries)).positions] = True
+        return have
 
     def _domain_of(self, host: str) -> str | None:
-        host = host[-255:]  # No real name is longer, and each label costs a copy.
+        host = host[-LONGEST_HOST:]
         while host and not self._has(host):
             host = host.partition(".")[2]
         return host or None
 
     def _prefix_of(self, url: Url) -> str | None:
-        if not self.has_prefixes(url.host):
+        if not (self._prefix_lengths and self._has(f"/{url.host}")):
             return None
         text = str(url).replace("*", "%2A")
         return next((text[:n] for n in self._prefix_lengths if n <= len(text) and self._has(text[:n])), None)

@@ -3,36 +3,34 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from functools import reduce
+from operator import attrgetter
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import pyarrow as pa
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
+from warcfilter.batches import AnyBatch, Batch, FindingsColumn
+from warcfilter.datasets.frames import tables_of
+from warcfilter.datasets.keys import Columns, find_keys, web_urls_in
+from warcfilter.datasets.table import Table
 from warcfilter.dates import as_time, parse_date
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.model import (
-    NEVER_CHECKED,
-    NOTHING_SAID,
-    UNMATCHED,
-    AnyBatch,
-    Batch,
-    Findings,
-    Statement,
-    Verdict,
-    add_up,
-    map_shared,
-)
-from warcfilter.rules.by_url import Forgettable, UrlRules
+from warcfilter.model import NOTHING_SAID, UNMATCHED, Capture, Findings, Statement, Verdict, add_up
 from warcfilter.rules.deny import DenyList
+from warcfilter.rules.evidence import Forgettable, Matcher, Sources
 from warcfilter.rules.policy import Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import SIGNALS, read_statements
-from warcfilter.sites.store import NEWEST, SiteStore
-from warcfilter.urls import Url, parse_typed_url, urls_in
+from warcfilter.sites.format import StoreFacts
+from warcfilter.sites.history import NEWEST
+from warcfilter.sites.store import SiteStore
+from warcfilter.storage.locations import as_list
+from warcfilter.urls import Url, parse_typed_url, urls_written_as
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
 from warcfilter.warc.records import header_lines
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 class _WarcioHeaders(Protocol):
@@ -48,17 +46,8 @@ Headers = (
 )
 Unmatched = Literal["fail", "keep", "drop"]
 
-
 _DROPPED_AS_UNMATCHED = Statement(UNMATCHED, "any")
-
-
-class Matcher(Protocol):
-    """An index in which dataset rows can be looked up."""
-
-    is_list: bool
-
-    def look_up(self, batch: Batch) -> tuple[list[Findings | None], list[int]]:
-        """Give the findings on each row's captures, if it has any, and the positions of those found by id."""
+_DOCUMENT_VERDICTS = pa.schema({"dropped": pa.bool_(), "reason": pa.string(), "signals": pa.list_(pa.string())})
 
 
 @dataclass(eq=False, repr=False)
@@ -66,25 +55,25 @@ class Judge:
     """Holds the rules, and judges any number of responses, URLs or documents by them."""
 
     policy: Policy
-    sites: SiteStore | None = None
+    stores: tuple[SiteStore, ...] = ()
     deny: DenyList | None = None
     forget: tuple[Forgettable, ...] = ()
     indexes: Sequence[Matcher] = ()
     unmatched: Unmatched = "fail"
 
     def __post_init__(self) -> None:
-        self.goes_by_url = bool(self.sites or self.deny or self.forget)
-        self._agents = ALWAYS_LOOKED_UP.union(self.policy.agents)
-        self._by_url = UrlRules(self.sites, self.deny, self._agents, self.forget)
+        self.goes_by_url = bool(self.stores or self.deny or self.forget)
+        self.sources = Sources(self.indexes, self.stores, self.deny, ALWAYS_LOOKED_UP.union(self.policy.agents))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Judge, (self.policy, self.sites, self.deny, self.forget, self.indexes, self.unmatched)
+        return Judge, (self.policy, self.stores, self.deny, self.forget, self.indexes, self.unmatched)
 
     @property
     def settings(self) -> Settings:
-        deny, facts = self.deny.digest if self.deny else None, self.sites.facts if self.sites else None
-        agents = tuple(sorted(self._agents)) if facts else ()
-        return Settings(self.policy, tuple(SIGNALS), deny, facts, agents, revision=REVISION, forgotten=self.forget)
+        deny = self.deny.digest if self.deny else None
+        sites = reduce(StoreFacts.union, [store.facts for store in self.stores]) if self.stores else None
+        agents = tuple(sorted(self.sources.agents)) if sites else ()
+        return Settings(self.policy, tuple(SIGNALS), deny, sites, agents, revision=REVISION, forgotten=self.forget)
 
     def response(
         self, url: str, headers: Headers = (), body: bytes | str | None = b"", fetch_time: datetime | str | None = None
@@ -92,20 +81,14 @@ class Judge:
         """Judge one HTTP response. Give a repeated header as several pairs, or as a list of lines."""
         body = body.encode(errors="replace") if isinstance(body, str) else body
         content = None if body is None else memoryview(body)
-        fields, time = header_lines(_lines(headers)), _time(fetch_time)
-        captures = (make_capture(str(each), fields, content) for each in parse_typed_url(url))
-        return self._with_indexes(url, [self.judge(read_statements(each), each.address, time) for each in captures])
+        fields = header_lines(_lines(headers))
+        urls = parse_typed_url(url)
+        said = add_up(*(self.read(make_capture(str(each), fields, content)) for each in urls))
+        return self.judge(said, urls, _time(fetch_time))
 
     def url(self, url: str) -> Verdict:
         """Judge a URL by its site's newest files, the deny list, and what any index knows of it."""
-        return self._with_indexes(url, [self.judge(NOTHING_SAID, each, NEWEST) for each in parse_typed_url(url)])
-
-    def _with_indexes(self, url: str, verdicts: list[Verdict]) -> Verdict:
-        if len(verdicts) == 1 and not self.indexes:
-            return verdicts[0]
-        batch = Batch(times=[None])
-        batch.identify([None], [url], {})
-        return self.decide(add_up(*verdicts, *filter(None, (index.look_up(batch)[0][0] for index in self.indexes))))
+        return self.judge(NOTHING_SAID, parse_typed_url(url), NEWEST)
 
     def document(
         self,
@@ -115,11 +98,13 @@ class Judge:
     ) -> Verdict:
         """Judge one row of a dataset as `apply` would, by its record id, its URL or URLs, and its date."""
         self._need_a_source()
-        urls, is_read = urls_in(url)
-        batch = Batch(times=[as_time(date)], unreadable={} if is_read else {0: ""})
-        batch.identify([None if id is None else str(id)], urls[:1] or [None], {0: urls[1:]})
-        [verdict] = self.judge_batch(batch).verdicts
-        self.refuse_unchecked(verdict, id, url)
+        texts, is_read = web_urls_in(url)
+        urls = list(dict.fromkeys(each for text in texts for each in urls_written_as(text)))
+        known = Findings(unmatched=bool(self.indexes or not urls))
+        findings = self.sources.add_to_row(known, urls, as_time(date), None if id is None else str(id))
+        verdict = self.decide(findings if is_read else findings.as_unmatched())
+        if verdict.is_kept_unchecked:
+            self._refuse_unchecked(id, url)
         return verdict
 
     def documents(
@@ -129,13 +114,25 @@ class Judge:
         id_column: str | None = None,
         url_column: str | Iterable[str] | None = None,
         date_column: str | None = None,
-    ) -> "pa.Table":
+    ) -> pa.Table:
         """Judge the rows of any Arrow table or frame as `apply` would, and give `dropped`, `reason` and `signals`."""
-        from warcfilter.rules.tables import judge_table
-
         self._need_a_source()
-        urls = (url_column,) if isinstance(url_column, str) else tuple(url_column or ())
-        return judge_table(table, (id_column, urls, date_column), self.judge_batch, self.refuse_unchecked)
+        columns = Columns(id_column, tuple(as_list(url_column)), date_column)
+        results = []
+        for rows in tables_of(table, columns):
+            verdicts = self.judge_rows(rows, columns)
+            arrays = [verdicts.to_arrow(attrgetter(field.name), field.type) for field in _DOCUMENT_VERDICTS]
+            results.append(pa.record_batch(arrays, schema=_DOCUMENT_VERDICTS))
+        return pa.Table.from_batches(results, _DOCUMENT_VERDICTS)
+
+    def judge_rows(self, rows: Table, columns: Columns) -> FindingsColumn[Verdict]:
+        """Judge rows that a program has handed over, and raise an error if one must not pass unchecked."""
+        batch = Batch()
+        keys = find_keys(rows, columns, batch, needs_match=bool(self.indexes))
+        verdicts = self.judge_batch(batch).verdicts
+        for row in np.flatnonzero(verdicts.where(attrgetter("is_kept_unchecked")))[:1].tolist():
+            self._refuse_unchecked(keys.ids[row].as_py(), keys.urls[row].as_py())
+        return verdicts
 
     def _need_a_source(self) -> None:
         if not (self.indexes or self.goes_by_url):
@@ -150,41 +147,32 @@ class Judge:
             return "not on the list, which holds only opt-outs, so not known to be clean", "give a whole index"
         return "no capture in the index, so never checked", "scan the WARC files too"
 
-    def refuse_unchecked(self, verdict: Verdict, record_id: object, url: object) -> None:
-        if verdict.is_kept_unchecked and self.unmatched == "fail":
+    def _refuse_unchecked(self, record_id: object, url: object) -> None:
+        if self.unmatched == "fail":
             problem, remedy = self.unmatched_words
             raise WarcfilterError(
                 f"the document {record_id} (URL {url}) is unmatched ({problem}); "
                 f'{remedy}, or pass unmatched="keep" or "drop"'
             )
 
+    def read(self, capture: Capture) -> Findings:
+        """Give what a capture says itself."""
+        return self.sources.with_unread_licences(read_statements(capture))
+
+    def without_forgotten(self, stored: Findings) -> Findings:
+        return self.sources.without(self.forget, stored) if self.forget else stored
+
     def judge_batch(self, batch: AnyBatch) -> AnyBatch:
-        """Add what the indexes, the site files and the deny list know to each page's findings, and decide."""
-        if self.indexes:
-            self._add_indexes(batch)
-        for n in batch.unreadable:
-            batch.findings[n] = Findings(batch.findings[n].statements, batch.findings[n].robots_txt, unmatched=True)
-        findings = self._by_url.add_to(batch) if self.goes_by_url else batch.findings
-        batch.verdicts = map_shared(self.decide, findings)
+        """Fill in the verdicts, by what is known of each row and what the sources add to that."""
+        is_unreadable = np.zeros(len(batch), bool)
+        is_unreadable[list(batch.unreadable)] = True
+        findings = self.sources.add_to_batch(batch).map_where(is_unreadable, Findings.as_unmatched)
+        batch.verdicts = findings.map(self.decide)
         return batch
 
-    def _add_indexes(self, batch: Batch) -> None:
-        """With an index at hand, only an index can say that a row's page was checked."""
-        known = [
-            Findings(own.statements, unmatched=True) if own.statements else NEVER_CHECKED for own in batch.findings
-        ]
-        by_id: set[int] = set()
-        for index in self.indexes:
-            found, positions = index.look_up(batch)
-            pairs = zip(known, found, strict=True)
-            known = [(new if old is NEVER_CHECKED else add_up(old, new)) if new else old for old, new in pairs]
-            by_id.update(positions)
-        batch.findings = known
-        batch.matched_by_url = sum(not each.unmatched for n, each in enumerate(known) if n not in by_id)
-
-    def judge(self, own: Findings, url: Url | None, time: int | None) -> Verdict:
-        """Judge one page by its own statements, its site's files and the deny list."""
-        return self.decide(self._by_url.add(own, [url], time) if url and self.goes_by_url else own)
+    def judge(self, known: Findings, urls: Sequence[Url], time: int | None) -> Verdict:
+        """Judge one row in the same way."""
+        return self.decide(self.sources.add_to_row(known, urls, time))
 
     def decide(self, findings: Findings) -> Verdict:
         """Apply the policy to all that is known to have been said."""

@@ -11,8 +11,8 @@ import msgspec
 
 from warcfilter.agents import agent_token, likely_meant
 from warcfilter.errors import UsageError, notify, redact
-from warcfilter.rules.by_url import Forgettable
 from warcfilter.rules.deny import DenyList
+from warcfilter.rules.evidence import Forgettable
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.policy import PRESETS, Policy
 from warcfilter.rules.settings import Settings
@@ -51,7 +51,7 @@ def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge
         raise UsageError(f"--forget takes deny or sites, and not {min(unknown)!r}")
     return Judge(
         msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
-        None if sites is None or sites is False else open_store(local_store(sites)),
+        () if sites is None or sites is False else (open_store(local_store(sites)),),
         DenyList((redact(name), read_text(name)) for name in deny) if deny else None,
         tuple(each for each in get_args(Forgettable) if each in forget),
     )
@@ -65,12 +65,25 @@ def judge_in_place_of(stored: Sequence[Settings], rules: Rules) -> Judge | None:
     # A preset's agents that an older catalogue lacked are covered by the caveat about older detectors.
     wanted = set(judge.policy.agents) - set(PRESETS[judge.policy.extends].agents)
     wanted.update(map(agent_token, as_list(rules.get("agents"))))
-    for settings in () if judge.sites else stored:
-        if settings.sites and (missing := wanted - set(settings.agents_looked_up)):
-            raise UsageError(
-                f"the scan never looked up {', '.join(sorted(missing))} in robots.txt; give the site store with --sites"
-            )
+    for settings in stored:
+        _refuse_unknown_agents(wanted, settings, judge)
     return judge
+
+
+def _refuse_unknown_agents(wanted: set[str], stored: Settings, judge: Judge) -> None:
+    """Only the site files that an index was made with can tell what they said to an agent that it did not look up."""
+    missing = wanted - set(stored.agents_looked_up)
+    if not (missing and stored.sites) or "sites" in judge.forget:
+        return
+    if any(store.has_grown_from(stored.sites) for store in judge.stores):
+        return
+    problem = f"the scan never looked up {', '.join(sorted(missing))} in robots.txt"
+    if not judge.stores:
+        raise UsageError(f"{problem}; give the site store with --sites")
+    raise UsageError(
+        f"{problem}, and this store lacks site files that it used; give one that has them all, "
+        "or add --forget sites to go by this store alone"
+    )
 
 
 def one_policy(several: Iterable[Settings]) -> Policy:
@@ -85,7 +98,7 @@ def open_store(folder: Path) -> SiteStore:
             f"the site store {folder} is unfinished: a fetch is running, or was interrupted; run the same "
             f"`warcfilter sites fetch` again, or do without the rest by `warcfilter sites build -o {folder} --give-up`"
         )
-    return SiteStore([folder])
+    return SiteStore(folder)
 
 
 def local_store(location: Location) -> Path:

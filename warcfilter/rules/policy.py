@@ -40,13 +40,10 @@ class Policy(Struct, frozen=True, dict=True):
 
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
         """The firmest statement that drops the capture, or None to keep it. Being unmatched is the last reason."""
-        if len(dropping := self.dropping(statements)) == 1:
-            return dropping[0]
-        return min(
-            dropping,
-            key=lambda each: (each.signal == UNMATCHED, self._mildest_preset(each), each.signal),
-            default=None,
-        )
+        dropping = self.dropping(statements)
+        if len(dropping) < 2:
+            return dropping[0] if dropping else None
+        return min(dropping, key=lambda each: (each.signal == UNMATCHED, self._mildest_preset(each), each.signal))
 
     def dropping(self, statements: Iterable[Statement]) -> list[Statement]:
         """Each statement that would drop the capture by itself."""

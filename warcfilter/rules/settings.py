@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.agents import CATALOGUE_DATE
-from warcfilter.rules.policy import Policy, firmest_policy
+from warcfilter.rules.policy import PRESETS, Policy, firmest_policy
 from warcfilter.sites.format import StoreFacts
 from warcfilter.version import REVISION
 
@@ -98,8 +98,18 @@ class Settings(msgspec.Struct, frozen=True):
             given_sites=None,
             forgotten=new.forgotten,
             gaps=tuple(gap for gap in self.gaps if not (new.sites and gap == "some sites")),
-            agents_looked_up=new.agents_looked_up or self.agents_looked_up,
+            agents_looked_up=self._agents_known_under(new),
         )
+
+    def _agents_known_under(self, new: "Settings") -> tuple[str, ...]:
+        """Give the agents that both the stored site files and the new ones were asked about."""
+        if not self.sites or "sites" in new.forgotten:
+            return new.agents_looked_up
+        if not new.sites:
+            return self.agents_looked_up
+        # An agent of the user's own is accepted only with a store that holds the earlier files.
+        added = set(new.policy.agents).difference(PRESETS[new.policy.extends].agents)
+        return tuple(sorted(added.union(set(self.agents_looked_up).intersection(new.agents_looked_up))))
 
     def caveats(self) -> Iterator[str]:
         """What results under these settings leave out, though their reader may not think so."""
@@ -124,11 +134,13 @@ def combined(several: Sequence[Settings], are_disjoint: bool = False) -> Setting
     if stores and not all(each.sites for each in several) and "some sites" not in gaps:
         gaps += ("some sites",)
     stores.sort(key=lambda store: store.digest)
+    agents = [set(settings.agents_looked_up) for settings in several if settings.sites]
     return replace(
         max(several, key=lambda settings: (settings.sites is not None, settings.fingerprint())),
         policy=firmest_policy([settings.policy for settings in several]),
         deny_list=" and ".join(sorted({each.deny_list for each in several if each.deny_list})) or None,
         sites=reduce(partial(StoreFacts.union, are_disjoint=are_disjoint), stores) if stores else None,
+        agents_looked_up=tuple(sorted(set.intersection(*agents))) if agents else (),
         revision=min(settings.revision for settings in several),
         source="documents" if any(settings.source == "documents" for settings in several) else several[0].source,
         gaps=gaps,

@@ -59,12 +59,12 @@ class SiteContext(Struct, gc=False):
     """The URL's path, spelt as patterns match it."""
     agents: frozenset[str]
     """The agents whose rules are to be looked up."""
-    files: dict[str, list[SiteFile]]
+    files: Mapping[str, Sequence[SiteFile]]
     """The site's files by their path, such as `/robots.txt`."""
     statements: Sequence[Statement]
-    """What the page said itself, and what other stores said of it."""
-    fetch: Callable[[str], list[SiteFile]]
-    """The store's captures of any other URL."""
+    """What the page said itself, and what an index holds of it."""
+    fetch: Callable[[str], Sequence[SiteFile]]
+    """Gives the captures of any other URL, from any store."""
 
 
 class Convention(NamedTuple):

@@ -43,9 +43,7 @@ def read_page(page: Page) -> Iterator[Statement]:
         if refusal := _first_refusal(embedded_terms(tree)):  # They name the file's canonical URL, and travel with it.
             yield Statement(SIGNAL, "training", basis=refusal[0], evidence=quote("embedded RSL licence", refusal[1]))
     for link in links:
-        url = resolve(page.url, link[:_MAX_URL_LENGTH])
-        yield Statement(SIGNAL, "training", stance="points", link=url)
-        yield unread_licence(url)
+        yield Statement(SIGNAL, "training", stance="points", link=resolve(page.url, link[:_MAX_URL_LENGTH]))
 
 
 def _is_rsl(media_type: str) -> bool:
@@ -62,13 +60,18 @@ def _links(page: Page) -> Iterator[str]:
             yield link["href"]
 
 
+def is_pointer(statement: Statement) -> bool:
+    """Whether a statement links to a licence."""
+    return statement.signal == SIGNAL and statement.stance == "points"
+
+
 def unread_licence(url: str) -> Statement:
-    """It stands until a site store holds the licence."""
+    """Say that no site store held a linked licence."""
     return Statement(UNREAD_TERMS, "unknown", link=url, from_site=True, evidence=quote(LINKED, url))
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    known = dict.fromkeys(each for each in site.statements if each.signal == SIGNAL and each.link)
+    known = dict.fromkeys(filter(is_pointer, site.statements))
     for pointer in known:
         yield from _read_linked(site, pointer, is_known=True)
     for file, robots in robots_files(site, ROBOTS_TXT):

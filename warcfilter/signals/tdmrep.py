@@ -65,7 +65,7 @@ def _in_document(page: Page) -> Iterator[_Carrier]:
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
     """The site's file is the weakest carrier: any valid value in the page replaces it."""
-    own = [statement for statement in site.statements if statement.signal == SIGNAL and not statement.from_site]
+    own = [each for each in site.statements if each.signal == SIGNAL and not (each.from_site or each.inherited)]
     if any(statement.stance != "points" and statement.basis == "stated" for statement in own):
         return
     page_policy = next((statement.link for statement in own if statement.link), None)

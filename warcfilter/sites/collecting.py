@@ -1,7 +1,6 @@
 """Collects the site files in one input, as the rows that they add to a store."""
 
 import re
-from hashlib import blake2b
 
 from fastwarc.warc import WarcHeader
 from msgspec.structs import replace
@@ -10,19 +9,19 @@ from warcfilter.dates import milliseconds, parse_date, plausible
 from warcfilter.model import Capture
 from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent, parse_site_file
-from warcfilter.sites.builder import Additions, input_stamp
+from warcfilter.sites.additions import Additions, Body, CaptureRow, hash_of, input_stamp
 from warcfilter.sites.format import (
     CUT,
     FAILED,
     FETCH_ERROR,
-    FORMAT_VERSION,
     NO_RULES,
     NO_TEXT,
     NOT_A_SITE_FILE,
     UNDECODABLE,
     Key,
+    Revisit,
     pack,
-    pack_screen,
+    pack_outline,
 )
 from warcfilter.storage.locations import Source
 from warcfilter.storage.opening import open_source
@@ -55,7 +54,7 @@ def collect_site_files(
                 add_capture(additions, read_capture(record), FAILED)
             else:
                 refuse_derived(record, has_captures)
-        additions.checksum = f"{stream.content().xxh128} format {FORMAT_VERSION}"
+        additions.checksum = stream.content().xxh128
     if not source.version:
         additions.stamp += additions.checksum  # Without a version, it must be read again to be recognised.
     return additions, {source.shown: reader.losses} if reader.losses else {}
@@ -72,8 +71,8 @@ def add_record(additions: Additions, record: Record, capture: Capture) -> None:
         original = record.headers.get_bytes(WarcHeader.WARC_REFERS_TO_TARGET_URI) or b""
         time = milliseconds(parse_date(record.headers.get(WarcHeader.WARC_REFERS_TO_DATE)))
         names = (record.headers.get(WarcHeader.WARC_REFERS_TO), capture.digest)
-        keys = " ".join(str(_key(name.encode())) for name in names if name)
-        add_capture(additions, capture, _FOUND, f"{_target(capture, original)}\n{time // 1000 if time else ''}\n{keys}")
+        keys = tuple(hash_of(name.encode()) for name in names if name)
+        add_capture(additions, capture, _FOUND, str(Revisit(_target(capture, original), (time or 0) // 1000, keys)))
     else:
         add_capture(additions, capture, status)
 
@@ -94,10 +93,10 @@ def add_capture(additions: Additions, capture: Capture, status: int, target: str
         else:
             status = CUT if _is_cut(capture) else status
             additions.originals |= {
-                _key(name.encode()): (status, body) for name in (capture.record_id, capture.digest) if name
+                hash_of(name.encode()): (status, body) for name in (capture.record_id, capture.digest) if name
             }
     seconds = (plausible(milliseconds(capture.fetch_time)) or 0) // 1000
-    additions.captures.append((*key, seconds, status, target, body))
+    additions.captures.append(CaptureRow(*key, seconds, status, target, body))
 
 
 def _has_whole_head(record: Record, capture: Capture) -> bool:
@@ -113,24 +112,21 @@ def _is_cut(capture: Capture) -> bool:
     return capture.is_truncated or (promised.isdecimal() and int(promised[:20]) > len(capture.content or b""))
 
 
-def _key(data: bytes | memoryview) -> int:
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)
-
-
 def _add_body(additions: Additions, body: memoryview, is_site_file: bool) -> int:
     """Parse each distinct body once, and give its id.
 
     A capture at any other URL may be a page that is to be dropped, so nothing of it is kept but rules.
     """
     body = body[: MAX_SITE_FILE_SIZE + 1]
-    if (key := _key(body)) in additions.bodies:
+    if (key := hash_of(body)) in additions.bodies:
         return key
     content = parse_site_file(body)
     if is_site_file:
-        keeps_text = content.has_rules or content.syntax not in (("page",), ("challenge",))
+        keeps_text = content.has_rules or not content.is_web_page
     elif not (keeps_text := _holds_only_rules(body, content)) and not (content.robots or content.mended_robots):
         return NO_RULES
-    additions.bodies[key] = pack(content), pack_screen(content), zstd.compress(body) if keeps_text else NO_TEXT
+    text = zstd.compress(body) if keeps_text else NO_TEXT
+    additions.bodies[key] = Body(pack(content), pack_outline(content), text)
     return key
 
 

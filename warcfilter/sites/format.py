@@ -10,21 +10,19 @@ from typing import NamedTuple
 
 import lz4.block
 import msgspec
-from msgspec.structs import replace
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
+from warcfilter import upgrades
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.model import Statement
 from warcfilter.signals import read_site_statements
 from warcfilter.signals.convention import ROBOTS_TXT, SiteContext
-from warcfilter.signals.parsers.screen import STOPS_EVERY_PATH, Screen, screen_of
+from warcfilter.signals.parsers.screen import Screen, screen_of
 from warcfilter.signals.parsers.site_file import SiteContent, SiteFile
 from warcfilter.urls import Url, make_url
 from warcfilter.version import REVISION
 
-FORMAT_VERSION = 4
-"""Each version has only added tables, and fields with defaults, so one store may hold captures of all of them."""
+FORMAT_VERSION = 5
 APPLICATION_ID = int.from_bytes(b"WFss")
 DATABASE = "sites.sqlite"
 STAGING = "staging-{}.sqlite"
@@ -33,33 +31,24 @@ FETCHED = "fetched"
 FETCH_STARTED = f"{FETCHED}/started"
 """This file exists while a fetch is unfinished, and has the time at which that began."""
 
-SCHEMA = f"""
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE IF NOT EXISTS captures (
-    site TEXT, path TEXT, twin INTEGER, time INTEGER, status INTEGER, target TEXT, body INTEGER,
-    PRIMARY KEY (site, path, twin, time, status, target, body)
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS bodies (id INTEGER PRIMARY KEY, content BLOB);
-CREATE TABLE IF NOT EXISTS inputs (stamp TEXT PRIMARY KEY, xxh128 TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS screens (id INTEGER PRIMARY KEY, screen BLOB);
-CREATE TABLE IF NOT EXISTS texts (id INTEGER PRIMARY KEY, zstd BLOB);
-CREATE TABLE IF NOT EXISTS originals (key INTEGER PRIMARY KEY, status INTEGER, body INTEGER);
-CREATE TABLE IF NOT EXISTS owed (place TEXT PRIMARY KEY, stamp TEXT, name TEXT) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS facts (json BLOB);
-CREATE TABLE IF NOT EXISTS replies (
-    site TEXT, is_other INTEGER, twin INTEGER, status INTEGER, body INTEGER,
-    PRIMARY KEY (site, is_other, twin, status, body)
-) WITHOUT ROWID;
-"""
-REPLIES = """
-SELECT DISTINCT site, path != '/robots.txt', twin, status, body FROM captures
-WHERE {} AND (path = '/robots.txt' OR (path != '' AND (body != 0 OR target != '')))
-"""
-"""The different replies that each site gave for its robots.txt, and those for other files that may hold rules.
-
-However often a site was captured, this is all that most of its pages need, so the table `replies` keeps it.
-"""
+TABLES = {
+    "captures": """(
+        site TEXT, path TEXT, twin INTEGER, time INTEGER, status INTEGER, target TEXT, body INTEGER,
+        PRIMARY KEY (site, path, twin, time, status, target, body)
+    ) WITHOUT ROWID""",
+    "bodies": "(id INTEGER PRIMARY KEY, content BLOB)",
+    "outlines": "(id INTEGER PRIMARY KEY, outline BLOB)",
+    "texts": "(id INTEGER PRIMARY KEY, zstd BLOB)",
+    # The captures that a revisit may name, under hashes of their ids and digests.
+    "originals": "(key INTEGER PRIMARY KEY, status INTEGER, body INTEGER)",
+    "inputs": "(stamp TEXT PRIMARY KEY, xxh128 TEXT) WITHOUT ROWID",
+    # The inputs that a build has yet to add.
+    "owed": "(place TEXT PRIMARY KEY, stamp TEXT, name TEXT) WITHOUT ROWID",
+    # Hashes of the rows without a date that each table of site files had when it was last read.
+    "undated": "(place TEXT, row INTEGER, PRIMARY KEY (place, row)) WITHOUT ROWID",
+    "facts": "(json BLOB)",
+    "table_file": "(json BLOB)",
+}
 NO_TEXT = b""
 """In place of the text of a body that may be a page's, and is therefore not kept."""
 NO_RULES = 0
@@ -74,8 +63,9 @@ CUT = 206
 """The status of a capture that holds only the start of its file, as in HTTP."""
 NOT_A_SITE_FILE = 1
 """The status of a page or a picture that was captured beside the site files, and whose body is not kept."""
-_ANY_PATH = "/\0"
+ORDINARY_PATH = "/\0"
 """Only a pattern that matches every path matches this one."""
+SAMPLED_INPUTS = 32
 
 _decode = msgspec.msgpack.Decoder(SiteContent).decode
 
@@ -91,27 +81,32 @@ class StoreFacts(msgspec.Struct, frozen=True):
     revision: int = 1
     """The revision of the parsers that read the files whose text is kept."""
     without_text: int | None = None
-    """How many files were stored without their text. None in a store of format 1 or 2, where all were."""
+    """How many files were stored without their text, or None if all were."""
+    inputs: tuple[str, ...] = ()
+    """The starts of the lowest checksums of its inputs. They are a random sample, of all if those are few."""
 
     def union(self, other: "StoreFacts", are_disjoint: bool = False) -> "StoreFacts":
         """Describe two stores together. Where they may hold the same captures, the larger count stands."""
         if self.digest == other.digest:
             return self
-        both, counts = (self, other), (Counter(self.captures), Counter(other.captures))
+        both = (self, other)
+        ours, theirs = Counter(self.captures), Counter(other.captures)
         times = [time for facts in both for time in (facts.first_capture, facts.last_capture) if time]
+        inputs = sorted({*self.inputs, *other.inputs}) if self.inputs and other.inputs else []
         return StoreFacts(
             xxh3_128_hexdigest(" ".join(sorted(facts.digest for facts in both)).encode()),
-            dict(counts[0] + counts[1] if are_disjoint else counts[0] | counts[1]),
+            dict(ours + theirs if are_disjoint else ours | theirs),
             min(times, default=None),
             max(times, default=None),
             min(self.revision, other.revision),
             self.without_text if self.without_text != 0 else other.without_text,
+            tuple(inputs[:SAMPLED_INPUTS]),
         )
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether some of its files were last read by older parsers."""
-        return self.without_text != 0 or self.revision < REVISION
+    def spans(self, other: "StoreFacts") -> bool:
+        """Whether this store's first and last captures are no later and no earlier than those of another."""
+        together = self.union(other)
+        return (together.first_capture, together.last_capture) == (self.first_capture, self.last_capture)
 
     def caveats(self) -> Iterator[str]:
         if self.without_text != 0:
@@ -139,8 +134,54 @@ class Key(NamedTuple):
         return cls(site, url.path, twin) if url.path in site_paths else cls(site + url.path, "", twin)
 
     @property
+    def address(self) -> Url:
+        """The URL with its path as it is. Any port is part of the host."""
+        host = f"www.{self.site}" if self.twin & 2 else self.site
+        return make_url("https" if self.twin & 1 else "http", host, "", self.path)
+
+    @property
     def url(self) -> str:
-        return f"{'https' if self.twin & 1 else 'http'}://{'www.' if self.twin & 2 else ''}{self.site}{self.path}"
+        return str(self.address)
+
+
+class Reply(NamedTuple):
+    """One capture of a URL."""
+
+    time: int
+    """In seconds, or 0 if it has no date."""
+    status: int
+    target: str
+    """Where it redirects to, or a `Revisit`."""
+    body: int
+
+
+class Revisit(NamedTuple):
+    """Names the capture that another repeats. A redirect reads as one that gives only a URL."""
+
+    url: str
+    second: int = 0
+    names: tuple[int, ...] = ()
+    """The keys under which the table `originals` may hold it."""
+
+    def __str__(self) -> str:
+        return "\n".join([self.url, str(self.second or ""), " ".join(map(str, self.names))])
+
+    @classmethod
+    def parse(cls, target: str) -> "Revisit":
+        url, _, rest = target.partition("\n")
+        second, _, names = rest.partition("\n")
+        return cls(url, int(second or 0), tuple(map(int, names.split())))
+
+
+class Outline(msgspec.Struct, array_like=True, gc=False):
+    """What the build of a store's table needs to know of a body, so that it seldom has to unpack one."""
+
+    screen: Screen | None
+    voice: int
+    """A hash that it shares with the bodies which, as a robots.txt, say the same of the paths that pass."""
+    has_rules: bool
+    is_cut: bool
+    is_web_page: bool
 
 
 def site_and_twin(url: Url) -> tuple[str, int]:
@@ -153,25 +194,21 @@ def pack(content: SiteContent) -> bytes:
     return lz4.block.compress(msgspec.msgpack.encode(content), "high_compression", compression=4)
 
 
-def pack_screen(content: SiteContent) -> bytes:
+def pack_outline(content: SiteContent) -> bytes:
     """Call this after `pack`, since reading a file's rules decodes them in place."""
+    return msgspec.msgpack.encode(outline_of(content))
+
+
+def outline_of(content: SiteContent) -> Outline:
     screen = screen_of(content)
-    return msgspec.msgpack.encode(replace(screen, statements=_said_of_every_path(content, screen)))
-
-
-def _said_of_every_path(content: SiteContent, screen: Screen) -> tuple[Statement, ...] | None:
-    """What a whole, real robots.txt tells the catalogue's crawlers, unless that depends on the host or the path."""
-    kinds = (kind for robots in (content.robots, content.mended_robots) if robots for kind in robots.kinds)
-    if screen is STOPS_EVERY_PATH or screen.invalid_kind or content.is_cut or any(" " in kind for kind in kinds):
-        return None
-    if not screen.agents:
-        return ()
-    files = {ROBOTS_TXT: [SiteFile("", 0, content, "stated")]}
-    site = SiteContext(make_url("https", "", "", _ANY_PATH), _ANY_PATH, ALWAYS_LOOKED_UP, files, (), lambda _: [])
-    return tuple(read_site_statements(site))
-
-
-unpack_screen = msgspec.msgpack.Decoder(Screen).decode
+    statements = []
+    if screen and screen.agents:
+        files = {ROBOTS_TXT: [SiteFile("", 0, content, "stated")]}
+        url = make_url("https", "", "", ORDINARY_PATH)
+        statements = read_site_statements(SiteContext(url, url.path, ALWAYS_LOOKED_UP, files, (), lambda _: []))
+    kind = content.syntax, content.is_cut, content.has_rules, bool(content.robots), bool(content.mended_robots)
+    voice = xxh3_64_intdigest(msgspec.msgpack.encode([kind, statements]))
+    return Outline(screen, voice, content.has_rules, content.is_cut, content.is_web_page)
 
 
 def unpack(packed: bytes) -> SiteContent:
@@ -193,6 +230,8 @@ def open_finished(folder: Path) -> sqlite3.Connection:
         raise UsageError(f"{path} is another program's database, not a site store")
     if version > FORMAT_VERSION:
         raise UsageError(f"the site store {folder} has format version {version}, which needs a newer warcfilter")
+    with store_errors(folder):
+        upgrades.add_missing_tables(database, TABLES)
     return database
 
 
@@ -205,9 +244,7 @@ def stored_facts(database: sqlite3.Connection) -> StoreFacts:
 
 
 def pending_inputs(database: sqlite3.Connection) -> tuple[int, str]:
-    """How many inputs its builds have yet to add, and the name of one. Formats 1 and 2 kept no account of them."""
-    if stored_facts(database).without_text is None:
-        return 0, ""
+    """Give how many inputs its builds have yet to add, and the name of one."""
     return database.execute("SELECT count(*), min(name) FROM owed").fetchone()
 
 

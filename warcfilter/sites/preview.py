@@ -10,9 +10,9 @@ import msgspec
 from warcfilter.errors import DamageError, OtherFormatError, WarcfilterError
 from warcfilter.model import Capture, Findings, Statement, add_up, inherited
 from warcfilter.signals import SITE_PATHS, read_statements
-from warcfilter.sites.builder import Additions
+from warcfilter.sites.additions import Additions
 from warcfilter.sites.collecting import add_record
-from warcfilter.sites.format import NOT_A_SITE_FILE
+from warcfilter.sites.format import NOT_A_SITE_FILE, Revisit
 from warcfilter.storage.locations import Source
 from warcfilter.storage.opening import open_source
 from warcfilter.urls import copy_prefix, parse_url
@@ -39,35 +39,85 @@ class Preview(Additions):
 
     @property
     def has_site_files(self) -> bool:
-        return any(path for _, path, *_ in self.captures)
+        return any(row.path for row in self.captures)
+
+
+class _JoinedFiles:
+    """Tells whether an input holds Common Crawl's page files, its robotstxt files, or both.
+
+    Each starts with a warcinfo, which is the same for both kinds. Either may hold a capture of the other kind, so the
+    majority of its first captures decides.
+    """
+
+    def __init__(self) -> None:
+        self.is_common_crawl = False
+        self.has_pages = False
+        self.has_site_files = False
+        self._captures = 0
+        self._lead_of_site_files = 0
+
+    def see(self, record: Record, capture: Capture | None) -> None:
+        if record.type == "warcinfo":
+            self.end_file()
+            self.is_common_crawl |= bool(_COMMON_CRAWL.search(record.block))
+        elif capture and self._captures < _CAPTURES_THAT_TELL:
+            self._captures += 1
+            if _is_site_file(capture):
+                self._lead_of_site_files += 1
+            elif capture.status == 200 and capture.is_page:
+                self._lead_of_site_files -= 1
+            if self.is_decided:
+                self._decide()
+
+    def end_file(self) -> None:
+        if self._captures:
+            self._decide()
+        self._captures = 0
+        self._lead_of_site_files = 0
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether enough has been seen of the present file."""
+        return self._captures == _CAPTURES_THAT_TELL
+
+    @property
+    def seems_to_be_in_pages(self) -> bool:
+        return self._lead_of_site_files < 0
+
+    def _decide(self) -> None:
+        if self._lead_of_site_files > 0:
+            self.has_site_files = True
+        else:
+            self.has_pages = True
 
 
 def preview_input(source: Source, max_record_size: int, salvage: bool) -> Preview:
     """Common Crawl's page files are given up after their start, and tell nothing.
 
-    They have the same warcinfo as its robotstxt files, and either may start with a capture of the other kind, so the
-    majority decides. A slice of one has no warcinfo, and must show more pages that CCBot asked for.
+    A slice of one has no warcinfo, and must show more pages that CCBot asked for.
     """
-    preview, targets = Preview(""), set[str]()
-    is_common_crawl = is_by_ccbot = False
-    captures = site_files = pages = size = 0
+    preview = Preview("")
+    targets: set[str] = set()
+    files = _JoinedFiles()
+    is_by_ccbot = False
+    size = 0
     # Damage is reported when the input is read for its pages.
     with suppress(DamageError, OtherFormatError), open_source(source) as stream:
         for record in Reader(stream.read, max_record_size, salvage):
-            if not is_capture(record):
-                is_common_crawl |= _is_common_crawls_warcinfo(record)
+            capture = read_capture(record) if is_capture(record) else None
+            files.see(record, capture)
+            if capture is None:
                 is_by_ccbot |= record.type == "request" and bool(_CCBOT.search(record.block))
                 continue
-            capture = read_capture(record)
             _add(preview, targets, record, capture)
-            captures, size = captures + 1, size + len(record.block)
-            site_files += _is_site_file(capture)
-            pages += capture.status == 200 and capture.is_page and not _is_site_file(capture)
-            if is_common_crawl and captures == _CAPTURES_THAT_TELL and pages >= site_files:
-                break
-            if is_by_ccbot and size > _BYTES_THAT_TELL and not site_files:
+            if files.is_common_crawl and files.is_decided and not files.has_site_files:
                 return Preview("")
-    return Preview("") if is_common_crawl and pages >= site_files else preview
+            if size <= _BYTES_THAT_TELL < size + len(record.block) and is_by_ccbot and not preview.has_site_files:
+                return Preview("")
+            size += len(record.block)
+        preview.checksum = stream.content().xxh128
+    files.end_file()
+    return Preview("") if files.is_common_crawl and not files.has_site_files else preview
 
 
 def _add(preview: Preview, targets: set[str], record: Record, capture: Capture) -> None:
@@ -78,9 +128,10 @@ def _add(preview: Preview, targets: set[str], record: Record, capture: Capture) 
     preview.pages[url] = add_up(Findings(preview.pages.get(url, ())), read_statements(capture)).statements
     if _is_site_file(capture) or url in targets or _may_lead_to_rules(capture):
         add_record(preview, record, capture)
-        if preview.captures and (target := preview.captures[-1][5]):
-            targets.add(target.partition("\n")[0])
-        elif preview.captures and preview.captures[-1][4] == NOT_A_SITE_FILE and url not in targets:
+        last = preview.captures[-1] if preview.captures else None
+        if last and last.target:
+            targets.add(Revisit.parse(last.target).url)
+        elif last and last.status == NOT_A_SITE_FILE and url not in targets:
             preview.captures.pop()
 
 
@@ -95,10 +146,6 @@ def _may_lead_to_rules(capture: Capture) -> bool:
     if _MARKUP.match(capture.content):
         return b"rslstandard" in bytes(capture.content[:4096])
     return not _OTHER_CONTENT.search(capture.content_type)
-
-
-def _is_common_crawls_warcinfo(record: Record) -> bool:
-    return record.type == "warcinfo" and bool(_COMMON_CRAWL.search(record.block))
 
 
 class OtherInputs(NamedTuple):
@@ -121,14 +168,30 @@ class OtherInputs(NamedTuple):
         return own
 
 
-class StreamWatcher:
-    """A stream has no first reading, so a site file among its pages comes too late. Common Crawl keeps them apart."""
+class SiteFileWatcher:
+    """Stops the reading of an input whose site files were not gathered, as soon as it turns out to hold some."""
 
-    _is_common_crawl = False
+    def __init__(self, is_pipe: bool) -> None:
+        """A pipe has no first reading. A file had one, unless it looked like one of Common Crawl's page files."""
+        self._is_pipe = is_pipe
+        self._files = _JoinedFiles()
 
-    def __call__(self, record: Record, capture: Capture | None) -> None:
-        self._is_common_crawl |= _is_common_crawls_warcinfo(record)
-        if capture and not self._is_common_crawl and _is_site_file(capture):
+    def see(self, record: Record, capture: Capture | None) -> None:
+        self._files.see(record, capture)
+        if self._is_pipe and capture and not self._files.is_common_crawl and _is_site_file(capture):
             raise WarcfilterError(
                 f"it holds {capture.url}, but can be read only once, so that cannot be honoured; {SITES_ADVICE}"
+            )
+        self._refuse_joined_files()
+
+    def end(self) -> None:
+        self._files.end_file()
+        self._refuse_joined_files()
+
+    def _refuse_joined_files(self) -> None:
+        files = self._files
+        if files.has_site_files and (files.has_pages or files.seems_to_be_in_pages):
+            raise WarcfilterError(
+                "it joins files of pages and of robots.txt, and the latter cannot be gathered in time; name them "
+                "apart, or run `warcfilter sites build` on it and give --sites STORE --forget sites"
             )

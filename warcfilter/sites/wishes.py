@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from warcfilter.errors import UsageError
 from warcfilter.signals import SITE_PATHS, rsl
 from warcfilter.signals.convention import ROBOTS_TXT
-from warcfilter.sites.store import NEWEST, SiteStore
+from warcfilter.sites.history import NEWEST
+from warcfilter.sites.store import SiteStore
 from warcfilter.storage.locations import as_list
 from warcfilter.urls import Url, is_web_address, parse_url, resolve
 

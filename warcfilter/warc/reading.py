@@ -6,26 +6,19 @@ capture to come by, and then asks the ledger. If the answer comes later still, t
 
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
+import pyarrow as pa
 from fastwarc.warc import WarcHeader
 from msgspec import field
 
-from warcfilter.dates import map_plausible, milliseconds, parse_date
+from warcfilter.batches import Batch, FindingsColumn, Reading
+from warcfilter.dates import milliseconds, parse_date, plausible_times
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import (
-    UNREAD_TERMS,
-    Batch,
-    Capture,
-    Findings,
-    Reading,
-    Statement,
-    Verdict,
-    add_up,
-    inherited,
-    quote,
-)
+from warcfilter.model import UNREAD_TERMS, Capture, Findings, Statement, Verdict, add_up, inherited, quote
 from warcfilter.storage.streams import Sink
+from warcfilter.subjects import Subjects
 from warcfilter.urls import copy_prefix, parse_url
 from warcfilter.warc.captures import read_capture
 from warcfilter.warc.derived import DerivedFileError, refuse_derived
@@ -34,7 +27,7 @@ from warcfilter.warc.ledger import Entry, Ledger
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import Record, clean_url, keep_only_stored, size_of
 
-BATCH_GROUPS = 64
+BATCH_GROUPS = 512
 _BATCH_BYTES = 8 << 20
 WINDOW_GROUPS = 4096
 _WINDOW_BYTES = 32 << 20
@@ -47,8 +40,15 @@ _PAGE_IS_ELSEWHERE = Statement(
 
 StatementReader = Callable[[Capture], Findings]
 """Gives what a capture says about itself."""
-Watch = Callable[[Record, Capture | None], None]
-"""Is shown each capture, and each record that stands alone."""
+
+
+class Watcher(Protocol):
+    """May stop a reading by raising an error."""
+
+    def see(self, record: Record, capture: Capture | None) -> None:
+        """Look at a capture, or at a record that stands alone."""
+
+    def end(self) -> None: ...
 
 
 class ReadAgain(Exception):
@@ -58,6 +58,10 @@ class ReadAgain(Exception):
 class WarcBatch(Batch, gc=False):
     groups: list[Group] = field(default_factory=list)
     captures: list[Capture] = field(default_factory=list)
+    said: list[Findings] = field(default_factory=list)
+    """What each capture says itself."""
+    capture_verdicts: list[Verdict] = field(default_factory=list)
+    """The verdicts as objects, which the answers to its questions may still replace."""
     size: int = 0
     """The bytes that its records and bodies occupy in memory."""
     questions: list[tuple[int, Group, int | None]] = field(default_factory=list)
@@ -77,7 +81,7 @@ class WarcReading(Reading[WarcBatch]):
         *,
         can_repeat: bool = False,
         yields_captures: bool = False,
-        watch: Watch | None = None,
+        watcher: Watcher | None = None,
         pages: Container[str] | None = (),
     ) -> None:
         """With `yields_captures` the bodies are kept, and the records that are no capture need no verdict.
@@ -87,7 +91,8 @@ class WarcReading(Reading[WarcBatch]):
         self._reader, self._read_statements, self._decide = reader, read_statements, decide
         self._ledger, self._sink = ledger, sink
         self._can_repeat, self._yields_captures = can_repeat, yields_captures
-        self._watch, self._judges_strays = watch, not yields_captures
+        self._watcher = watcher
+        self._judges_strays = not yields_captures
         self._pages, self._records, self._records_dropped = pages, 0, 0
 
     def batches(self) -> Iterator[WarcBatch]:
@@ -98,9 +103,9 @@ class WarcReading(Reading[WarcBatch]):
             for group in self._groups():
                 if main := group.main:
                     capture, has_captures = self._capture(main), True
-                    if self._watch:
-                        self._watch(main, capture)
-                    batch.findings.append(self._read_statements(capture))
+                    if self._watcher:
+                        self._watcher.see(main, capture)
+                    batch.said.append(self._read_statements(capture))
                     batch.captures.append(capture)
                     if not self._yields_captures and main.type != "revisit":
                         capture.content, capture.headers, capture.extract = None, {}, None
@@ -110,13 +115,15 @@ class WarcReading(Reading[WarcBatch]):
                     raise WarcfilterError("it holds a record in several segments, which cannot be judged")
                 else:
                     refuse_derived(group.records[0], has_captures)
-                    if self._watch:
-                        self._watch(group.records[0], None)
+                    if self._watcher:
+                        self._watcher.see(group.records[0], None)
                 batch.groups.append(group)
                 batch.size += size_of(group.records)
                 if len(batch.groups) >= BATCH_GROUPS or batch.size > _BATCH_BYTES or reader.may_wait:
                     yield _with_keys(batch)
                     batch = WarcBatch()
+            if self._watcher:
+                self._watcher.end()
         except (WarcfilterError, OSError):
             yield _with_keys(batch)  # What came before the damage is sound, and a stream's reader is owed it.
             raise
@@ -147,6 +154,7 @@ class WarcReading(Reading[WarcBatch]):
         yield from map(self._answered, window)
 
     def _note(self, batch: WarcBatch, start: int) -> None:
+        batch.capture_verdicts = list(batch.verdicts)
         number = -1
         for position, group in enumerate(batch.groups, start):
             if main := group.main:
@@ -172,10 +180,11 @@ class WarcReading(Reading[WarcBatch]):
                     raise DerivedFileError(group.records[0])
                 group.is_dropped = self._drops(answer or ())
             elif answer or (answer is None and self._lacks_its_page(batch.captures[number])):
-                own = batch.verdicts[number]
+                own = batch.capture_verdicts[number]
                 known = {statement.without_evidence() for statement in own.statements}
                 news = (each for each in answer or [_PAGE_IS_ELSEWHERE] if each.without_evidence() not in known)
-                batch.verdicts[number] = self._decide(add_up(own, inherited(news)))
+                batch.capture_verdicts[number] = self._decide(add_up(own, inherited(news)))
+        batch.verdicts = FindingsColumn.of(batch.capture_verdicts)
         return batch
 
     def _lacks_its_page(self, capture: Capture) -> bool:
@@ -196,7 +205,7 @@ class WarcReading(Reading[WarcBatch]):
         return self._decide(Findings(tuple(statements))).dropped
 
     def write_kept(self, batch: WarcBatch) -> None:
-        verdicts, sink = iter(batch.verdicts), self._sink
+        verdicts, sink = iter(batch.capture_verdicts), self._sink
         for group in batch.groups:
             is_dropped = next(verdicts).dropped if group.main else group.is_dropped
             count = len(group.records) if group.records[0].type else 0
@@ -249,16 +258,18 @@ _PLACES = ("warc_record_offset", "warc_record_length", "warc_group_offset", "war
 
 
 def _with_keys(batch: WarcBatch) -> WarcBatch:
-    batch.ids = [capture.record_id for capture in batch.captures]
-    batch.urls = [capture.address for capture in batch.captures]
-    batch.times = map_plausible([milliseconds(capture.fetch_time) for capture in batch.captures])
+    captures = batch.captures
+    batch.ids = pa.array([capture.record_id or None for capture in captures], pa.string())
+    batch.subjects = Subjects.of_urls(np.arange(len(captures)), [capture.address for capture in captures])
+    batch.times = plausible_times(np.array([milliseconds(capture.fetch_time) or 0 for capture in captures], np.int64))
+    batch.findings = FindingsColumn.of(batch.said)
     return batch
 
 
 def _entry(position: int, group: Group, main: Record, batch: WarcBatch, number: int) -> Entry:
     capture, records = batch.captures[number], group.records
     has_request = any(record.type == "request" for record in records)
-    ids, statements = [record.id for record in records], batch.verdicts[number].statements
+    ids, statements = [record.id for record in records], batch.capture_verdicts[number].statements
     entry = Entry(position, records[0].type, str(capture.address), ids, main.links, has_request, statements)
     entry.time, entry.digest = milliseconds(capture.fetch_time), capture.digest
     if main.type == "revisit":

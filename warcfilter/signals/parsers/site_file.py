@@ -107,8 +107,8 @@ class SiteContent(Struct, array_like=True, gc=False):
     licence: list[Terms] | None = None
     mended_robots: RobotsFile | None = None
     fields: list[Field] = []
-    syntax: tuple[Syntax, ...] | None = None
-    """What the whole body is written in. None where a store of format 1 or 2 did not record that."""
+    syntax: tuple[Syntax, ...] = ("robots", "tdmrep", "rsl", "trust", "ai")
+    """What the whole body is written in. Unless that was recorded, it passes for any kind of file."""
     is_cut: bool = False
     """Whether it goes on past the limit."""
     notice: Notice | None = None
@@ -116,6 +116,10 @@ class SiteContent(Struct, array_like=True, gc=False):
     @property
     def has_rules(self) -> bool:
         return bool(self.robots or self.tdmrep or self.licence or self.mended_robots or self.fields)
+
+    @property
+    def is_web_page(self) -> bool:
+        return self.syntax in (("page",), ("challenge",))
 
 
 class SiteFile(Struct, gc=False):
@@ -127,12 +131,10 @@ class SiteFile(Struct, gc=False):
     basis: Certainty
     """`stated` for the page's own site's file that was in force, and `inferred` for any other."""
     is_cut: bool = False
-    last_time: int = 0
-    is_later: bool = False
 
     def evidence(self, carrier: str, text: str, line: int | None = None, tdm_policy: str | None = None) -> Evidence:
-        first, last = (datetime.fromtimestamp(time, UTC) if time else None for time in (self.time, self.last_time))
-        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, first, line, tdm_policy, last, self.is_later)
+        captured = datetime.fromtimestamp(self.time, UTC) if self.time else None
+        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, captured, line, tdm_policy)
 
 
 def parse_site_file(body: memoryview) -> SiteContent:

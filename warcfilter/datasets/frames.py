@@ -1,0 +1,40 @@
+"""Reads a table that is in memory, such as a frame of Polars or a batch of Spark."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from warcfilter.datasets.keys import Columns
+from warcfilter.datasets.table import Table, is_needed
+from warcfilter.errors import UsageError
+
+_BATCH_ROWS = 65536
+
+
+def tables_of(given: Any, columns: Columns) -> Iterator[Table]:
+    try:
+        whole = pa.table(_needed_of(given, columns))
+    except (TypeError, ValueError, pa.ArrowException) as error:
+        raise UsageError(
+            f"this {type(given).__name__} cannot be made an Arrow table ({error}); "
+            "give an Arrow table, a frame that is in memory, or a dict of columns"
+        ) from None
+    for start in range(0, len(whole), _BATCH_ROWS):
+        table = Table.of_arrow(whole.slice(start, _BATCH_ROWS))
+        for path in columns.named:
+            if not table.has(path):
+                raise UsageError(f"the table has no column {path!r}")
+        yield table
+
+
+def _needed_of(given: Any, columns: Columns) -> Any:
+    """A frame's other columns are not converted: texts are large, and pandas may hold what Arrow cannot."""
+    if hasattr(given, "column_names"):
+        return given
+    names = given if isinstance(given, Mapping) else getattr(given, "columns", ())
+    if wanted := [name for name in names if isinstance(name, str) and is_needed(name.strip(), columns.paths)]:
+        with suppress(TypeError):  # DuckDB's relations have no such selection.
+            return {name: given[name] for name in wanted} if isinstance(given, Mapping) else given[wanted]
+    return given

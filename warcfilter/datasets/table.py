@@ -1,0 +1,208 @@
+"""Some rows of a dataset by column, whether they came from Arrow or as Python's values. Knows no column's meaning."""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from functools import cache, cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from warcfilter.arrays import Mask, Numbers, as_mask
+
+Values: TypeAlias = pa.Array | list[Any]
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+
+
+class Column:
+    """Most values are plain texts, which are handled as a whole. Only the others need become Python's objects."""
+
+    def __init__(self, name: str, given: Values) -> None:
+        self.name = name
+        self._given = given
+        self.array: pa.Array | None = None if isinstance(given, list) else _decoded(given)
+        """The column as Arrow holds it, if that is where it came from."""
+
+    @cached_property
+    def values(self) -> list[Any]:
+        return self._given if self.array is None else _python_values(self.array)
+
+    def values_at(self, rows: Numbers) -> list[Any]:
+        if self.array is not None and len(rows) < len(self.array):
+            with suppress(pa.ArrowNotImplementedError):  # Arrow cannot take from every type.
+                return _python_values(self.array.take(rows))
+        return list(map(self.values.__getitem__, rows.tolist()))
+
+    @cached_property
+    def texts(self) -> pa.Array:
+        """The values that are sound texts, with nulls for the others."""
+        if self.array is not None:
+            return as_sound_texts(self.array)
+        with suppress(pa.ArrowException, UnicodeError):
+            return pa.array(self.values, pa.string())
+        return pa.array(
+            [value if type(value) is str and value.isascii() else None for value in self.values], pa.string()
+        )
+
+    @cached_property
+    def is_present(self) -> Mask:
+        if self.array is not None:
+            return as_mask(self.array.is_valid())
+        return np.array([value is not None for value in self.values], bool)
+
+
+def as_sound_texts(array: pa.Array) -> pa.Array:
+    """Give only nulls unless it holds texts, and they are UTF-8, which Parquet's reader does not check."""
+    if array.type in _TEXT_TYPES:
+        with suppress(pa.ArrowInvalid):
+            array.validate(full=True)
+            return array.cast(pa.string())
+    return pa.nulls(len(array), pa.string())
+
+
+class Table:
+    """Some datasets keep their nested values as JSON text, which reads as if it were nested."""
+
+    def __init__(
+        self, size: int, names: Collection[str], read: Callable[[str], Values], types: Mapping[str, pa.DataType] = {}
+    ) -> None:
+        """`types` are those of a format that declares them."""
+        self.size = size
+        self.types = types
+        self._read = read
+        self._spellings: dict[str, list[str]] = {}
+        for name in sorted(names, reverse=True):
+            self._spellings.setdefault(name.strip().lower(), []).append(name)
+        self._columns: dict[str, Column] = {}
+        self._nested: dict[str, Table] = {}
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
+        return cls(len(rows), list(map(str, set().union(*rows))), lambda name: [row.get(name) for row in rows])
+
+    @classmethod
+    def of_arrow(cls, rows: pa.Table) -> Self:
+        columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        while any(pa.types.is_struct(kind) for kind in rows.schema.types):  # A field is read without its neighbours.
+            rows = rows.flatten()
+            columns |= zip(rows.schema.names, rows.columns, strict=True)
+        types = {name: column.type for name, column in columns.items()}
+        return cls(len(rows), columns, lambda name: columns[name].combine_chunks(), types)
+
+    def add_constants(self, constants: Mapping[str, Any]) -> None:
+        for name, value in constants.items():
+            if name.lower() not in self._spellings:
+                self._spellings[name.lower()] = [name]
+                self._columns[name] = Column(name, [value] * self.size)
+
+    def columns(self, paths: Iterable[str]) -> Iterator[Column]:
+        """Give each column that is at one of these paths, under its own name."""
+        for path in dict.fromkeys(map(str.lower, paths)):
+            if path in self._spellings:
+                yield from map(self._column, self._spellings[path])
+                continue
+            for outer in filter(self._spellings.__contains__, _beginnings(path)):
+                for inner in self._inside(outer).columns([path[len(outer) + 1 :]]):
+                    column = copy(inner)
+                    column.name = f"{self._spellings[outer][0]}.{inner.name}"
+                    yield column
+
+    def has(self, path: str) -> bool:
+        return path.lower() in self._spellings or any(self.columns([path]))
+
+    def values(self, *paths: str) -> list[Any] | None:
+        """Give for each row the first value that it has in these columns, or None if there is no such column."""
+        found = None
+        for column in self.columns(paths):
+            if found is None:
+                found = column.values
+            else:
+                found = [new if old is None else old for old, new in zip(found, column.values, strict=True)]
+        return found
+
+    def paths(self, depth: int = 4) -> Iterator[str]:
+        """Name every column that holds plain values."""
+        for key, (name, *_) in sorted(self._spellings.items()):
+            inner = list(self._inside(key).paths(depth - 1)) if depth else []
+            if not (inner or self._is_flattened(key)):
+                yield name
+            yield from (f"{name}.{path}" for path in inner if f"{name}.{path}".lower() not in self._spellings)
+
+    def _column(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = Column(name, self._read(name))
+        return self._columns[name]
+
+    def _inside(self, key: str) -> "Table":
+        if key not in self._nested:
+            values = [] if self._is_flattened(key) else self.values(key) or []
+            self._nested[key] = Table.of_rows(list(map(_as_object, values)))
+        return self._nested[key]
+
+    def _is_flattened(self, key: str) -> bool:
+        """Whether a column is a struct, whose fields are columns already."""
+        return all(pa.types.is_struct(self.types.get(name, pa.null())) for name in self._spellings[key])
+
+
+def is_needed(column: str, paths: Sequence[str]) -> bool:
+    """Whether a column is at one of these paths, may hold one, or lies inside one and is no image's bytes."""
+    column = column.lower()
+    wanted = set(map(str.lower, paths))
+    is_inside = not wanted.isdisjoint(_beginnings(column)) and not column.endswith(".bytes")
+    return is_inside or any(column in (path, *_beginnings(path)) for path in wanted)
+
+
+@cache
+def _beginnings(path: str) -> list[str]:
+    return [path[:n] for n, character in enumerate(path) if character == "."]
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    if not pa.types.is_dictionary(array.type):
+        return array
+    if array.type.value_type == pa.string_view():  # Arrow cannot decode the categories of Polars as they are.
+        array = array.cast(pa.dictionary(pa.int64(), pa.large_string()))
+    return array.dictionary_decode()
+
+
+def in_milliseconds(array: pa.Array) -> pa.Array | None:
+    """Give None unless it holds times or dates."""
+    if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
+        return None
+    return array.cast(pa.timestamp("ms", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
+
+
+def _python_values(array: pa.Array) -> list[Any]:
+    """A time becomes a number, since Python's cannot hold nanoseconds or a placeholder before the year 1."""
+    times = in_milliseconds(array)
+    if times is not None:
+        return times.to_pylist()
+    try:
+        return array.cast(_without_times(array.type)).to_pylist()
+    except UnicodeDecodeError:
+        return array.cast(pa.large_binary()).to_pylist()
+
+
+def _without_times(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_temporal(kind):
+        return pa.int32() if kind.bit_width == 32 else pa.int64()
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_times(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        inner = _without_times(kind.value_type)
+        return kind if inner == kind.value_type else pa.large_list(inner)
+    return pa.map_(kind.key_type, _without_times(kind.item_type)) if pa.types.is_map(kind) else kind
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    if isinstance(value, list) and value and isinstance(value[0], tuple):  # Arrow gives a map as pairs.
+        return dict(value)
+    if isinstance(value, list):  # A list of objects reads as an object of lists.
+        objects = [item for item in value if isinstance(item, dict)]
+        return {key: [item.get(key) for item in objects] for key in set().union(*objects)}
+    return value if isinstance(value, dict) else {}

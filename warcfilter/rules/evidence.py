@@ -1,0 +1,181 @@
+"""Adds up what the indexes, the site stores and the deny list say of a row. Knows no policy.
+
+The rule: every statement of every source stands, as that source made it. No source edits or lifts another's, so one
+more source never brings a row back. Only the user leaves stored statements out, by forgetting their kind.
+
+Sources are asked about each of a row's subjects in the same way. What they say of any subject counts for the row, but
+only its page tells whether the row was checked. One thing passes between sources: a site's files are read in the light
+of what that very capture said, since a page may link to a licence, and outranks its site's `tdmrep.json`.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from warcfilter.arrays import Mask, Numbers
+from warcfilter.batches import Batch, FindingsColumn, Testimony, add_up_columns
+from warcfilter.model import DENY_LIST, Findings, Statement, add_up
+from warcfilter.rules.deny import DenyList
+from warcfilter.signals import rsl
+from warcfilter.sites.history import Answer
+from warcfilter.sites.store import SiteStore
+from warcfilter.subjects import FEW, Subjects
+from warcfilter.urls import Url, is_same_page, parse_url
+
+Forgettable = Literal["deny", "sites"]
+
+
+class IndexMatches(NamedTuple):
+    testimonies: list[Testimony]
+    by_id: Numbers
+    """The rows that were found by their id."""
+
+
+class Matcher(Protocol):
+    """An index in which rows can be looked up."""
+
+    is_list: bool
+
+    def look_up(self, batch: Batch) -> IndexMatches:
+        """Find the rows' captures. A row without a date gets that of the capture with its id."""
+
+
+@dataclass
+class Sources:
+    indexes: Sequence[Matcher]
+    stores: Sequence[SiteStore]
+    deny: DenyList | None
+    agents: frozenset[str]
+    """Those whose rules are looked up in site files."""
+
+    def add_to_row(self, known: Findings, urls: Sequence[Url], time: int | None, row_id: str | None = None) -> Findings:
+        """Give all that is found of one row. Its first URL is its page."""
+        if self.indexes:
+            batch = Batch()
+            subjects = Subjects.of_urls([0] * len(urls), urls)
+            batch.set_documents(pa.array([row_id], pa.string()), subjects, np.array([time or 0]), needs_match=True)
+            batch.findings = FindingsColumn.of([known])
+            [findings] = self.add_to_batch(batch)
+            return findings
+        found = [known]
+        for url in urls:
+            is_page = is_same_page(url, urls[0])
+            of_url = [self._in_store(store, url, time, known, is_page) for store in self.stores]
+            if self.deny:
+                of_url.append(self.deny.findings(url))
+            for findings in of_url:
+                findings = findings if is_page else findings.only_statements()
+                found.append(findings.about(url) if len(urls) > 1 else findings)
+        return add_up(*found)
+
+    def add_to_batch(self, batch: Batch) -> FindingsColumn[Findings]:
+        """Give for each row what `add_to_row` would."""
+        known = self._with_indexes(batch) if self.indexes else batch.findings
+        testimonies: list[Testimony] = []
+        for store in self.stores:
+            testimonies += self._testimonies_of(store, batch, known)
+        if self.deny:
+            testimonies.append(Testimony.of_subjects(batch.subjects, *self.deny.look_up(batch.subjects)))
+        return add_up_columns(known, testimonies)
+
+    def _with_indexes(self, batch: Batch) -> FindingsColumn[Findings]:
+        testimonies = []
+        needs_url = batch.findings.where(_is_unmatched)
+        for index in self.indexes:
+            matches = index.look_up(batch)
+            testimonies += matches.testimonies
+            needs_url[matches.by_id] = False
+        known = add_up_columns(batch.findings, testimonies)
+        batch.matched_by_url = int(np.count_nonzero(needs_url & ~known.where(_is_unmatched)))
+        return known
+
+    def _testimonies_of(self, store: SiteStore, batch: Batch, known: FindingsColumn[Findings]) -> Iterator[Testimony]:
+        """The store's table remembers the answer for most subjects. The others are put to its history one by one."""
+        subjects = batch.subjects
+        times = batch.times[subjects.rows]
+        is_remembered: Mask = np.zeros(len(subjects), bool)
+        if len(subjects) > FEW and store.table:
+            remembered, is_remembered = store.table.recall(subjects, times, self.agents)
+            is_remembered &= ~known.where(_links_to_a_licence)[subjects.rows]
+            numbers = np.flatnonzero(is_remembered)
+            yield Testimony.of_subjects(subjects, numbers, remembered.take(numbers))
+        numbers = np.flatnonzero(~is_remembered)
+        questions = zip(
+            subjects.parsed(numbers),
+            times[numbers].tolist(),
+            known.in_full(subjects.rows[numbers]),
+            subjects.is_page[numbers].tolist(),
+            strict=True,
+        )
+        found = [self._in_store(store, url, time or None, said, is_page) for url, time, said, is_page in questions]
+        yield Testimony.of_subjects(subjects, numbers, FindingsColumn.of(found))
+
+    def _in_store(self, store: SiteStore, url: Url, time: int | None, known: Findings, is_page: bool) -> Findings:
+        said = [statement for statement in known.statements if _is_about(statement, url, is_page)]
+        return store.findings(url, time, self.agents, said, self._fetch)
+
+    def _fetch(self, url: str, time: int | None) -> list[Answer]:
+        """A licence may lie in another store than the robots.txt that names it."""
+        return [file for store in self.stores for file in store.fetch(url, time)]
+
+    def with_unread_licences(self, findings: Findings) -> Findings:
+        """Say which of the licences that a page links to are in none of the stores."""
+        links = [str(statement.link) for statement in findings.statements if rsl.is_pointer(statement)]
+        unread = [link for link in links if all(file.content.licence is None for file in self._fetch(link, None))]
+        if not unread:
+            return findings
+        return add_up(findings, Findings(tuple(map(rsl.unread_licence, unread)), unmatched=True))
+
+    def has_answer_to(self, refusal: Statement, page: Url, time: int | None) -> bool:
+        """Whether a store has a real answer from the site for the file in which a refusal once stood."""
+        evidence = refusal.evidence
+        if not (refusal.from_site and evidence):
+            return False
+        if evidence.carrier == rsl.LINKED:
+            return any(answer.is_real for answer in self._fetch(evidence.url or evidence.text, time))
+        url = parse_url(refusal.about) if refusal.about else page
+        for store in self.stores:
+            files, _ = store.files(url, time)
+            if any(answer.is_real for path in files if path.endswith(evidence.carrier) for answer in files[path]):
+                return True
+        return False
+
+    def without(self, forgotten: Collection[Forgettable], stored: Findings) -> Findings:
+        """Leave out the stored statements of these kinds. A refusal stays in sight, as withdrawn."""
+        statements = []
+        for statement in stored.statements:
+            if statement.stance == "withdrawn":
+                continue
+            # Without its URL, a refusal that was inherited could not be looked up in what is given now.
+            if kind_of(statement) not in forgotten or (statement.inherited and not statement.about):
+                statements.append(statement)
+            elif statement.stance == "refuses":
+                statements.append(replace(statement, stance="withdrawn"))
+        if "sites" not in forgotten:
+            return Findings(tuple(statements), stored.robots_txt, stored.unmatched)
+        return self.with_unread_licences(Findings(tuple(statements), "unchecked", stored.unmatched))
+
+
+def kind_of(statement: Statement) -> Forgettable | None:
+    """Give the name by which a statement can be forgotten. What a page said itself cannot be."""
+    if statement.from_site:
+        return "sites"
+    return "deny" if statement.signal == DENY_LIST else None
+
+
+def _is_about(statement: Statement, url: Url, is_page: bool) -> bool:
+    if statement.about is None or statement.inherited:
+        return is_page
+    return statement.about == str(url)
+
+
+def _is_unmatched(findings: Findings) -> bool:
+    return findings.unmatched
+
+
+def _links_to_a_licence(findings: Findings) -> bool:
+    return any(map(rsl.is_pointer, findings.statements))

@@ -1,0 +1,251 @@
+"""Picks the captures of a site's files that count for a page, and reads what they say. Time is settled only here.
+
+Two captures of a file count: the one that was in force when the page was fetched, and the newest. A bot wall is not
+consent, so from each of the two we go back until we reach a real answer, which is a whole file of the right kind, or
+word that there is none. All that we pass on the way counts too. If nothing real came before the page, we go forward
+in the same way. A page without a date may have been fetched at any time, so for it every capture counts.
+
+A redirect is answered by the same search among the captures of its target. Such an answer is only as new as the older
+of the two, so an old copy of the target lifts nothing that the site has said since.
+"""
+
+import sqlite3
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, get_args
+
+import lz4.block
+import msgspec
+
+from warcfilter import upgrades
+from warcfilter.errors import WarcfilterError
+from warcfilter.model import Coverage, Findings, Statement, without_repeats
+from warcfilter.signals import SITE_PATHS, read_site_statements
+from warcfilter.signals.convention import ROBOTS_TXT, SiteContext
+from warcfilter.signals.parsers.rule_sets import matchable_path
+from warcfilter.signals.parsers.site_file import SiteContent, SiteFile, Syntax
+from warcfilter.sites.format import CUT, NO_RULES, NOT_A_SITE_FILE, Key, Reply, Revisit, site_and_twin, unpack
+from warcfilter.urls import Url, parse_url
+
+MAX_REDIRECTS = 10
+NEWEST = 1 << 62
+"""A time at which the newest files are in force."""
+SILENT = {coverage: Findings((), coverage, unmatched=True) for coverage in get_args(Coverage)}
+"""The findings where a site's files say nothing. Those files never show the page, so they vouch for no row."""
+_EMPTY = SiteContent()
+_LICENCE: tuple[Syntax] = ("rsl",)
+
+
+class Answer(SiteFile, kw_only=True, gc=False):
+    """What a site once said when it was asked for a file."""
+
+    status: int
+    body: int
+    is_real: bool
+    """Whether it is a whole file of the right kind, or says that there is none. Only that ends a refusal."""
+    as_of: int
+    """The second of its capture, or that of a redirect to it if that is earlier."""
+
+
+class SiteHistory:
+    """All the captures in one store."""
+
+    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+        self._database = database
+        self._name = name
+        self._query = upgrades.query_for_a_site(database)
+        self._replies_of_site = lru_cache(maxsize=256)(self._load_replies)
+        self.content = lru_cache(maxsize=32)(self._load_content)
+
+    def findings(
+        self,
+        url: Url,
+        time: int | None,
+        agents: frozenset[str],
+        known: Sequence[Statement],
+        fetch: Callable[[str, int | None], Sequence[SiteFile]],
+    ) -> Findings:
+        """Read what the site's files say of a URL to these agents.
+
+        `known` is what was said of it elsewhere, and `fetch` finds the licences that it or the files link to.
+        """
+        files, coverage = self.files(url, time)
+        if not (files or known):
+            return SILENT[coverage]
+        site = SiteContext(url, matchable_path(url), agents, files, known, lambda link: fetch(link, time))
+        if statements := read_site_statements(site):
+            return Findings(without_repeats(statements), coverage, unmatched=True)
+        return SILENT[coverage]
+
+    def files(self, url: Url, time: int | None) -> tuple[dict[str, list[Answer]], Coverage]:
+        """Give the files that speak for a page, by path, and what is known of its robots.txt."""
+        files: dict[str, list[Answer]] = {}
+        coverage: Coverage = "uncaptured"
+        if url.scheme not in ("https", "http"):
+            return files, coverage
+        site, own_twin = site_and_twin(url)
+        for path, twins in self._replies_of_site(site).items():
+            own = self.answers(Key(site, path, own_twin), time)
+            borrowed: list[Answer] = []
+            if not any(answer.is_real for answer in own):
+                for twin in sorted(twins.keys() - {own_twin}):
+                    borrowed += self.answers(Key(site, path, twin), time)
+            for answer in borrowed:
+                answer.basis = "inferred"
+            files[path] = own + borrowed
+            if path == ROBOTS_TXT:
+                coverage = _coverage(own, borrowed, was_tried=own_twin in twins)
+        return files, coverage
+
+    def fetch(self, url: str, time: int | None) -> list[Answer]:
+        """Give the captures of any URL that count for a page of that time."""
+        return self.answers(Key.of(parse_url(url), SITE_PATHS), time)
+
+    def latest_reply(self, url: str) -> Answer | None:
+        """Give the newest capture of a URL that says anything, at the end of its redirects."""
+        return next(iter(self.fetch(url, NEWEST)), None)
+
+    def last_tried(self, url: str) -> int:
+        """Give the second at which a URL was last asked for, with whatever result."""
+        replies = self.replies(Key.of(parse_url(url), SITE_PATHS))
+        return replies[-1].time if replies else 0
+
+    def answers(self, key: Key, time: int | None) -> list[Answer]:
+        """Give the capture that was in force, and then the others whose refusals stand, each body once."""
+        replies = self.replies(key)
+        syntax = SITE_PATHS.get(key.path, _LICENCE)
+        if not replies:
+            return []
+        if len(replies) == 1 and replies[0].status == 200:  # By far the most common.
+            return [self.answer(key, replies[0], syntax)]
+        seconds = [time // 1000, NEWEST] if time else [NEWEST]
+        if time and not replies[0].time:  # A capture without a date may be the newest, so it always counts.
+            seconds.append(0)
+        answers: dict[tuple[int, int], Answer] = {}
+        for second in seconds:
+            for answer in _Search(self, syntax, stops=bool(time)).around(key, second):
+                answer.basis = "inferred" if answers else "stated"
+                answers.setdefault((answer.status, answer.body), answer)
+        return list(answers.values())
+
+    def answer(self, key: Key, reply: Reply, syntax: Collection[Syntax]) -> Answer:
+        """Weigh one capture as a file that should be written in this syntax."""
+        time, status, _, body = reply
+        content = self.content(body)
+        is_file = any(each in syntax for each in content.syntax)
+        is_real = status in (404, 410) or (status == 200 and is_file and not content.is_cut)
+        is_cut = (status == CUT or content.is_cut) and (is_file or content.has_rules)
+        return Answer(key.url, time, content, "stated", is_cut, status=status, body=body, is_real=is_real, as_of=time)
+
+    def replies(self, key: Key) -> list[Reply]:
+        """Give every capture of one URL, oldest first."""
+        return self._replies_of_site(key.site).get(key.path, {}).get(key.twin, [])
+
+    def original(self, revisit: Revisit) -> tuple[int, int] | None:
+        """Give the status and body of the capture that a revisit names by its id or digest."""
+        for name in revisit.names:
+            for status, body in self.select("SELECT status, body FROM originals WHERE key = ?", name):
+                return status, body
+        return None
+
+    def select(self, query: str, value: object) -> list[Any]:
+        try:
+            return self._database.execute(query, [value]).fetchall()
+        except sqlite3.Error as error:
+            raise self._damaged(error) from None
+
+    def _load_replies(self, site: str) -> dict[str, dict[int, list[Reply]]]:
+        replies: dict[str, dict[int, list[Reply]]] = {}
+        for path, twin, *reply in self.select(self._query, site):
+            replies.setdefault(path, {}).setdefault(twin, []).append(Reply(*reply))
+        return replies
+
+    def _load_content(self, body: int) -> SiteContent:
+        if body == NO_RULES:
+            return _EMPTY
+        try:
+            return unpack(self.select("SELECT content FROM bodies WHERE id = ?", body)[0][0])
+        except (lz4.block.LZ4BlockError, msgspec.DecodeError, TypeError, IndexError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> WarcfilterError:
+        return WarcfilterError(f"the site store {self._name} is damaged: {error}")
+
+
+class _Search:
+    """One search for the answers to a request. It follows each redirect once."""
+
+    def __init__(self, history: SiteHistory, syntax: Collection[Syntax], stops: bool) -> None:
+        """Unless it `stops` at a real answer, it goes through every capture."""
+        self._history = history
+        self._syntax = syntax
+        self._stops = stops
+        self._visited: set[tuple[Key, int]] = set()
+
+    def around(self, key: Key, second: int, hops: int = 0) -> list[Answer]:
+        """Give the answers from the last before a time backwards, and if none of those is real, the ones after it."""
+        if hops > MAX_REDIRECTS or (key, second) in self._visited:
+            return []
+        self._visited.add((key, second))
+        replies = self._history.replies(key)
+        split = bisect_right(replies, second, key=attrgetter("time"))
+        before: list[Answer] = []
+        after: list[Answer] = []
+        settled = -1
+        for reply in reversed(replies[:split]):
+            if reply.time < settled:  # Within one second, the order of captures is unknown.
+                break
+            for answer in self._answers_in(key, reply, second, hops):
+                if answer.time > second:
+                    after.append(answer)
+                    continue
+                before.append(answer)
+                if answer.is_real and self._stops:
+                    settled = max(settled, answer.as_of)
+        before.sort(key=attrgetter("as_of"), reverse=True)
+        if settled >= 0:
+            return before
+        return before + self._first_after(key, replies[split:], after, second, hops)
+
+    def _first_after(self, key: Key, replies: list[Reply], found: list[Answer], second: int, hops: int) -> list[Answer]:
+        """Add to the answers that earlier redirects have led to, until one is real."""
+        for reply in replies:
+            if any(answer.is_real and answer.time < reply.time for answer in found):
+                break
+            found += self._answers_in(key, reply, second, hops)
+        return sorted(found, key=lambda answer: max(answer.time, second))
+
+    def _answers_in(self, key: Key, reply: Reply, second: int, hops: int) -> Iterator[Answer]:
+        if not reply.target:
+            if _says_something(reply.status):
+                yield self._history.answer(key, reply, self._syntax)
+            return
+        revisit = Revisit.parse(reply.target)
+        if original := self._history.original(revisit):
+            yield self._history.answer(key, Reply(reply.time, original[0], "", original[1]), self._syntax)
+            return
+        target = Key.of(parse_url(revisit.url), SITE_PATHS)
+        for answer in self.around(target, revisit.second or second, hops + 1):
+            is_repeated = bool(revisit.second) and answer.time == revisit.second
+            answer.as_of = reply.time if is_repeated else min(answer.as_of, reply.time)
+            yield answer
+
+
+def _says_something(status: int) -> bool:
+    """A failure, a server's error, a request to slow down and a redirect to nowhere say nothing about a file."""
+    return 200 <= status < 300 or (400 <= status < 500 and status != 429) or status == NOT_A_SITE_FILE
+
+
+def _coverage(own: list[Answer], borrowed: list[Answer], was_tried: bool) -> Coverage:
+    if own and not own[0].is_real:
+        first = own[0]
+        if first.status >= 400 or first.status == 202 or "challenge" in first.content.syntax:
+            return "blocked"
+    for answer in own:
+        if answer.is_real or answer.content.robots or answer.content.mended_robots:
+            return "absent" if answer.status >= 400 else "found"
+    if any(answer.is_real or answer.content.robots for answer in borrowed):
+        return "borrowed"
+    return "failing" if was_tried else "uncaptured"

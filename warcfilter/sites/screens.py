@@ -1,0 +1,121 @@
+"""The screens of many sites as small Bloom filters, and the test of a whole column of paths against them.
+
+Of each prefix and word, a filter holds a hash of the last eight bytes. Two masks say where in a path it is worth
+looking: at which lengths a prefix ends, and at which characters a word does. The test may stop a path that the screen
+would pass, which only costs time, but it never passes one that the screen stops.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from warcfilter.arrays import Hashes, Mask, Numbers, bytes_of, count_in_each, mixed
+from warcfilter.signals.parsers.screen import Screen
+from warcfilter.storage.sorted_keys import Records
+
+FILTER = np.dtype(
+    [
+        ("prefix_lengths", "<u4"),  # Bit N is set if a prefix has N + 1 bytes.
+        ("word_lengths", "u1"),  # Likewise.
+        ("word_ends", "<u8"),  # Bit N is set if a word's last byte is N, modulo 64.
+        ("first_cell", "<u4"),
+        ("cells", "<u2"),
+    ]
+)
+"""Describes one screen, whose bits lie in a run of 64-bit cells."""
+_LONGEST_PREFIX = 32
+_WINDOW = 8
+_PATTERNS_PER_CELL = 1.5  # With six bits for each, about one look in 6,000 stops a path for nothing.
+_SCRAMBLED = mixed(np.arange(1, 4097, dtype=np.uint64))
+_THREE_BITS = np.bitwise_or.reduce([np.uint64(1) << (_SCRAMBLED >> shift & 63) for shift in (0, 6, 12)])
+"""Twelve bits of a hash choose one of these, which is quicker than setting each bit."""
+_MOST_CELLS = 65535
+_LONGEST_PATH = 1024
+
+
+def make_filters(screens: Sequence[Screen], first_cell: int) -> tuple[Records, Hashes]:
+    """Give a filter for each screen, and all their cells, which are to be stored from `first_cell` on."""
+    filters = np.zeros(len(screens), FILTER)
+    owners, windows, tags = [], [], []
+    cell_count = 0
+    for number, screen in enumerate(screens):
+        prefix_lengths = word_lengths = word_ends = 0
+        for prefix in screen.prefixes:
+            start = prefix.encode()[:_LONGEST_PREFIX]
+            prefix_lengths |= 1 << len(start) - 1
+            windows.append(int.from_bytes(start[-_WINDOW:], "little"))
+            tags.append(len(start))
+        for word in screen.words:
+            end = word.encode()[-_WINDOW:]
+            word_lengths |= 1 << len(end) - 1
+            word_ends |= 1 << end[-1] % 64
+            windows.append(int.from_bytes(end, "little"))
+            tags.append(0)
+        patterns = len(screen.prefixes) + len(screen.words)
+        cells = min(int(patterns / _PATTERNS_PER_CELL) + 1, _MOST_CELLS)
+        filters[number] = prefix_lengths, word_lengths, word_ends, first_cell + cell_count, cells
+        owners += [number] * patterns
+        cell_count += cells
+    places, bits = _bits(filters, np.array(owners, np.int64), np.array(windows, np.uint64), np.array(tags, np.uint64))
+    all_cells = np.zeros(cell_count, np.uint64)
+    np.bitwise_or.at(all_cells, places - first_cell, bits)
+    return filters, all_cells
+
+
+def are_stopped(paths: pa.Array, filters: Records, cells: Hashes) -> Mask:
+    """Test each path against the filter at its position."""
+    # A path may be read eight bytes back from any of its own, so something must come before the first.
+    text, bounds = bytes_of(pc.binary_join_element_wise(paths, "$", ""))
+    padded = np.concatenate([np.zeros(_WINDOW, np.uint8), text])
+    window_before = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
+    starts = bounds[:-1]
+    sizes = np.diff(bounds)
+    # Patterns name a literal `*` or `$` by its escape. Such paths are rare, as are very long ones.
+    marks = count_in_each((text == ord("*")) | (text == ord("$")), bounds)
+    is_stopped = (marks > 1) | (sizes > _LONGEST_PATH)
+
+    def look(numbers: Numbers, ends: Numbers, lengths: Numbers, tags: Numbers | int) -> None:
+        windows = window_before[ends] >> (8 * (_WINDOW - lengths)).astype(np.uint64)
+        places, bits = _bits(filters, numbers, windows, np.asarray(tags, np.uint64))
+        is_stopped[numbers[cells[places] & bits == bits]] = True
+
+    fitting = (1 << np.minimum(sizes, _LONGEST_PREFIX)) - 1
+    numbers, lengths = _set_bits((filters["prefix_lengths"] & fitting).astype("<u4"))
+    look(numbers, starts[numbers] + lengths, np.minimum(lengths, _WINDOW), lengths)
+
+    word_ends = np.where(is_stopped, 0, filters["word_ends"])
+    numbers, ends = _possible_word_ends(text, starts, sizes, word_ends)
+    pairs, lengths = _set_bits(filters["word_lengths"][numbers])
+    look(numbers[pairs], ends[pairs], lengths, 0)
+    return is_stopped
+
+
+def _possible_word_ends(
+    text: NDArray[np.uint8], starts: Numbers, sizes: Numbers, word_ends: Hashes
+) -> tuple[Numbers, Numbers]:
+    """Give the path and the end of each byte with which one of that path's words ends."""
+    numbers = np.flatnonzero(word_ends)
+    sizes = sizes[numbers]
+    offsets = np.repeat(starts[numbers] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
+    is_end = np.repeat(word_ends[numbers], sizes) >> (text[offsets] & 63) & 1
+    ends = offsets[is_end.astype(bool)]
+    return np.searchsorted(starts, ends, "right") - 1, ends + 1
+
+
+def _set_bits(masks: Records) -> tuple[Numbers, Numbers]:
+    """Give for each set bit the position of its mask, and its own position counted from 1."""
+    found = np.flatnonzero(np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool))
+    width = 8 * masks.itemsize
+    return found >> width.bit_length() - 1, (found & width - 1) + 1
+
+
+def _bits(filters: Records, numbers: Numbers, windows: Hashes, tags: Hashes) -> tuple[Numbers, Hashes]:
+    """Give the cell and the bits that stand for each window. A prefix has its length as the tag, and a word 0."""
+    hashes = mixed(windows + tags * np.uint64(0x9E3779B97F4A7C15))
+    numbers_in_hash = (hashes >> np.uint64(16)).view(np.int64)
+    first_cells, cell_counts = (filters[name].astype(np.int64).take(numbers) for name in ("first_cell", "cells"))
+    places = first_cells + ((numbers_in_hash >> 24) * cell_counts >> 24)
+    return places, _THREE_BITS.take(numbers_in_hash & 4095) | _THREE_BITS.take(numbers_in_hash >> 12 & 4095)
