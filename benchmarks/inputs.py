@@ -71,7 +71,7 @@ def _copy(seed: Path, response_line: bytes, copy: int) -> bytes:
 @built_once
 def grown_warc(path: Path, seed: Path, size: float, response_line: bytes = b"") -> None:
     """Copies of a WARC file, with distinct record ids and a distinct host for each capture."""
-    with multiprocessing.Pool() as pool, open(path, "wb") as file:
+    with multiprocessing.get_context("fork").Pool() as pool, open(path, "wb") as file:
         file.write(gzip.compress(_WARCINFO, mtime=0))
         for start in itertools.count(0, 4):
             for copy in pool.map(partial(_copy, seed, response_line), range(start, start + 4)):
@@ -133,7 +133,7 @@ def robots_warcs(path: Path, seed: Path, origins: int, crawls: int = 1) -> None:
     """Real robots.txt bodies, for the hosts of `grown_warc` and as many more as are asked for."""
     path.mkdir()
     step = 50_000 if crawls == 1 else 2000
-    with multiprocessing.Pool() as pool:
+    with multiprocessing.get_context("fork").Pool() as pool:
         pool.map(partial(_robots_warc, seed, path, crawls), [range(n, n + step) for n in range(0, origins, step)], 1)
 
 
@@ -191,7 +191,7 @@ def _index_part(folder: Path, template: Path, part: int) -> None:
 def large_index(path: Path, template: Path, rows: int) -> None:
     """Rows drawn from a real run's index, with their own ids, URLs, digests and times."""
     (path / "index").mkdir(parents=True)
-    with multiprocessing.Pool() as pool:
+    with multiprocessing.get_context("fork").Pool() as pool:
         pool.map(partial(_index_part, path / "index", template), range(rows // ROWS_PER_PART), 4)
 
 
@@ -224,11 +224,12 @@ def documents(path: Path, seed: Path, index_rows: int, count: int) -> None:
 @built_once
 def odd_shapes(path: Path, seed: Path) -> None:
     """Files unlike the usual one."""
+    from compression import zstd
+
     from PIL import Image
 
     from sample_warcs import media
     from tests.builders import NOAI, capture, http, site_file
-    from warcfilter.warc.codecs import zstd
 
     def write(name, records, compress=lambda data: gzip.compress(data, 6), times=1):
         (path / name).parent.mkdir(exist_ok=True, parents=True)
@@ -338,5 +339,5 @@ def fineweb_shapes(path: Path, source: Path, pages: Path, origins: int) -> None:
         for rows in table.to_batches(1000):
             parquet.write_batch(rows.set_column(0, "text", pa.array(texts(len(rows), 3000))))
             jsonl.writelines(json.dumps(row) + "\n" for row in rows.to_pylist())
-            tsv.writelines(map("{}\t{}\n".format, texts(len(rows), 60), rows["url"].to_pylist()))
+            tsv.writelines(map("{}\t{}\n".format, texts(len(rows), 60), rows["url"].to_pylist(), strict=True))
     (path / "deny.txt").write_text("\n".join(origin(n).removeprefix("https://www.") for n in range(0, origins, 40)))

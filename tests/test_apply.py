@@ -1,6 +1,7 @@
 import gzip
 import json
 import random
+from compression import zstd
 from datetime import datetime
 from uuid import UUID
 
@@ -12,7 +13,6 @@ import pytest
 import warcfilter
 from tests.builders import NOAI, capture, gz, read_back, record, run, site_file, tree, warcinfo, write
 from warcfilter.storage import sorted_keys
-from warcfilter.warc.codecs import zstd
 
 PAGES = [
     ("https://a.example/", ""),

@@ -6,6 +6,7 @@ import itertools
 import random
 import re
 import zlib
+from compression import zstd
 
 import lz4.frame
 import pytest
@@ -29,7 +30,6 @@ from tests.builders import (
 )
 from warcfilter.errors import DamageError, WarcfilterError
 from warcfilter.warc import members
-from warcfilter.warc.codecs import zstd
 from warcfilter.warc.reader import Reader
 
 A, B, C = (f"https://{name}.example/page" for name in "abc")

@@ -7,6 +7,7 @@ import json
 import lzma
 import os
 import tarfile
+from compression import zstd
 from datetime import datetime
 from urllib.parse import urlsplit
 
@@ -24,7 +25,6 @@ from tests.builders import NOAI, capture, jsonl, run, store_of, tar, tree, untar
 from tests.servers import http_server
 from tests.test_apply import both_formats, load, save
 from tests.test_media import PROHIBITED
-from warcfilter.warc.codecs import zstd
 
 OK, NO = "https://ok.example/1", "https://no.example/1"
 ROWS = [{"url": OK}, {"url": NO}]

@@ -2,6 +2,7 @@ import gzip
 import random
 import time
 import zlib
+from compression import zstd
 
 import brotli
 import pytest
@@ -23,7 +24,6 @@ from tests.builders import (
     write,
     wrong_cases,
 )
-from warcfilter.warc.codecs import zstd
 
 URL = "https://a.example/"
 CASES = load_cases("pages.jsonl", "more-pages.jsonl", "rsl-pages.jsonl", "missed-pages.jsonl", "lookalike-pages.jsonl")

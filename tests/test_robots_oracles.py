@@ -1,8 +1,12 @@
 """Our robots.txt matching against Google's conformance cases and Google's parser."""
 
 import ast
+import json
+import os
+import pickle
 import random
 import re
+import subprocess
 
 import pytest
 from fastwarc.warc import ArchiveIterator, WarcRecordType
@@ -13,6 +17,11 @@ from warcfilter.signals.parsers.rule_sets import matchable_path, matches
 from warcfilter.urls import parse_url
 
 _STRINGS = rb'(?:"(?:[^"\\]|\\.)*"\s*)+'
+ASK_GOOGLE = """
+import json, pickle, sys
+from jwm.robotstxt.googlebot import RobotsMatcher
+print(json.dumps([RobotsMatcher().OneAgentAllowedByRobots(*question) for question in pickle.load(sys.stdin.buffer)]))
+"""
 DIFFERENCES = [
     # RFC 9309 normalises percent-encoding on both sides. Google's cases predate it.
     ("FooBot", "http://foo.bar/foo/bar/ツ"),
@@ -54,8 +63,10 @@ def test_googles_conformance_cases(data):
 
 
 def test_real_files_against_googles_parser(data):
-    google = pytest.importorskip("jwm.robotstxt.googlebot").RobotsMatcher()
-    rng, asked, differences = random.Random(9), 0, []
+    """Its binding has no build for our Python, so another one answers."""
+    if not (python := os.environ.get("WARCFILTER_ORACLE_PYTHON")):
+        pytest.skip("WARCFILTER_ORACLE_PYTHON names no Python that has jwm.robotstxt")
+    rng, questions, ours = random.Random(9), [], []
     with open(data / "real-robotstxt.warc.gz", "rb") as file:
         for record in ArchiveIterator(file, record_types=WarcRecordType.response):
             body = record.reader.read()
@@ -66,11 +77,11 @@ def test_real_files_against_googles_parser(data):
                 url = "https://a.example/" + path.removeprefix("/")
                 escaped = re.sub("%[0-9a-f]{2}", lambda m: m[0].upper(), url, flags=re.I)  # Google leaves this to us.
                 for agent in ("CCBot", "GPTBot", "Googlebot"):
-                    asked += 1
-                    if allowed(robots, agent, url) != google.OneAgentAllowedByRobots(body, agent, escaped):
-                        differences.append((record.headers["WARC-Target-URI"], agent, url, pattern))
-    assert asked > 50_000
-    assert len(differences) <= asked / 1000
+                    questions.append((body, agent, escaped))
+                    ours.append(allowed(robots, agent, url))
+    googles = json.loads(subprocess.check_output([python, "-c", ASK_GOOGLE], input=pickle.dumps(questions)))
+    assert len(questions) > 50_000
+    assert sum(one != other for one, other in zip(ours, googles, strict=True)) <= len(questions) / 1000
 
 
 def test_patterns_match_as_regular_expressions_do():

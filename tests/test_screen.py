@@ -53,7 +53,7 @@ def assert_same_verdicts(judge, urls, times, known=None):
     batch = Batch([None] * len(urls), times=times)
     batch.identify(batch.ids, urls, {})
     batch.findings = known or batch.findings
-    expected = list(map(judge.judge, batch.findings, batch.urls, times))
+    expected = list(map(judge.judge, batch.findings, batch.urls, times, strict=False))
     matched, match = [], judge._by_url._look_up
     judge._by_url._look_up = lambda *page: matched.append(page) or match(*page)
     for url, time, quick, slow in zip(urls, times, judge.judge_batch(batch).verdicts, expected, strict=True):

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import subprocess
+from compression import zstd
 
 import pytest
 
@@ -26,7 +27,6 @@ from tests.builders import (
 )
 from tests.servers import http_server
 from warcfilter.storage import scratch
-from warcfilter.warc.codecs import zstd
 
 A, B = "https://a.example/", "https://b.example/"
 REFUSAL = "User-agent: GPTBot\nDisallow: /\n"

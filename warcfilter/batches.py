@@ -8,7 +8,7 @@ distinct ones. A row's evidence is fetched only when it is asked for, as the JSO
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +19,6 @@ from warcfilter.arrays import NO_NUMBERS, Hashes, Mask, Numbers, as_mask, distin
 from warcfilter.model import NEVER_CHECKED, NOTHING_SAID, Findings, Verdict, add_up, decode_statements, encode_evidence
 from warcfilter.subjects import Subjects
 
-Value = TypeVar("Value", bound=Findings)
-NewValue = TypeVar("NewValue", bound=Findings)
 Quote = Callable[[Numbers], list[bytes | None]]
 """Gives the evidence on the values at some positions, each of which has statements."""
 
@@ -28,7 +26,7 @@ _POSITION = r"^.{0,15}$|[/_:#-]\d{1,9}$"
 """A short id, or a row number after a file's name, would match the rows of any other dataset."""
 
 
-class FindingsColumn(Generic[Value]):
+class FindingsColumn[Value: Findings]:
     """The findings or the verdicts of many rows, or of many subjects."""
 
     def __init__(self, distinct: list[Value], places: Numbers, quote: Quote | None = None) -> None:
@@ -84,16 +82,16 @@ class FindingsColumn(Generic[Value]):
                 values[n] = values[n].with_evidence(evidence)
         return values
 
-    def take(self, positions: Numbers) -> "FindingsColumn[Value]":
+    def take(self, positions: Numbers) -> FindingsColumn[Value]:
         if not self._quote:
             return FindingsColumn(self.distinct, self.places[positions])
         return FindingsColumn(self.distinct, self.places[positions], lambda some: self.evidence(positions[some]))
 
-    def map(self, function: Callable[[Value], NewValue]) -> "FindingsColumn[NewValue]":
+    def map[NewValue: Findings](self, function: Callable[[Value], NewValue]) -> FindingsColumn[NewValue]:
         """Apply a function that leaves the evidence as it is."""
         return FindingsColumn(list(map(function, self.distinct)), self.places, self._quote)
 
-    def map_where(self, mask: Mask, function: Callable[[Value], Value]) -> "FindingsColumn[Value]":
+    def map_where(self, mask: Mask, function: Callable[[Value], Value]) -> FindingsColumn[Value]:
         """Apply such a function only to the values under a mask."""
         if not mask.any():
             return self
@@ -104,7 +102,7 @@ class FindingsColumn(Generic[Value]):
         places[mask] = len(self.distinct) + new_places
         return FindingsColumn(self.distinct + results, places, self._quote)
 
-    def edit(self, function: Callable[[Value], Value]) -> "FindingsColumn[Value]":
+    def edit(self, function: Callable[[Value], Value]) -> FindingsColumn[Value]:
         """Apply a function that needs the evidence, or changes it. Only values with statements can do either."""
         values = list(map(function, self.distinct))
         if not self._quote:
@@ -122,11 +120,11 @@ class Testimony(NamedTuple):
     findings: FindingsColumn[Findings]
 
     @classmethod
-    def of_every_row(cls, findings: FindingsColumn[Findings]) -> "Testimony":
+    def of_every_row(cls, findings: FindingsColumn[Findings]) -> Testimony:
         return cls(np.arange(len(findings)), findings)
 
     @classmethod
-    def of_subjects(cls, subjects: Subjects, numbers: Numbers, findings: FindingsColumn[Findings]) -> "Testimony":
+    def of_subjects(cls, subjects: Subjects, numbers: Numbers, findings: FindingsColumn[Findings]) -> Testimony:
         """Pass on to their rows what was found of some subjects. Where a row has several, statements name theirs."""
         if subjects.is_first.all():
             return cls(subjects.rows[numbers], findings)
@@ -241,10 +239,7 @@ def _without_positions(ids: pa.Array) -> pa.Array:
     return pc.if_else(is_position, None, ids)
 
 
-AnyBatch = TypeVar("AnyBatch", bound=Batch)
-
-
-class Reading(Generic[AnyBatch]):
+class Reading[AnyBatch: Batch]:
     """One pass over one input. A new kind of input is a subclass of this, and nothing else."""
 
     def batches(self) -> Iterator[AnyBatch]:

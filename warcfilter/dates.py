@@ -26,7 +26,7 @@ def parse_date(text: str | None) -> datetime | None:
     try:
         date = datetime.fromisoformat(text or "")
         return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 
@@ -64,7 +64,7 @@ def _parse_written_date(text: str) -> datetime | None:
             for default, day, year in guesses
         )
         return one if milliseconds(one) == milliseconds(other) else None
-    except (ValueError, OverflowError, ArithmeticError):
+    except ValueError, OverflowError, ArithmeticError:
         return None
 
 

@@ -104,7 +104,7 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     about: str | None = None
     """The URL that it is about. It is left out where that is the one URL of the capture or row that holds it."""
 
-    def without_evidence(self) -> "Statement":
+    def without_evidence(self) -> Statement:
         return structs.replace(self, evidence=None, about=None) if self.evidence or self.about else self
 
 
@@ -136,17 +136,17 @@ class Findings(Struct, frozen=True, gc=False):
     def with_evidence(self, evidence: bytes | str | None) -> Self:
         return structs.replace(self, statements=with_evidence(self.statements, evidence))
 
-    def about(self, url: Url | str) -> "Findings":
+    def about(self, url: Url | str) -> Findings:
         """Name the URL in each statement that does not yet say what it is about."""
         if not self.statements:
             return self
         named = (each if each.about else structs.replace(each, about=str(url)) for each in self.statements)
         return Findings(tuple(named), self.robots_txt, self.unmatched)
 
-    def as_unmatched(self) -> "Findings":
+    def as_unmatched(self) -> Findings:
         return Findings(self.statements, self.robots_txt, unmatched=True)
 
-    def only_statements(self) -> "Findings":
+    def only_statements(self) -> Findings:
         """Keep what was said, and claim no check of the row's page or of its robots.txt."""
         return Findings(self.statements, unmatched=True)
 

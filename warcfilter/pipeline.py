@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from warcfilter.batches import AnyBatch, Reading
+from warcfilter.batches import Batch, Reading
 from warcfilter.errors import PipeClosedError
 from warcfilter.index.receipts import Receipt
 from warcfilter.index.writer import PartWriter
@@ -24,7 +24,9 @@ Opener = Callable[[Sink | None, Ledger], AbstractContextManager[tuple[Reading[An
 """Starts a reading that writes into a sink. It gives the input's stream too, unless only a part of that is read."""
 
 
-def run_pipeline(reading: Reading[AnyBatch], judge: Judge, index: PartWriter | None = None) -> Iterator[AnyBatch]:
+def run_pipeline[AnyBatch: Batch](
+    reading: Reading[AnyBatch], judge: Judge, index: PartWriter | None = None
+) -> Iterator[AnyBatch]:
     """Take an input through every stage, and give each batch once it is through."""
     batches = reading.batches()  # Bytes become captures or rows, each with what it says itself.
     judged = map(judge.judge_batch, batches)  # Indexes, site files and the deny list add theirs; the policy decides.

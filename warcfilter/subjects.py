@@ -60,7 +60,7 @@ class Subjects:
         return cls(np.asarray(rows, np.int64), texts, hosts, paths)
 
     @classmethod
-    def of_written(cls, written: Sequence[WrittenUrls], are_of_captures: bool = False) -> "Subjects":
+    def of_written(cls, written: Sequence[WrittenUrls], are_of_captures: bool = False) -> Subjects:
         """Read URLs as a dataset spells them, or a WARC file. A row's repeats are left out."""
         rows = np.concatenate([NO_NUMBERS, *(some.rows for some in written)])
         texts = pa.concat_arrays([pa.nulls(0, pa.string()), *(some.texts for some in written)])
@@ -84,10 +84,10 @@ class Subjects:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, numbers: Numbers) -> "Subjects":
+    def take(self, numbers: Numbers) -> Subjects:
         return Subjects(self.rows[numbers], self.urls.take(numbers), self.hosts.take(numbers), self.paths.take(numbers))
 
-    def with_more(self, others: "Subjects") -> "Subjects":
+    def with_more(self, others: Subjects) -> Subjects:
         """Give the rows further subjects, after those that they have."""
         return _in_order([self, others])._without_repeats()
 
@@ -96,7 +96,9 @@ class Subjects:
         if not len(numbers):
             return []
         some = self.take(numbers)
-        return list(map(Url.of_parts, some.urls.to_pylist(), some.hosts.to_pylist(), some.paths.to_pylist()))
+        return list(
+            map(Url.of_parts, some.urls.to_pylist(), some.hosts.to_pylist(), some.paths.to_pylist(), strict=True)
+        )
 
     @cached_property
     def keys(self) -> Numbers:
@@ -135,7 +137,7 @@ class Subjects:
         offsets = pa.array(np.append(0, counts.cumsum()), pa.int32())
         return pa.ListArray.from_arrays(offsets, self.urls.filter(is_further), mask=pa.array(counts == 0))
 
-    def _without_repeats(self) -> "Subjects":
+    def _without_repeats(self) -> Subjects:
         if starts_of_runs(self.rows).all():
             return self
         _, url_numbers = distinct(self.keys)

@@ -47,7 +47,7 @@ class Url(Struct, frozen=True, gc=False):
         return self.origin + self.path
 
     @staticmethod
-    def of_parts(text: str, host: str, path: str) -> "Url":
+    def of_parts(text: str, host: str, path: str) -> Url:
         """Rebuild a URL from its normal spelling, its host and its path."""
         origin = text.removesuffix(path)
         scheme, _, authority = origin.partition("://")
@@ -173,7 +173,7 @@ def urls_in(value: object, page: str | None = None, may_name_files: bool = False
             return _urls_in_text(text, page, may_name_files)
         try:
             return urls_in(json.loads(text), page, may_name_files)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             found = _QUOTED_URL.findall(text)  # pandas writes a list as Python spells it.
             return found, bool(found)
     if isinstance(value, Mapping):

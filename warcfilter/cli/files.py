@@ -1,7 +1,5 @@
 """The commands that work through files."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Prints for people: a run's summary, and any text from a crawl, so that it cannot steer the terminal."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

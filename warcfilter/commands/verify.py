@@ -1,6 +1,7 @@
 """Checks an output folder again, with a WARC reader that had no part in writing it."""
 
 from collections.abc import Iterator
+from compression import zstd
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -36,7 +37,7 @@ from warcfilter.storage.streams import Progress, Stream
 from warcfilter.urls import Url, parse_url
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
-from warcfilter.warc.codecs import GZIP, ZSTD_DICTIONARY_MAGIC, open_compressed, sniff_codec, zstd, zstd_dictionary
+from warcfilter.warc.codecs import GZIP, ZSTD_DICTIONARY_MAGIC, open_compressed, sniff_codec, zstd_dictionary
 from warcfilter.warc.records import header_lines
 
 _CAPTURES = ("response", "resource", "revisit")
@@ -203,7 +204,7 @@ class _StoredCapture(NamedTuple):
 def _captures(batches: Iterator[Batch]) -> Iterator[_StoredCapture]:
     for batch in batches:
         urls = batch.subjects.parsed(np.arange(len(batch)))
-        yield from map(_StoredCapture, batch.ids.to_pylist(), urls, batch.times.tolist(), batch.findings)
+        yield from map(_StoredCapture, batch.ids.to_pylist(), urls, batch.times.tolist(), batch.findings, strict=True)
 
 
 class _Leaks:

@@ -49,7 +49,7 @@ class JsonlReading(DocumentReading):
     def _row(self, line: bytes, number: int) -> dict[str, Any]:
         try:
             return self._decode(line)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             return self._decode_leniently(line, number)
 
     def _decode_leniently(self, line: bytes, number: int) -> dict[str, Any]:

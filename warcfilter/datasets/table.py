@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from copy import copy
 from functools import cache, cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from warcfilter.arrays import Mask, Numbers, as_mask
 
-Values: TypeAlias = pa.Array | list[Any]
+type Values = pa.Array | list[Any]
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -135,7 +135,7 @@ class Table:
             self._columns[name] = Column(name, self._read(name))
         return self._columns[name]
 
-    def _inside(self, key: str) -> "Table":
+    def _inside(self, key: str) -> Table:
         if key not in self._nested:
             values = [] if self._is_flattened(key) else self.values(key) or []
             self._nested[key] = Table.of_rows(list(map(_as_object, values)))

@@ -103,7 +103,7 @@ class WebDatasetReading(DocumentReading):
         if ending.endswith("json"):
             try:
                 values = json.loads(bytes(content))
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 raise WarcfilterError(f"its member {sample.key}.{ending} is not JSON") from None
             self._add_values(sample.row, values if isinstance(values, dict) else {})
         elif ending in ("url", "url.txt"):

@@ -30,7 +30,7 @@ class Archive:
         self._folder, self._user_agent = store / FETCHED, user_agent
         self._file: IO[bytes] | None = None
 
-    def add_reply(self, reply: "Reply") -> None:
+    def add_reply(self, reply: Reply) -> None:
         # The client has joined the chunks, so that header no longer describes the body.
         lines = (
             b"%b%b: %b" % (b"X-Crawler-" * (name.lower() == b"transfer-encoding"), name, value)

@@ -6,6 +6,7 @@ to a zstd frame in a file of the distinct findings.
 
 import mmap
 from collections.abc import Iterator
+from compression import zstd
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -29,7 +30,6 @@ from warcfilter.rules.evidence import IndexMatches, kind_of
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.scratch import Scratch
 from warcfilter.storage.sorted_keys import SortedKeysWriter, map_array, search_keys
-from warcfilter.warc.codecs import zstd
 
 TABLE_VERSION = 2
 """Tables may outlast a run in the cache, so their names tell their layout."""
@@ -123,7 +123,7 @@ class IndexMatcher:
         is_borrowed = captures.findings.where(_permits) & ~is_same_capture
         return Testimony.of_subjects(subjects, numbers, captures.findings.map_where(is_borrowed, _without_permissions))
 
-    def _open_table(self, key: str) -> "_Table":
+    def _open_table(self, key: str) -> _Table:
         folder = self._scratch.built(f"{self._name}-{key}", partial(self._build, key))
         return _Table(Path(folder), keeps_withdrawn=bool(self._view.judge and self._view.judge.forget))
 
@@ -202,7 +202,9 @@ class _Table:
         values = list(map(self._findings, entries["offset"][examples].tolist()))
         repeated = np.flatnonzero(matches.counts > 1)
         if len(repeated):
-            sums = list(map(self._together, matches.starts[repeated].tolist(), matches.counts[repeated].tolist()))
+            sums = list(
+                map(self._together, matches.starts[repeated].tolist(), matches.counts[repeated].tolist(), strict=True)
+            )
             together = FindingsColumn.of([findings for findings, _ in sums])
             seconds[repeated] = [second for _, second in sums]
             places = places.copy()

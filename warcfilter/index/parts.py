@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, NamedTuple, TypeVar
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,7 +13,6 @@ from warcfilter.index.receipts import Footer, ReceiptName
 from warcfilter.index.schema import FOOTER_KEY, OTHER_URLS, conformed
 from warcfilter.storage.folder import Folder
 
-AnyFooter = TypeVar("AnyFooter", bound=Footer)
 BATCH_ROWS = 65536
 SORTED_PREFIX = "sorted_"
 
@@ -56,7 +55,7 @@ class Part(NamedTuple):
     def __str__(self) -> str:
         return f"the index part {self.folder}/{self.name}"
 
-    def footer(self, kind: type[AnyFooter]) -> AnyFooter:
+    def footer[AnyFooter: Footer](self, kind: type[AnyFooter]) -> AnyFooter:
         with self.open() as part:
             return kind.decode(_footer(part))
 

@@ -63,7 +63,7 @@ class Counts(Struct):
     def count_records(self, records: int, dropped: int) -> None:
         self.records, self.records_kept, self.records_dropped = records, records - dropped, dropped
 
-    def add(self, other: "Counts") -> None:
+    def add(self, other: Counts) -> None:
         for name in self.__struct_fields__:
             if isinstance(value := getattr(other, name), dict):
                 for key, number in value.items():
@@ -177,7 +177,7 @@ class Examined(Struct):
         shown = Input(receipt.name, read.size, read.xxh128, counts.captures, counts.dropped)
         return cls(1, int(is_filtered), int(bool(receipt.losses)), counts, crawls, [shown])
 
-    def add(self, other: "Examined") -> Self:
+    def add(self, other: Examined) -> Self:
         self.files, self.files_filtered = self.files + other.files, self.files_filtered + other.files_filtered
         self.files_salvaged += other.files_salvaged
         self.counts.add(other.counts)

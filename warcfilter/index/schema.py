@@ -150,7 +150,7 @@ def widest_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
 def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """A column that the batch lacks is null, and those that were read as dictionaries stay so."""
     columns = (batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in schema.names)
-    return pa.record_batch(list(map(as_type, columns, schema.types)), schema.names)
+    return pa.record_batch(list(map(as_type, columns, schema.types, strict=True)), schema.names)
 
 
 def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -111,7 +111,7 @@ def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool) -> bool:
             return stream is None or holds_rows(kind, stream)
     except OtherFormatError:
         return True
-    except (WarcfilterError, OSError):
+    except WarcfilterError, OSError:
         return bool(wanted.search(name))
 
 

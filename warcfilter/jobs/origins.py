@@ -92,7 +92,7 @@ def _ranked(batches: Iterator[pa.RecordBatch], query: str) -> Iterator[Site]:
 
         with connect(Rows(_SCHEMA, lambda: pa.ipc.open_stream(spool))) as database:
             for batch in database.sql(query).to_arrow_reader(4096):
-                yield from map(Site, *(column.to_pylist() for column in batch.columns))
+                yield from map(Site, *(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _is_index(name: str) -> bool:

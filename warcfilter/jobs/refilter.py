@@ -122,7 +122,7 @@ class Refilter:
         reader = Reader(stream.read, self._max_record_size, bool(receipt.losses))
         return WarcReading(reader, recall, self._judge.decide, ledger, sink, can_repeat=can_repeat, pages=None)
 
-    def _stored(self, scans: list[_Scan]) -> Iterator["_StoredBatch"]:
+    def _stored(self, scans: list[_Scan]) -> Iterator[_StoredBatch]:
         """Give what each capture said, according to all the indexes that hold its file."""
 
         def rows_of(scan: _Scan) -> Iterator[pa.RecordBatch]:
@@ -132,7 +132,9 @@ class Refilter:
         count = 0
         for rows in rows_of(scans[0]):
             stored = stored_batch(rows, scans[0].receipt.settings)
-            findings = FindingsColumn.of(list(map(add_up, stored.findings, *more))) if more else stored.findings
+            findings = (
+                FindingsColumn.of(list(map(add_up, stored.findings, *more, strict=False))) if more else stored.findings
+            )
             count += len(findings)
             if len(findings) == len(rows):
                 if self._judge.forget:

@@ -14,7 +14,7 @@ from warcfilter.jobs.inputs import Work, crawls_of, own_share
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.resume import Survey
 from warcfilter.runners.local import run_locally, usable_cores
-from warcfilter.runners.task import Bar, Blocked, Failure, Job, Result
+from warcfilter.runners.task import Bar, Blocked, Failure, Job
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import CONNECTIONS, Location, Source, is_http, scheme
 from warcfilter.storage.opening import open_folder
@@ -57,7 +57,7 @@ class Summary:
         if result.losses:
             self.losses[result.location] = result.losses
 
-    def checked(self) -> "Summary":
+    def checked(self) -> Summary:
         if self.failures or self.unfinished:
             self.failures.sort()
             raise FilesFailedError(self)
@@ -75,9 +75,9 @@ class FilesFailedError(WarcfilterError):
         return "; ".join(map(str, self.summary.failures[:10])) or f"{len(self.summary.unfinished):,} unfinished"
 
 
-def run(
+def run[Result](
     job: Job[Result], sources: Sequence[Source], work: Work, output: Output | None = None
-) -> Generator[tuple[Source, Result | Failure], None, None]:
+) -> Generator[tuple[Source, Result | Failure]]:
     jobs = work.get("jobs")
     if jobs is not None and jobs < 1:
         raise UsageError("the number of jobs must be at least 1")

@@ -123,7 +123,7 @@ def _lacks_a_refusal(bundled: BundledSiteFiles, rows: StoredRows, source: Source
     for batch, urls in rows.batches(source):
         stored = batch.findings
         if bundled.pages:
-            batch.findings = FindingsColumn.of(list(map(others.with_its_page, stored, urls)))
+            batch.findings = FindingsColumn.of(list(map(others.with_its_page, stored, urls, strict=True)))
         now = judge.judge_batch(batch).verdicts
         for old, new in set(zip(stored.places.tolist(), now.places.tolist(), strict=True)):
             if _refusals(now.distinct[new]) - _refusals(stored.distinct[old]):

@@ -50,7 +50,7 @@ def _without(keys: set[str], source: Source, data: bytes) -> bytes:
             text = _yaml_without(keys, text)
         elif name == "readme.md" and (parts := _FRONT_MATTER.match(text)):
             text = parts[1] + _yaml_without(keys, parts[2]) + text[parts.end(2) :]
-    except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError):
+    except ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError:
         notify(f"{source.shown} is not well formed, so it was copied as it is, with any sizes that it states.")
     return text.encode(errors="surrogateescape")
 

@@ -74,7 +74,7 @@ class Output:
                 )
 
     @contextmanager
-    def pending(self, source: Source) -> Iterator["PendingOutput"]:
+    def pending(self, source: Source) -> Iterator[PendingOutput]:
         with ExitStack() as stack:
             name = self.layout.files + source.name
             file = (

@@ -99,7 +99,7 @@ class Count:
         self._lacking = Counter(dict.fromkeys(["size", *sums], 0))
         self._times: list[datetime] = []
 
-    def __enter__(self) -> "Count":
+    def __enter__(self) -> Count:
         keys = [(f"key{n}", self._schema.field(name).type) for n, name in enumerate(self._by)]
         amounts = [f"amount{n}" for n in range(1 + len(self._sums))]
         flags = [(name, pa.bool_()) for name in ("dropped", *(f"is_{preset}" for preset in PRESETS))]

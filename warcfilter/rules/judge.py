@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
-from warcfilter.batches import AnyBatch, Batch, FindingsColumn
+from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.datasets.frames import tables_of
 from warcfilter.datasets.keys import Columns, find_keys, web_urls_in
 from warcfilter.datasets.table import Table
@@ -162,7 +162,7 @@ class Judge:
     def without_forgotten(self, stored: Findings) -> Findings:
         return self.sources.without(self.forget, stored) if self.forget else stored
 
-    def judge_batch(self, batch: AnyBatch) -> AnyBatch:
+    def judge_batch[AnyBatch: Batch](self, batch: AnyBatch) -> AnyBatch:
         """Fill in the verdicts, by what is known of each row and what the sources add to that."""
         is_unreadable = np.zeros(len(batch), bool)
         is_unreadable[list(batch.unreadable)] = True

@@ -31,7 +31,7 @@ class Policy(Struct, frozen=True, dict=True):
         return not (self.drop or self.ignore) and ours in (todays, todays - NEWER)
 
     @property
-    def as_today(self) -> "Policy":
+    def as_today(self) -> Policy:
         return PRESETS[self.extends] if self.is_preset else self
 
     @property

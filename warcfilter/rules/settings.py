@@ -77,7 +77,7 @@ class Settings(msgspec.Struct, frozen=True):
     def fingerprint(self) -> str:
         return xxh3_64_hexdigest(msgspec.json.encode([REVISION, self.rules()]))[:10]
 
-    def differences(self, new: "Settings") -> str:
+    def differences(self, new: Settings) -> str:
         """Say in words which of these rules are not those of a new run."""
         ours, theirs = self.rules(), new.rules()
         names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
@@ -85,7 +85,7 @@ class Settings(msgspec.Struct, frozen=True):
             return "older detectors, of an earlier release"
         return " and ".join(f"another {name} ({_change(ours.get(name), theirs.get(name))})" for name in names)
 
-    def under(self, new: "Settings") -> "Settings":
+    def under(self, new: Settings) -> Settings:
         """These settings once their index is judged by new rules, whose store and deny list add to the old."""
         deny_lists = {None if "deny" in new.forgotten else self.deny_list, new.deny_list}
         stores = list(filter(None, [None if "sites" in new.forgotten else self.sites, new.sites]))
@@ -101,7 +101,7 @@ class Settings(msgspec.Struct, frozen=True):
             agents_looked_up=self._agents_known_under(new),
         )
 
-    def _agents_known_under(self, new: "Settings") -> tuple[str, ...]:
+    def _agents_known_under(self, new: Settings) -> tuple[str, ...]:
         """Give the agents that both the stored site files and the new ones were asked about."""
         if not self.sites or "sites" in new.forgotten:
             return new.agents_looked_up

@@ -16,7 +16,7 @@ from typing import Any
 
 from warcfilter.errors import WarcfilterError
 from warcfilter.patches import starting_a_worker
-from warcfilter.runners.task import Bar, Failure, Job, Result, attempt
+from warcfilter.runners.task import Bar, Failure, Job, attempt
 from warcfilter.storage.locations import Source
 
 _ROWS_WORTH_WORKERS = 60_000
@@ -26,9 +26,9 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_locally(
+def run_locally[Result](
     job: Job[Result], sources: Sequence[Source], processes: int, bar: Bar
-) -> Generator[tuple[Source, Result | Failure], None, None]:
+) -> Generator[tuple[Source, Result | Failure]]:
     # Only this process can read its pipes, and a daemon, as in a pipeline's pool, may have no children.
     can_delegate = not any(source.is_pipe for source in sources) and not multiprocessing.current_process().daemon
     if min(processes, len(sources)) > 1 and can_delegate:
@@ -40,8 +40,8 @@ def run_locally(
 
 def _start(target: Callable[..., None], *arguments: object) -> BaseProcess:
     """Forking is instant, but can crash a process that has other threads, as DuckDB's and fsspec's are."""
-    method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    can_fork = method == "fork" and threading.active_count() == 1 and "duckdb" not in sys.modules
+    may_fork = sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) in (None, "fork")
+    can_fork = may_fork and threading.active_count() == 1 and "duckdb" not in sys.modules
     kind = multiprocessing.context.ForkProcess if can_fork else multiprocessing.context.SpawnProcess
     process = kind(target=target, args=arguments, daemon=True)
     with starting_a_worker():
@@ -66,7 +66,7 @@ class _Worker:
     def result(self) -> Any:
         try:
             return self.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.stop()
             code = self._process.exitcode or 0
             how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
@@ -79,7 +79,7 @@ class _Worker:
         self.connection.close()
 
 
-def _run_in_workers(
+def _run_in_workers[Result](
     job: Job[Result], waiting: deque[Source], processes: int, bar: Bar
 ) -> Iterator[tuple[Source, Result | Failure]]:
     busy: dict[Any, _Worker] = {}
@@ -124,7 +124,7 @@ def _die_with_parent() -> None:
     os._exit(1)
 
 
-def map_in_order(function: Callable[[Any], Result], tasks: Iterator[Any]) -> Iterator[Result]:
+def map_in_order[Result](function: Callable[[Any], Result], tasks: Iterator[Any]) -> Iterator[Result]:
     """Call a function on tasks that each have a `size` in rows, on all cores once they prove to be many."""
     rows, cores = 0, 1 if multiprocessing.current_process().daemon else usable_cores()
     for task in tasks:
@@ -151,5 +151,5 @@ def map_in_order(function: Callable[[Any], Result], tasks: Iterator[Any]) -> Ite
             worker.stop()
 
 
-def _without_progress(function: Callable[[Any], Result], task: Any, _progress: object) -> Result:
+def _without_progress[Result](function: Callable[[Any], Result], task: Any, _progress: object) -> Result:
     return function(task)

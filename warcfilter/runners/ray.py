@@ -13,21 +13,21 @@ from typing import Any
 
 from warcfilter.errors import UsageError, WarcfilterError, describe, import_extra
 from warcfilter.patches import ray_without_usage_reports
-from warcfilter.runners.task import Failure, Job, Result, attempt, block_of
+from warcfilter.runners.task import Failure, Job, attempt, block_of
 from warcfilter.storage.locations import Source
 
 _RETRIES_AFTER_A_LOST_WORKER = 3
 _SECONDS_WITHOUT_WORKERS = 300
 
 
-def run_on_ray(
+def run_on_ray[Result](
     job: Job[Result],
     sources: Sequence[Source],
     address: str | None,
     in_flight: int | None,
     shared: list[str],
     by_node: bool,
-) -> Generator[tuple[Source, Result | Failure], None, None]:
+) -> Generator[tuple[Source, Result | Failure]]:
     """`shared` are local paths that every node must see. With `by_node`, neighbouring inputs go to one node."""
     if any(source.is_pipe for source in sources):
         raise UsageError("Ray's workers cannot read a pipe")
@@ -104,7 +104,7 @@ def _check_nodes(ray: Any, packed: object, shared: list[str]) -> None:
         with suppress(ray.exceptions.RayError):  # The node has just gone.
             try:
                 problem = ray.get(result)
-            except (ray.exceptions.RayTaskError, ray.exceptions.RaySystemError):
+            except ray.exceptions.RayTaskError, ray.exceptions.RaySystemError:
                 problem = "it cannot load warcfilter; install the same version on every node"
             if problem:
                 raise UsageError(f"the Ray node {name} cannot do the work: {problem}")

@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from warcfilter.errors import BlockedError, PipeClosedError, describe
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Progress
 
-Result = TypeVar("Result")
-Job = Callable[[Source, Progress], Result]
+type Job[Result] = Callable[[Source, Progress], Result]
 
 
 class Failure(NamedTuple):
@@ -29,7 +28,7 @@ def block_of(sources: Sequence[Source], number: int, count: int) -> Sequence[Sou
     return sources[len(sources) * number // count : len(sources) * (number + 1) // count]
 
 
-def attempt(job: Job[Result], source: Source, progress: Progress) -> Result | Failure:
+def attempt[Result](job: Job[Result], source: Source, progress: Progress) -> Result | Failure:
     """One input's failure, of whatever kind, must not stop the others."""
     try:
         return job(source, progress)

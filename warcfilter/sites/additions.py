@@ -1,5 +1,6 @@
 """The rows that one input adds to a store, on their way from a worker to the build."""
 
+from compression import zstd
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from xxhash import xxh3_64_hexdigest
 from warcfilter.signals.parsers.site_file import parse_site_file
 from warcfilter.sites.format import NO_TEXT, pack, pack_outline, unpack
 from warcfilter.storage.locations import Source
-from warcfilter.warc.codecs import zstd
 
 PLACE_LENGTH = 16
 """So many characters of an input's stamp tell where it lies, and the rest its version."""
@@ -33,7 +33,7 @@ class Body(NamedTuple):
     text: bytes | None
     """Compressed. It is `NO_TEXT` or None if it was not kept."""
 
-    def parsed_again(self) -> "Body":
+    def parsed_again(self) -> Body:
         """Give what today's parsers make of the text, or without one, today's outline of the stored rules."""
         if self.text in (NO_TEXT, None):
             return self._replace(outline=pack_outline(unpack(self.content)))

@@ -1,6 +1,7 @@
 """Collects the site files in one input, as the rows that they add to a store."""
 
 import re
+from compression import zstd
 
 from fastwarc.warc import WarcHeader
 from msgspec.structs import replace
@@ -28,7 +29,6 @@ from warcfilter.storage.opening import open_source
 from warcfilter.storage.streams import Progress
 from warcfilter.urls import copy_prefix, parse_url, resolve
 from warcfilter.warc.captures import is_capture, read_capture
-from warcfilter.warc.codecs import zstd
 from warcfilter.warc.derived import refuse_derived
 from warcfilter.warc.reader import Loss, Reader
 from warcfilter.warc.records import MAX_HEAD_SIZE, Record, clean_url, find_blank_line

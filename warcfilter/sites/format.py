@@ -85,7 +85,7 @@ class StoreFacts(msgspec.Struct, frozen=True):
     inputs: tuple[str, ...] = ()
     """The starts of the lowest checksums of its inputs. They are a random sample, of all if those are few."""
 
-    def union(self, other: "StoreFacts", are_disjoint: bool = False) -> "StoreFacts":
+    def union(self, other: StoreFacts, are_disjoint: bool = False) -> StoreFacts:
         """Describe two stores together. Where they may hold the same captures, the larger count stands."""
         if self.digest == other.digest:
             return self
@@ -103,7 +103,7 @@ class StoreFacts(msgspec.Struct, frozen=True):
             tuple(inputs[:SAMPLED_INPUTS]),
         )
 
-    def spans(self, other: "StoreFacts") -> bool:
+    def spans(self, other: StoreFacts) -> bool:
         """Whether this store's first and last captures are no later and no earlier than those of another."""
         together = self.union(other)
         return (together.first_capture, together.last_capture) == (self.first_capture, self.last_capture)
@@ -129,7 +129,7 @@ class Key(NamedTuple):
     """1 for https, plus 2 for `www.`."""
 
     @classmethod
-    def of(cls, url: Url, site_paths: Collection[str]) -> "Key":
+    def of(cls, url: Url, site_paths: Collection[str]) -> Key:
         site, twin = site_and_twin(url)
         return cls(site, url.path, twin) if url.path in site_paths else cls(site + url.path, "", twin)
 
@@ -167,7 +167,7 @@ class Revisit(NamedTuple):
         return "\n".join([self.url, str(self.second or ""), " ".join(map(str, self.names))])
 
     @classmethod
-    def parse(cls, target: str) -> "Revisit":
+    def parse(cls, target: str) -> Revisit:
         url, _, rest = target.partition("\n")
         second, _, names = rest.partition("\n")
         return cls(url, int(second or 0), tuple(map(int, names.split())))

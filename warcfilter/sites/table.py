@@ -122,7 +122,9 @@ class SiteTable:
             among_held = np.searchsorted(held, positions)
             names = sites.take(positions).cast(pa.binary()).to_pylist()
             templates, citations = (periods[name][among_held].tolist() for name in ("evidence", "citations"))
-            return list(map(self._filled_in, templates, citations, names, first_times[among_held].tolist()))
+            return list(
+                map(self._filled_in, templates, citations, names, first_times[among_held].tolist(), strict=True)
+            )
 
         return Recalled(FindingsColumn([*values, SILENT["uncaptured"]], all_places, quote), is_known)
 

@@ -110,7 +110,7 @@ def write_table(database: sqlite3.Connection, history: SiteHistory, scratch: Pat
 class _Sorter:
     """Sorts sites into classes."""
 
-    def __init__(self, history: SiteHistory, writer: "_Writer") -> None:
+    def __init__(self, history: SiteHistory, writer: _Writer) -> None:
         self._history = history
         self._writer = writer
         self._outline = lru_cache(_MOST_REMEMBERED // 10)(self._load_outline)

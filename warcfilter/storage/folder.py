@@ -91,7 +91,7 @@ class Folder(ABC):
 
 
 class _PartialFile(NewFile):
-    def __init__(self, folder: "LocalFolder", name: str) -> None:
+    def __init__(self, folder: LocalFolder, name: str) -> None:
         self._folder, self._name = folder, name
         self.file = open(folder.path(name), "xb+", buffering=1 << 18)  # noqa: SIM115
 
@@ -155,7 +155,7 @@ class LocalFolder(Folder):
     def names(self, subfolder: str) -> list[str]:
         try:
             return sorted(os.listdir(self.path(subfolder)))
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
 
     def move(self, old: str, new: str) -> None:

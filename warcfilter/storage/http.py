@@ -112,7 +112,7 @@ def _pieces(response: http.client.HTTPResponse, size: int) -> Iterator[bytes]:
             if len(pending) == size:
                 yield bytes(pending)
                 pending.clear()
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         yield bytes(pending)
         raise
     yield bytes(pending)

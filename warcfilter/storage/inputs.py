@@ -148,11 +148,11 @@ def _listed_at(base: str, names: list[str]) -> Iterator[Source]:
         yield _source(name, folder, details[name]) if name in details else Source(name, folder.path(name), None, LISTED)
 
 
-def _remote(url: str) -> "RemoteFolder":
+def _remote(url: str) -> RemoteFolder:
     return open_folder(url)  # type: ignore[return-value]
 
 
-def _source(name: str, folder: "RemoteFolder", info: dict[str, Any]) -> Source:
+def _source(name: str, folder: RemoteFolder, info: dict[str, Any]) -> Source:
     return Source(_safe(name), folder.path(name), info.get("size"), version_of(info))
 
 

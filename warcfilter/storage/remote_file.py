@@ -55,7 +55,7 @@ class RemoteFile(Readable):
         self.remote = HttpObject(location) if is_http(location) else FsspecObject(location)
         self._position = 0
 
-    def chunks(self, start: int, end: int | None) -> Generator[bytes, None, None]:
+    def chunks(self, start: int, end: int | None) -> Generator[bytes]:
         reply: Iterator[bytes] | None = None
         failures = 0
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from warcfilter.errors import UsageError, redact
@@ -18,7 +18,6 @@ from warcfilter.storage.locations import filesystem, scheme
 from warcfilter.storage.remote_file import RemoteFile
 from warcfilter.storage.retries import call_fsspec, naming
 
-Result = TypeVar("Result")
 _PART_SIZE = 16 << 20
 _MAX_DEPTH = 32
 _READ_ONLY = dict.fromkeys(("http", "https"), "HTTP is only for reading") | {
@@ -28,7 +27,7 @@ _WITHOUT_FOLDERS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 
 
 class _Upload(NewFile):
-    def __init__(self, folder: "RemoteFolder", name: str) -> None:
+    def __init__(self, folder: RemoteFolder, name: str) -> None:
         self._folder, self._is_committed = folder, False
         self._upload = folder.call(name, self._open)
         self.file = self._upload
@@ -54,7 +53,7 @@ class _Upload(NewFile):
 class _Spool(NewFile):
     """A file that waits on this machine, because its name is only known at the end."""
 
-    def __init__(self, folder: "RemoteFolder") -> None:
+    def __init__(self, folder: RemoteFolder) -> None:
         self._folder = folder
         self.file = tempfile.SpooledTemporaryFile(_PART_SIZE)  # noqa: SIM115
 
@@ -84,7 +83,7 @@ class RemoteFolder(Folder):
     def __str__(self) -> str:
         return redact(self.location)
 
-    def call(self, name: str, action: Callable[[Any, str], Result]) -> Result:
+    def call[Result](self, name: str, action: Callable[[Any, str], Result]) -> Result:
         files, path = filesystem(self.path(name))
         return call_fsspec(self.path(name), lambda: action(files, path))
 
@@ -161,7 +160,7 @@ class HttpFolder(RemoteFolder):
     def path(self, name: str) -> str:
         return f"{self.location}/{quote(name)}"
 
-    def call(self, name: str, action: Callable[[Any, str], Result]) -> Result:
+    def call[Result](self, name: str, action: Callable[[Any, str], Result]) -> Result:
         raise UsageError(f"cannot write to {self}: HTTP is only for reading")
 
     def details(self, name: str) -> dict[str, Any] | None:

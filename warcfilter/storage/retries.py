@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import TypeVar
 
 import tenacity
 from xxhash import xxh3_64_hexdigest
@@ -17,7 +16,6 @@ from xxhash import xxh3_64_hexdigest
 from warcfilter.errors import BlockedError, WarcfilterError, describe, redact
 from warcfilter.storage.folder import locked
 
-Result = TypeVar("Result")
 FIRST_WAIT = 1.0
 _LONGEST_WAIT = 120.0
 _TRIES, _TRIES_WHEN_BUSY, _TRIES_WHEN_FORBIDDEN = 8, 20, 7
@@ -31,7 +29,7 @@ class TransientError(Exception):
         self.status, self.retry_after = status, retry_after
 
 
-def with_retries(action: Callable[[], Result], host: str | None = None) -> Result:
+def with_retries[Result](action: Callable[[], Result], host: str | None = None) -> Result:
     """Call `action` until it raises no `TransientError`.
 
     Without a `host` it is an operation of fsspec, whose file systems have tried many times before they raise.
@@ -123,7 +121,7 @@ def naming(location: str) -> Iterator[None]:
         raise type(error)(f"{redact(location)}: {error}") from None
 
 
-def call_fsspec(location: str, action: Callable[[], Result]) -> Result:
+def call_fsspec[Result](location: str, action: Callable[[], Result]) -> Result:
     """Run one fsspec operation, with retries. A missing file raises `FileNotFoundError`."""
 
     def attempt() -> Result:

@@ -3,11 +3,12 @@
 import re
 import zlib
 from collections.abc import Callable
+from compression import zstd
 from functools import partial
 
 import brotli
 
-from warcfilter.warc.codecs import GZIP, ZSTD, Bytes, zstd
+from warcfilter.warc.codecs import GZIP, ZSTD, Bytes
 
 MAX_BODY_SIZE = 64 << 20
 _MAX_CODINGS = 8
@@ -85,7 +86,7 @@ def _decompress(coding: str, body: Bytes) -> tuple[bytes, bool]:
     for decoder in _DECODERS.get(coding, ()):
         try:
             decoded, is_complete = decoder(body)
-        except (zlib.error, zstd.ZstdError, brotli.error):
+        except zlib.error, zstd.ZstdError, brotli.error:
             continue
         if len(decoded) > MAX_BODY_SIZE:
             raise _TooLargeError
@@ -95,7 +96,7 @@ def _decompress(coding: str, body: Bytes) -> tuple[bytes, bool]:
     return best, False
 
 
-def _streams(start: Callable[[], "zlib._Decompress"], magic: bytes, body: Bytes) -> tuple[bytes, bool]:
+def _streams(start: Callable[[], zlib._Decompress], magic: bytes, body: Bytes) -> tuple[bytes, bool]:
     """Decode one stream, and those with the same `magic` that follow it."""
     decoded = bytearray()
     for _ in range(_MAX_STREAMS):

@@ -2,19 +2,14 @@
 
 import bz2
 import lzma
-import sys
 from collections.abc import Callable
+from compression import zstd
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 import lz4.frame
 from isal import igzip, igzip_lib
-
-if sys.version_info >= (3, 14):
-    from compression import zstd as zstd
-else:
-    from backports import zstd as zstd
 
 # The last two are lz4's and bzip2's.
 DECODING_ERRORS: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError, RuntimeError, OSError)

@@ -1,6 +1,7 @@
 """Cuts a compressed stream into its members, and keeps each one's stored bytes beside the inflated ones."""
 
 from collections.abc import Callable, Iterator
+from compression import zstd
 
 import deflate
 import stringzilla
@@ -18,7 +19,6 @@ from warcfilter.warc.codecs import (
     Codec,
     is_skippable_frame,
     sniff_codec,
-    zstd,
     zstd_codec,
     zstd_dictionary,
 )
@@ -123,7 +123,7 @@ class Members:
                 return
             try:
                 data = deflate.gzip_decompress(stored := view[start:end], size)
-            except (deflate.DeflateError, ValueError):
+            except deflate.DeflateError, ValueError:
                 return
             if len(data) != size:
                 return

@@ -124,7 +124,7 @@ class WarcReading(Reading[WarcBatch]):
                     batch = WarcBatch()
             if self._watcher:
                 self._watcher.end()
-        except (WarcfilterError, OSError):
+        except WarcfilterError, OSError:
             yield _with_keys(batch)  # What came before the damage is sound, and a stream's reader is owed it.
             raise
         yield _with_keys(batch)

@@ -80,7 +80,7 @@ class Element(Struct, gc=False):
     def keyword(self, attribute: str) -> str:
         return self.attributes.get(attribute, "").strip().lower()
 
-    def mended(self) -> "Element | None":
+    def mended(self) -> Element | None:
         """The element as it was meant, if it has curly or backslashed quotes, or `value` in place of `content`."""
         attributes = self.attributes
         if any(straighten_quotes(value[:1]) != value[:1] or value[:2] == '\\"' for value in attributes.values()):
@@ -185,13 +185,13 @@ def elements_at(page: memoryview, offsets: list[int]) -> list[Element]:
     return elements
 
 
-def _last_tokens(tokenizer: "Tokenizer", near: str, rest: memoryview) -> Iterator["Token"]:
+def _last_tokens(tokenizer: Tokenizer, near: str, rest: memoryview) -> Iterator[Token]:
     yield from tokenizer.feed(near)
     yield from tokenizer.feed(_as_text(rest))
     yield from tokenizer.close()
 
 
-def _element(token: "Token") -> Element:
+def _element(token: Token) -> Element:
     if token.source and not token.source.isascii():
         from turbohtml import tokenize
 

@@ -86,5 +86,5 @@ def _decoded(kind: bytes, content: bytes) -> Any:
 
     try:
         return cbor2.loads(content) if kind == b"cbor" else json.loads(content)
-    except (cbor2.CBORError, ValueError, RecursionError):
+    except cbor2.CBORError, ValueError, RecursionError:
         raise BrokenManifestError from None

@@ -87,5 +87,5 @@ def _document_xmp(data: bytes) -> bytes | None:
         with pypdf.apply_configuration(jbig2dec_binary=None, **limits):  # type: ignore[arg-type]
             catalogue = pypdf.PdfReader(_RationedFile(data)).root_object
             return catalogue["/Metadata"].get_data() if "/Metadata" in catalogue else b""  # type: ignore[attr-defined]
-    except (Exception, _TooManyReads):  # A damaged file can make it raise anything.
+    except Exception, _TooManyReads:  # A damaged file can make it raise anything.
         return None

@@ -46,16 +46,16 @@ def parse_rsl(text: str) -> list[Terms] | None:
     return _terms(root, f"{{{namespace}}}" if namespace else "", is_well_formed and namespace == NAMESPACE)
 
 
-def embedded_terms(root: "Element") -> list[Terms]:
+def embedded_terms(root: Element) -> list[Terms]:
     """The terms anywhere in another XML document, such as an XMP packet."""
     return _terms(root.iter(), f"{{{NAMESPACE}}}", is_well_formed=True)
 
 
-def _terms(elements: Iterable["Element"], prefix: str, is_well_formed: bool) -> list[Terms]:
-    def attribute(element: "Element", name: str, default: str = "") -> str:
+def _terms(elements: Iterable[Element], prefix: str, is_well_formed: bool) -> list[Terms]:
+    def attribute(element: Element, name: str, default: str = "") -> str:
         return (element.get(name) or element.get(prefix + name) or default).strip()
 
-    def offer(licence: "Element", server: str) -> Offer:
+    def offer(licence: Element, server: str) -> Offer:
         def listed(name: str, kind: str) -> list[str] | None:
             lists = [
                 e.text or "" for e in licence.findall(prefix + name) if attribute(e, "type", "usage").lower() == kind

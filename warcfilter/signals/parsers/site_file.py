@@ -64,7 +64,7 @@ def parse_tdmrep(text: str, is_cut: bool = False) -> list[Entry]:
     decoder, document = json.JSONDecoder(strict=False), []
     try:
         document = decoder.decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         position, slips = 0, slips or not is_cut
         with suppress(ValueError, RecursionError):
             while start := _NEXT_ENTRY.match(text, position):

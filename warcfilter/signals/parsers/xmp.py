@@ -20,7 +20,7 @@ def mentions(data: bytes, namespaces: tuple[str, ...]) -> bool:
     return any(stringzilla.contains(data, namespace.encode()) for namespace in namespaces)
 
 
-def read_xmp(data: bytes, namespaces: tuple[str, ...], is_xml: bool = False) -> tuple[list["Element"], bool]:
+def read_xmp(data: bytes, namespaces: tuple[str, ...], is_xml: bool = False) -> tuple[list[Element], bool]:
     """The packets that mention these namespaces, and whether all of them could be read."""
     if not mentions(data, namespaces):
         return [], True
@@ -33,7 +33,7 @@ def read_xmp(data: bytes, namespaces: tuple[str, ...], is_xml: bool = False) -> 
     return [xml.root for xml in parsed], len(packets) <= _MAX_PACKETS and all(xml.is_whole for xml in parsed)
 
 
-def property_values(root: "Element", namespace: str, name: str) -> Iterator[str]:
+def property_values(root: Element, namespace: str, name: str) -> Iterator[str]:
     """A property's value may be an attribute, text, a resource, or the items of a list."""
 
     def is_wanted(tag: str) -> bool:
