@@ -155,28 +155,30 @@ def _index_part(folder: Path, template: Path, part: int) -> None:
 
     from warcfilter.index.reader import open_index
     from warcfilter.index.receipts import ReceiptName
-    from warcfilter.index.schema import SCHEMA, record_id_key, url_key
+    from warcfilter.index.schema import SCHEMA, record_id_keys
     from warcfilter.index.writer import PartWriter
     from warcfilter.storage.locations import Source
-    from warcfilter.urls import parse_url, reverse_host
+    from warcfilter.subjects import Subjects, reversed_hosts
+    from warcfilter.urls import parse_url
 
     [found] = open_index(template).layout.receipts()
     receipt, real, rng = found.read(), pq.read_table(template / "index"), random.Random(part)
     table = real.take(pa.array(rng.choices(range(len(real)), k=ROWS_PER_PART)))
     ids, urls = zip(*map(row_keys, range(part * ROWS_PER_PART, (part + 1) * ROWS_PER_PART)), strict=True)
-    addresses, digests = list(map(parse_url, urls)), base64.b32encode(rng.randbytes(20 * ROWS_PER_PART)).decode()
+    subjects = Subjects.of_urls(range(len(urls)), list(map(parse_url, urls)))
+    digests = base64.b32encode(rng.randbytes(20 * ROWS_PER_PART)).decode()
     receipt.name = f"CC-MAIN-{part:05}.warc.gz"
     columns = {
         "record_id": ids,
         "url": urls,
-        "url_host_name": [url.host for url in addresses],
-        "url_host_name_reversed": [reverse_host(url.host) for url in addresses],
+        "url_host_name": subjects.hosts,
+        "url_host_name_reversed": reversed_hosts(subjects.hosts),
         "content_digest": [digests[n : n + 32] for n in range(0, len(digests), 32)],
         "fetch_time": [1779105600_000 + 1000 * rng.randrange(10_000) for _ in ids],
         "warc_filename": [receipt.name] * ROWS_PER_PART,
         "capture_number": range(ROWS_PER_PART),
-        "record_id_key": list(map(record_id_key, ids)),
-        "url_key": list(map(url_key, addresses)),
+        "record_id_key": record_id_keys(pa.array(ids)),
+        "url_key": subjects.keys,
     }
     for column, values in columns.items():
         field = table.schema.field(column)

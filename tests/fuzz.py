@@ -14,15 +14,17 @@ import atheris
 
 with atheris.instrument_imports(include=["warcfilter"]):
     import warcfilter
+    from warcfilter.batches import FindingsColumn
     from warcfilter.datasets.documents import DatasetOptions
     from warcfilter.datasets.formats import read_dataset
-    from warcfilter.index.schema import verdict_values
+    from warcfilter.index.schema import verdict_columns
     from warcfilter.index.writer import PartWriter
+    from warcfilter.model import Findings
     from warcfilter.pipeline import run_pipeline
     from warcfilter.signals import SITE_PATHS, read_site_statements, read_statements
     from warcfilter.signals.convention import SiteContext
     from warcfilter.signals.parsers.site_file import SiteFile, parse_site_file
-    from warcfilter.sites.format import pack, pack_screen, unpack
+    from warcfilter.sites.format import pack, pack_outline, unpack
     from warcfilter.storage.locations import Source
     from warcfilter.storage.streams import Stream
     from warcfilter.urls import parse_url
@@ -42,7 +44,7 @@ def as_warc(data, salvage=False, kind=WarcReading):
     with Ledger(JUDGE.drops) as ledger:
         reading = kind(Reader(io.BytesIO(data).read, salvage=salvage), read_statements, JUDGE.decide, ledger)
         for batch in run_pipeline(reading, JUDGE):
-            list(map(verdict_values, batch.verdicts))
+            verdict_columns(batch.verdicts)
 
 
 def as_damaged_warc(data):
@@ -56,11 +58,11 @@ def as_response(data):
 
 def as_site_file(data):
     files = [SiteFile(URL, 0, unpack(pack(content := parse_site_file(memoryview(data)))), "stated")]
-    pack_screen(content)
+    pack_outline(content)
     site = SiteContext(
         parse_url(URL), "/page", frozenset({"*", "ccbot"}), dict.fromkeys(SITE_PATHS, files), [], lambda _: files
     )
-    verdict_values(JUDGE.decide(read_site_statements(site)))
+    verdict_columns(FindingsColumn.of([JUDGE.decide(Findings(tuple(read_site_statements(site))))]))
 
 
 def as_wat_record(data):

@@ -1,22 +1,33 @@
 """What warcfilter must decide, said with sets. It knows no files, caches or processes, and nothing of the product.
 
-Evidence adds up, so a verdict is a set of refusals. Where an index cannot tell what one merged store would say, the
-model gives bounds: the refusals that are `sure` to count, and those that are `possible`.
+Evidence adds up, so all that is known of a row is one set of refusals, and each question has one right answer.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from math import inf
 from typing import NamedTuple
 
-POLICIES = ("default", "literal")
-REFUSING = {"default": ("refuses", "refuses GPTBot"), "literal": ("refuses",)}
-REAL = ("refuses", "refuses GPTBot", "allows", 404, 410)
+REFUSALS = ("CCBot", "GPTBot", "OurBot", "misspelt name", "notice", "reservation")
+MALFORMED = ("misspelt name", "notice")
+REAL = (*REFUSALS, "allows", 404, 410)
+
+
+class Policy(NamedTuple):
+    preset: str
+    has_agent: bool = False
+    """Whether OurBot, which is in no catalogue, was added."""
+
+    def serves(self, other):
+        return (self.preset == "default" or other.preset == "literal") and self.has_agent >= other.has_agent
 
 
 class SiteFile(NamedTuple):
-    host: str
+    origin: str
     path: str
     day: int
     answer: str | int
+    """A refusal, `allows`, a status, or the origin that it redirects to. That one never redirects itself."""
+    wording: int = 0
 
 
 class Page(NamedTuple):
@@ -26,156 +37,168 @@ class Page(NamedTuple):
     url: str
     day: int | None
     noai: bool = False
+    permits: bool = False
+    status: int = 200
     image: str | None = None
     original: str | None = None
 
 
 class Refusal(NamedTuple):
-    policy: str
     kind: str
     url: str
-    day: int | None
-    file: SiteFile | None = None
+    what: str = ""
+    is_stated: bool = True
+
+    def drops(self, policy):
+        if self.what == "OurBot" and not policy.has_agent:
+            return False
+        return policy.preset == "default" or (self.is_stated and self.what != "GPTBot")
+
+    @property
+    def path(self):
+        return "/.well-known/tdmrep.json" if self.what == "reservation" else "/robots.txt"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Entry:
-    """A row of an index, with the site files that were known when it was written."""
+    """A row of an index."""
 
     page: Page
-    files: set
-    sure: set
-    possible: set
-    is_exact: bool = False
+    refusals: frozenset
     unmatched: bool = False
+    is_dropped_as_unmatched: bool = False
 
-    def bounds(self, policy):
-        """Whether it must be dropped, and whether it may be."""
-        return bool(under(policy, self.sure)), bool(under(policy, self.possible))
+    def dropping(self, policy):
+        return {refusal for refusal in self.refusals if refusal.drops(policy)}
 
-    def keep(self, policy):
-        """A row that was written as kept refuses nothing later."""
-        self.possible = self.possible - under(policy, self.possible)
+    def is_dropped(self, policy):
+        return bool(self.dropping(policy)) or self.is_dropped_as_unmatched
 
 
-@dataclass
+@dataclass(frozen=True)
 class Rules:
-    """The site files and denied hosts that a command is given, and the kinds of refusal that it takes back."""
+    """The stores and denied hosts that a command is given, and the kinds of refusal that it takes back."""
 
-    files: set = field(default_factory=set)
-    denied: set = field(default_factory=set)
-    forget: tuple = ()
-
-
-def under(policy, refusals):
-    return {refusal for refusal in refusals if refusal.policy == policy}
+    policy: Policy
+    stores: tuple = ()
+    denied: frozenset = frozenset()
+    forget: frozenset = frozenset()
 
 
-def copies(file, files):
-    return {each for each in files if (each.host, each.path) == (file.host, file.path)}
+def origin_of(url):
+    return "/".join(url.split("/")[:3])
 
 
-def speaks(file, files, day, policy):
-    """Whether this capture of a site file counts for a page of that day. Only `literal` takes a 403 for an answer."""
-    usable = REAL if policy == "default" else (*REAL, 403)
-    days = sorted(each.day for each in copies(file, files | {file}) if each.answer in usable)
-    if day is None:
-        return policy == "default" or file.day == days[-1]
-    in_force = max((each for each in days if each < day), default=days[0])
-    return file.day == in_force or (policy == "default" and file.day == days[-1])
+def site_of(url):
+    return url.split("/")[2].removeprefix("www.")
 
 
-def refusals(page, files, denied=()):
-    """All that refuses a page, given one store and one deny list."""
-    found = set()
-    for policy in POLICIES:
-        if page.noai:
-            found.add(Refusal(policy, "noai", page.url, page.day))
-        for url in filter(None, (page.url, page.image)):
-            host = url.split("/")[2]
-            if host in denied:
-                found.add(Refusal(policy, "deny", url, page.day))
-            for file in files:
-                if file.host == host and file.answer in REFUSING[policy] and speaks(file, files, page.day, policy):
-                    found.add(Refusal(policy, "sites", url, page.day, file))
+def in_force(store, origin, path, day):
+    """The captures that count around a day, the deciding one first. With `day` None, all do."""
+    own = sorted((file for file in store if file[:2] == (origin, path) and file.answer != 503), key=lambda f: -f.day)
+    limit = inf if day is None else day
+
+    def answers(file):
+        return in_force(store, file.answer, path, day) if "://" in str(file.answer) else [file]
+
+    # What a redirect leads to is only as new as the older of the two.
+    before = [(file.day, min(file.day, end.day), end) for file in own if file.day < limit for end in answers(file)]
+    later = [end for _, _, end in before if end.day > limit]
+    before = sorted((each for each in before if each[2].day < limit), key=lambda each: -each[1])
+    last_real = max((as_of for _, as_of, end in before if end.answer in REAL and day is not None), default=None)
+    if last_real is not None:
+        return [end for asked, _, end in before if asked >= last_real]
+    for file in reversed([file for file in own if file.day > limit]):
+        if any(end.answer in REAL and end.day < file.day for end in later):
+            break
+        later += answers(file)
+    return [end for _, _, end in before] + sorted(later, key=lambda end: max(end.day, limit))
+
+
+def counting(store, origin, path, day):
+    """Those in force and the newest, each distinct file once."""
+    files = in_force(store, origin, path, day) + in_force(store, origin, path, None if day is None else inf)
+    return list({(file.answer, file.wording): None for file in files})
+
+
+def speaking(store, url, path, day):
+    """Each answer that speaks for a URL, and whether it is the site's own and in force."""
+    own = counting(store, origin_of(url), path, day)
+    found = [(answer, number == 0) for number, (answer, _) in enumerate(own)]
+    if not any(answer in REAL for answer, _ in own):
+        twins = {file.origin for file in store if site_of(file.origin) == site_of(url)} - {origin_of(url)}
+        found += [(answer, False) for twin in twins for answer, _ in counting(store, twin, path, day)]
     return found
 
 
-def newer_copies(refusal, files):
-    return {file for file in copies(refusal.file, files) if file.answer in REAL and file.day > refusal.file.day}
+def looked_up(page, rules, more_urls=()):
+    """All that the stores and the deny list say of a row's URLs. Each store speaks by itself."""
+    found = set()
+    for url in filter(None, (page.url, page.image, *more_urls)):
+        if site_of(url) in rules.denied:
+            found.add(Refusal("deny", url))
+        for store in rules.stores:
+            for path in ("/robots.txt", "/.well-known/tdmrep.json"):
+                for answer, is_in_force in speaking(store, url, path, page.day):
+                    is_unheard = answer == "OurBot" and not rules.policy.has_agent
+                    is_outranked = answer == "reservation" and page.permits and url == page.url
+                    if answer in REFUSALS and not (is_unheard or is_outranked):
+                        found.add(Refusal("sites", url, answer, is_in_force and answer not in MALFORMED))
+    return frozenset(found)
 
 
-def may_lift(refusal, entry, files):
-    """Only a newer real copy of the same file lifts a refusal, and never one that the row took from another page."""
-    if refusal.kind != "sites" or refusal.url not in (entry.page.url, entry.page.image):
-        return False
-    if refusal.day != entry.page.day or not newer_copies(refusal, files):
-        return False
-    real = {file for file in files if file.answer in REAL}
-    return not speaks(refusal.file, entry.files | real, refusal.day, refusal.policy)
-
-
-def must_lift(refusal, entry, files):
-    """Behind a 403, an index cannot tell whether a capture was in force or only the newest."""
-    if not (entry.is_exact and may_lift(refusal, entry, files)):
-        return False
-    if any(file.answer == 403 for file in copies(refusal.file, entry.files)):
-        return False
-    return not speaks(refusal.file, entry.files | newer_copies(refusal, files), refusal.day, refusal.policy)
-
-
-def judge_capture(page, histories, denied, earlier=None):
-    """A capture in a run that may go by any of these histories. Redoing it keeps the refusals that nobody lifted."""
-    said = [refusals(page, files, denied) for files in histories]
-    entry = Entry(page, set.union(*histories), set.intersection(*said), set.union(*said))
-    if earlier:
-        standing = {each for each in earlier.sure if not may_lift(each, earlier, entry.files)}
-        entry.sure |= {each for each in standing if not under(each.policy, entry.sure)}
-        entry.possible |= earlier.possible
-    entry.is_exact = all(files == entry.files for files in histories) and entry.possible == said[0]
-    return entry
+def judge_capture(page, rules, says_noai):
+    return Entry(page, looked_up(page, rules) | ({Refusal("noai", page.url)} if says_noai else set()))
 
 
 def judge_again(entry, rules):
-    """A row of an index, with a further store and deny list."""
-    files = rules.files if "sites" in rules.forget else rules.files | entry.files
-    alone = refusals(entry.page, rules.files, rules.denied)
-    stored = {each for each in entry.sure if each.kind not in rules.forget}
-    sure = {each for each in stored if not may_lift(each, entry, rules.files)}
-    sure |= alone & refusals(entry.page, files, rules.denied)
-    sure |= {each for each in alone if entry.is_exact and under(each.policy, stored - sure)}
-    possible = {each for each in entry.possible if each.kind not in rules.forget}
-    possible = {each for each in possible if not must_lift(each, entry, rules.files)}
-    return Entry(entry.page, files, sure, possible | alone, unmatched=entry.unmatched)
+    """A row of an index under further rules. What is forgotten of any URL is looked up again."""
+    forgotten = {refusal for refusal in entry.refusals if refusal.kind in rules.forget}
+    found = looked_up(entry.page, rules, [refusal.url for refusal in forgotten])
+    return replace(entry, refusals=(entry.refusals - forgotten) | found)
 
 
-def same_capture(row, entry):
-    """An id that is only a position matches nothing."""
-    return row.id == entry.page.id and row.id.startswith("<urn:uuid:")
+def change(entry, stored_policy, rules):
+    """Why a row's verdict under these rules is not the stored one, or None if it is."""
+    now = judge_again(entry, rules)
+    is_dropped = now.is_dropped(rules.policy)
+    if is_dropped == entry.is_dropped(stored_policy):
+        return None
+    if is_dropped == entry.is_dropped(rules.policy):
+        return "policy"
+    if any(refusal.kind == "deny" for refusal in (now if is_dropped else entry).refusals):
+        return "deny list"
+    if is_dropped:
+        return "opted out"
+
+    def has_answer(refusal):
+        answers = (
+            each for store in rules.stores for each in speaking(store, refusal.url, refusal.path, entry.page.day)
+        )
+        return any(answer in REAL for answer, _ in answers)
+
+    return "opted back in" if all(map(has_answer, entry.dropping(rules.policy))) else "taken back"
 
 
-def matches(row, entries):
-    """A row matches by its id, or else by its URL, and by its image. Each entry comes with the URLs that it is for."""
-    by_id = [(entry, (row.url, entry.page.image)) for entry in entries if same_capture(row, entry)]
-    by_url = [(entry, (row.url,)) for entry in entries if entry.page.url == row.url]
-    by_image = [(entry, (row.image,)) for entry in entries if row.image in (entry.page.url, entry.page.image)]
-    return (by_id or by_url) + (by_image if row.image else [])
-
-
-def judge_row(row, indexes, rules):
-    """A dataset row is sure of what the merged indexes say, and may take what any single one says."""
-    merged = [entry for entries in indexes for entry in entries]
-    for entry in merged:
-        if row.day is None and same_capture(row, entry):  # A row without a date takes that of its capture.
-            row = row._replace(day=entry.page.day)
-    result = Entry(row, set(rules.files), set(), refusals(row, rules.files, rules.denied))
-    for entry, urls in matches(row, merged):
-        result.files |= entry.files
-        result.sure |= {each for each in judge_again(entry, rules).sure if each.url in urls}
-    result.sure |= result.possible & refusals(row, result.files, rules.denied)
-    for entry, urls in (match for entries in indexes for match in matches(row, entries)):
-        is_same = (entry.page.url, entry.page.day) == (row.url, row.day)
-        again = judge_again(replace(entry, is_exact=entry.is_exact and is_same), rules)
-        result.possible |= {each for each in again.possible if each.url in urls or row.url in urls}
-    result.unmatched = bool(indexes) and all(entry.unmatched for entry in merged if entry.page.url == row.url)
-    return result
+def judge_row(row, indexes, rules, unmatched):
+    """In each index, a row matches by its id or else by its URL. What was said of its image is added."""
+    refusals, is_checked, permits = set(), not indexes, False
+    for entries in indexes:
+        entries = [judge_again(entry, rules) for entry in entries]
+        by_id = [entry for entry in entries if entry.page.id == row.id and row.id.startswith("<urn:uuid:")]
+        by_url = [] if by_id else [entry for entry in entries if entry.page.url == row.url]
+        for entry in by_id:
+            row = row._replace(day=entry.page.day) if row.day is None else row
+            refusals |= entry.refusals
+            is_checked |= not entry.unmatched
+            permits |= entry.page.permits
+        is_same_capture = row.day is not None and {entry.page.day for entry in by_url} == {row.day}
+        for entry in by_url:
+            refusals |= {refusal for refusal in entry.refusals if refusal.url != entry.page.image}
+            is_checked |= not entry.unmatched and entry.page.status == 200
+            permits |= entry.page.permits and is_same_capture
+        for entry in entries:
+            if row.image and row.image in (entry.page.url, entry.page.image):
+                refusals |= {refusal for refusal in entry.refusals if refusal.url == row.image}
+    row = row._replace(permits=permits)
+    return Entry(row, looked_up(row, rules) | refusals, not is_checked, not is_checked and unmatched == "drop")

@@ -137,7 +137,9 @@ class _HubHandler(_Handler):
 def hub_server(root):
     """Give the environment in which `hf://` leads to it."""
     with http_server(root, handler=_HubHandler) as server:
-        yield os.environ | {"HF_ENDPOINT": server.url, "HF_HOME": f"{root}-home", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        # The machine's own settings are for another hub, and may name a timeout that the client cannot take.
+        others = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        yield others | {"HF_ENDPOINT": server.url, "HF_HOME": f"{root}-home", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 RAY_ENVIRONMENT = {

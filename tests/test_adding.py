@@ -8,6 +8,7 @@ import pytest
 import warcfilter
 from sample_warcs.wat import write_wat
 from tests.builders import (
+    FETCHED,
     NOAI,
     ROOT,
     capture,
@@ -25,6 +26,12 @@ from warcfilter.agents import TRAINING
 
 A, B = "https://a.example/", "https://b.example/"
 REFUSAL, CONSENT = "User-agent: GPTBot\nDisallow: /\n", "User-agent: *\nAllow: /\n"
+KEY = "<urn:uuid:0c7e1f0a-52f4-4f6b-8a53-7d3c1b9e2a10>"
+RESERVATION = '[{"location": "/", "tdm-reservation": 1}]'
+
+
+def changes(index, **rules):
+    return warcfilter.query(index, changed=True, **rules).read_all()["change"].to_pylist()
 
 
 def robots(text, days, status=200):
@@ -36,9 +43,8 @@ def kept_urls(path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "is_lifted"),
+    ("old", "new", "has_ended"),
     [
-        ([(REFUSAL, -9)], [], False),
         ([(REFUSAL, -9)], [(CONSENT, -5)], True),
         ([(REFUSAL, -9)], [("", -5, 404)], True),
         ([(REFUSAL, -9)], [("", -5, 403)], False),
@@ -51,14 +57,33 @@ def kept_urls(path):
         ([("".join(f"User-agent: {n}\nDisallow: /\n" for n in sorted(TRAINING)), -9)], [("", -5)], True),
     ],
 )
-def test_an_index_and_a_store_judge_as_one_store_does(old, new, is_lifted, tmp_path, out):
+def test_a_refusal_ends_only_inside_one_store(old, new, has_ended, tmp_path, out):
     pages = write(tmp_path / "a.warc", [response(A)])
     old, new = [robots(*each) for each in old], [robots(*each) for each in new]
     warcfilter.scan(pages, out, sites=store_of(tmp_path / "old", *old))
-    changes = warcfilter.query(out, sites=store_of(tmp_path / "new", "b.example", *new), changed=True).read_all()
-    assert changes["change"].to_pylist() == ["opted back in"] * is_lifted
-    merged = warcfilter.scan(pages, tmp_path / "merged", sites=store_of(tmp_path / "both", *old, *new))
-    assert merged.counts.kept == is_lifted
+    whole = store_of(tmp_path / "whole", *old, *new)
+    assert changes(out, sites=store_of(tmp_path / "new", *new)) == changes(out, sites=whole) == []
+    assert changes(out, sites=whole, forget=["sites"]) == ["opted back in"] * has_ended
+    assert warcfilter.scan(pages, tmp_path / "merged", sites=whole).counts.kept == has_ended
+    with_own_files = write(tmp_path / "b.warc", [response(A), *old])
+    assert warcfilter.scan(with_own_files, tmp_path / "own", sites=whole).counts.dropped == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "change"),
+    [
+        (site_file(f"{B}.well-known/tdmrep.json", status=404), "opted back in"),
+        (site_file("http://www.b.example/.well-known/tdmrep.json", "[]"), "opted back in"),
+        (site_file(f"{B}.well-known/tdmrep.json", status=403), "taken back"),
+        (site_file(f"{B}robots.txt", CONSENT), "taken back"),
+        (site_file(f"{A}.well-known/tdmrep.json", status=404), "taken back"),
+    ],
+    ids=["gone", "a twin's", "blocked", "another file", "the page's site"],
+)
+def test_only_a_real_answer_for_the_file_that_refused_is_an_opt_in(answer, change, tmp_path, out):
+    old = store_of(tmp_path / "old", site_file(f"{B}.well-known/tdmrep.json", RESERVATION))
+    warcfilter.scan(jsonl(tmp_path / "d.jsonl", {"url": A, "image_url": f"{B}x.png"}), out, sites=old)
+    assert changes(out, sites=store_of(tmp_path / "new", answer), forget=["sites"]) == [change]
 
 
 def test_a_store_adds_to_the_site_files_of_the_inputs_unless_they_are_forgotten(tmp_path):
@@ -72,9 +97,14 @@ def test_a_licence_in_a_later_store_is_read_for_an_earlier_robots_txt(tmp_path, 
     licence = '<rsl xmlns="https://rslstandard.org/rsl"><content url="/"><license>{}</license></content></rsl>'
     old = store_of(tmp_path / "old", robots("License: /l.xml", -1))
     warcfilter.scan(write(tmp_path / "a.warc", [response(A)]), out, sites=old, policy="strict")
-    for name, terms, reason in (("free", "", None), ("not", '<prohibits type="usage">ai-train</prohibits>', "rsl")):
-        new = store_of(tmp_path / name, site_file(f"{A}l.xml", licence.format(terms)))
+    prohibition = '<prohibits type="usage">ai-train</prohibits>'
+    for name, terms, reason, afresh in (("free", "", "unread-terms", None), ("not", prohibition, "rsl", "rsl")):
+        files = [robots("License: /l.xml", -1), site_file(f"{A}l.xml", licence.format(terms))]
+        new, whole = store_of(tmp_path / name, files[1]), store_of(tmp_path / f"{name}-whole", *files)
         assert warcfilter.query(out, sites=new).read_all()["reason"].to_pylist() == [reason]
+        assert warcfilter.query(out, sites=whole, forget=["sites"]).read_all()["reason"].to_pylist() == [afresh]
+        pages = write(tmp_path / f"{name}-pages.warc", [response(A), files[0]])
+        assert next(warcfilter.captures(pages, sites=new, policy="strict"))[1].reason == afresh
 
 
 def test_only_forgetting_takes_a_deny_entry_back(tmp_path, out):
@@ -173,3 +203,70 @@ def test_an_older_copy_alone_lifts_nothing(tmp_path, out):
     pages = write(tmp_path / "a.warc", capture("https://a.example/page"))
     assert warcfilter.scan(pages, out, sites=tmp_path / "first", policy="literal").counts.dropped == 1
     assert warcfilter.query(out, sites=tmp_path / "older", changed=True).read_all().num_rows == 0
+
+
+@pytest.mark.parametrize(
+    ("row", "is_dropped"),
+    [
+        ({"id": KEY, "url": A}, False),
+        ({"url": A, "date": "2026-05-18T12:00:00Z"}, False),
+        ({"url": A, "date": "2026-06-01"}, True),
+        ({"url": A}, True),
+        ({"id": KEY, "url": f"{A}elsewhere"}, True),
+        ({"id": KEY, "url": A, "image_url": f"{A}x.png"}, True),
+    ],
+)
+def test_a_pages_permission_speaks_only_for_that_capture(row, is_dropped, tmp_path, out):
+    warcfilter.scan(write(tmp_path / "a.warc", [response(A, headers=["tdm-reservation: 0"], id=KEY)]), out)
+    sites = store_of(tmp_path / "sites", site_file(f"{A}.well-known/tdmrep.json", RESERVATION))
+    data = jsonl(tmp_path / "d.jsonl", row)
+    assert warcfilter.apply(data, tmp_path / "at-once", index=out, sites=sites).counts.dropped == is_dropped
+    warcfilter.apply(data, tmp_path / "first", index=out)
+    assert changes(tmp_path / "first", sites=sites) == ["opted out"] * is_dropped
+
+
+@pytest.mark.parametrize("status", [200, 301, 404, 503])
+def test_a_url_match_to_an_error_page_vouches_for_nothing(status, tmp_path, out):
+    pages = [record("response", A, http(status=status), id=KEY), record("response", B, http(NOAI, status=status))]
+    warcfilter.scan(write(tmp_path / "a.warc", pages), out)
+    warcfilter.export(out, tmp_path / "list.parquet")
+    judge = warcfilter.load_judge(index=out, unmatched="keep")
+    assert (judge.document(url=A).unmatched, judge.document(KEY, A).unmatched) == (status != 200, False)
+    for verdict in (judge.document(url=B), warcfilter.load_judge(index=tmp_path / "list.parquet").document(url=B)):
+        assert (verdict.reason, verdict.unmatched) == ("noai", status != 200)
+
+
+@pytest.mark.parametrize("has_own_sites", [False, True])
+def test_an_agent_that_was_never_looked_up_needs_the_same_site_files(has_own_sites, tmp_path, out):
+    pages = write(tmp_path / "segment/warc/a.warc", [response(A)])
+    files = write(tmp_path / "files/old.warc", [robots("User-agent: OurBot\nDisallow: /", -1)])
+    more = write(tmp_path / "more.warc", [site_file(f"{B}robots.txt"), robots(CONSENT, 9)])
+    for name, inputs in {"old": [files], "other": [more], "grown": [files, more]}.items():
+        warcfilter.build_sites(inputs, tmp_path / name)
+    if has_own_sites:
+        files.parent.rename(tmp_path / "segment/robotstxt")
+    warcfilter.scan(pages, out, sites=None if has_own_sites else tmp_path / "old")
+    for name in ("old", "grown"):
+        assert changes(out, agents=["OurBot"], sites=tmp_path / name) == ["opted out"]
+    with pytest.raises(warcfilter.UsageError, match=r"never looked up ourbot.*--forget sites"):
+        changes(out, agents=["OurBot"], sites=tmp_path / "other")
+    assert changes(out, agents=["OurBot"], sites=tmp_path / "other", forget=["sites"]) == []
+
+
+def test_a_list_counts_beside_the_index_of_a_warc_file(tmp_path, out):
+    pages = write(tmp_path / "a.warc.gz", [*capture(A), *capture(B)])
+    warcfilter.scan(pages, out)
+    warcfilter.export(out, tmp_path / "takedown.parquet", sites=store_of(tmp_path / "s", "a.example"), changed=True)
+    warcfilter.apply(pages, tmp_path / "clean", index=[tmp_path / "takedown.parquet", out])
+    assert {url for _, url in read_back(tmp_path / "clean/a.warc.gz")} == {B}
+
+
+@pytest.mark.parametrize("target_days", [-900, 900], ids=["an older copy", "a copy from after the page"])
+@pytest.mark.parametrize("policy", ["literal", "default"])
+def test_a_redirect_to_a_file_that_failed_ends_no_refusal(target_days, policy, tmp_path):
+    target = "https://www.a.example/robots.txt"
+    files = [robots(REFUSAL.replace("GPTBot", "CCBot"), -40), site_file(target, CONSENT, days=min(target_days, 90))]
+    files += [site_file(f"{A}robots.txt", "", 301, target, days=-10), site_file(target, status=503, days=-10)]
+    assert warcfilter.judge(A, fetch_time=FETCHED, sites=store_of(tmp_path / "s", *files), policy=policy).dropped
+    answered = store_of(tmp_path / "answered", *files, site_file(target, CONSENT, days=-9))
+    assert not warcfilter.judge(A, fetch_time=FETCHED, sites=answered, policy=policy).dropped

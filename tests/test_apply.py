@@ -253,18 +253,16 @@ def test_sorted_keys_over_many_chunks(tmp_path, monkeypatch):
     monkeypatch.setattr(sorted_keys, "_CHUNK_ROWS", 100)
     rng = random.Random(1)
     keys = np.array([-(2**63), 2**63 - 1, *(rng.randrange(-(2**63), 2**63) for _ in range(998))])
-    writer = sorted_keys.SortedKeysWriter(tmp_path / "t", 2)
+    writer = sorted_keys.SortedKeysWriter(tmp_path, np.dtype("i8"))
     for start in range(0, 1000, 30):
         writer.add(keys[start : start + 30], np.arange(1000)[start : start + 30])
+    writer.add(keys[1:2], np.array([1]))
     writer.finish()
-    table = sorted_keys.SortedKeys(tmp_path / "t")
-    positions, starts, ends = table.find(keys)
-    assert (sorted(positions), list(table.values[0][starts]), set(ends - starts)) == (
-        list(range(1000)),
-        list(positions),
-        {1},
-    )
-    assert not len(table.find(keys ^ 1)[0])
+    stored, records = (sorted_keys.map_array(tmp_path / name, np.dtype("i8")) for name in ("keys", "records"))
+    positions, starts, counts = sorted_keys.search_keys(stored, keys)
+    assert list(positions) == list(records[starts]) == list(range(1000))
+    assert list(counts) == [1, 2, *[1] * 998]
+    assert not len(sorted_keys.search_keys(stored, keys ^ 1).positions)
 
 
 @pytest.mark.parametrize(

@@ -51,14 +51,15 @@ def test_what_changed(shipped, tmp_path):
     run("query", *command, "--dropped", "-o", tmp_path / "takedown.parquet")
     [row] = pq.read_table(tmp_path / "takedown.parquet").to_pylist()
     assert (row["url_host_name"], row["was_dropped"], row["reason"]) == ("newly.example", False, "robots-txt")
-    stats = json.loads(run("stats", *command, "--json").stdout)
-    assert {row["host"]: row["change"] for row in stats["changes"]} == {
-        "newly.example": "opted out",
-        "relented.example": "opted back in",
-    }
-    assert (stats["totals"]["dropped"], stats["totals"]["kept"]) == (1, 1)
+    for forget, returned in {
+        (): {},
+        ("--forget", "sites"): {"relented.example": "opted back in", "forgotten.example": "taken back"},
+    }.items():
+        stats = json.loads(run("stats", *command, *forget, "--json").stdout)
+        assert {row["host"]: row["change"] for row in stats["changes"]} == {"newly.example": "opted out"} | returned
+        assert (stats["totals"]["dropped"], stats["totals"]["kept"]) == (1, len(returned))
     assert re.search(r"newly.example +opted out +kept +dropped \(robots-txt\)", run("stats", *command).stdout.decode())
-    assert b"2" in run("query", *command, "--sql", "SELECT count(*) FROM documents WHERE dropped != was_dropped").stdout
+    assert b"1" in run("query", *command, "--sql", "SELECT count(*) FROM documents WHERE dropped != was_dropped").stdout
     text = text_of(command[0], tmp_path / "r.html", sites=shipped / "new", changed=True)
     assert "1 that were kept would now be removed" in text
     assert "refusing.example" not in text

@@ -208,7 +208,8 @@ def test_rows_that_only_the_store_knew(sites, tmp_path, out):
     assert "robots.txt: 4 found, 1 uncaptured" in run("apply", source, *rules, "-o", out, "--annotate").stderr
     run("scan", source, *rules, "-o", tmp_path / "dry")
     marks = [row["warcfilter_dropped"] for row in load(out / "a.jsonl")]
-    assert marks == verdicts(tmp_path / "dry") == [False, True, True, False, False]
+    assert marks == [None, True, True, None, None]
+    assert verdicts(tmp_path / "dry") == [False, True, True, False, False]
 
 
 def test_a_downloaded_hugging_face_folder(sites, tmp_path, out):

@@ -23,7 +23,6 @@ from tests.builders import (
     write,
 )
 from tests.servers import http_server
-from warcfilter.sites import builder
 from warcfilter.storage import retries
 from warcfilter.warc.groups import Group
 
@@ -202,7 +201,7 @@ def test_a_store_is_refused_until_its_inputs_are_in_or_given_up(tmp_path):
         warcfilter.load_judge(sites=store)
     run("sites", "build", "-o", shutil.copytree(store, tmp_path / "without"), "--give-up")
     warcfilter.build_sites(site_inputs(tmp_path / "in", "c"), store)
-    counts = [warcfilter.load_judge(sites=folder).sites.facts.captures for folder in (tmp_path / "without", store)]
+    counts = [warcfilter.load_judge(sites=folder).settings.sites.captures for folder in (tmp_path / "without", store)]
     assert counts == [{"/robots.txt": 3}, {"/robots.txt": 4}]
 
 
@@ -210,7 +209,7 @@ def test_builds_at_once_all_succeed(tmp_path):
     inputs = site_inputs(tmp_path / "in", "abcd")
     builds = [subprocess.Popen([*COMMAND, "sites", "build", path, "-o", tmp_path / "sites"]) for path in inputs]
     assert [build.wait() for build in builds] == [0] * 4
-    assert warcfilter.load_judge(sites=tmp_path / "sites").sites.facts.captures == {"/robots.txt": 4}
+    assert warcfilter.load_judge(sites=tmp_path / "sites").settings.sites.captures == {"/robots.txt": 4}
 
 
 @pytest.mark.parametrize("date", ["9999-12-31T23:59:59.999999Z", "0001-01-01T00:00:00Z"])
@@ -221,7 +220,7 @@ def test_an_odd_date_stops_no_build(date, tmp_path):
 
 def test_a_better_parser_needs_no_download(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(builder, "REVISION", 1)
+        patch.setattr("warcfilter.sites.merging.REVISION", 1)
         patch.setattr("warcfilter.signals.parsers.site_file.parse_robots", lambda data: None)
         store = store_of(tmp_path / "sites", "a.example")
     (tmp_path / "sites.warc").unlink()

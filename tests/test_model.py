@@ -27,31 +27,27 @@ from warcio.archiveiterator import ArchiveIterator
 import warcfilter
 from tests import model
 from tests.builders import FETCHED, html, http, jsonl, record, rows, tree, write
-from tests.model import POLICIES, Page, Rules, SiteFile
+from tests.model import Page, Policy, Rules, SiteFile
 
 FIRST_SEED = int(os.environ.get("WARCFILTER_MODEL_SEED", 0))
 SECONDS = float(os.environ.get("WARCFILTER_MODEL_SECONDS", 0))
 QUICK_SEEDS, STEPS_PER_SEED = 10, 40
 HOSTS = ["a.example", "b.example", "c.example"]
-URLS = [f"https://{host}/page{number}" for host in HOSTS for number in (1, 2)]
-IMAGES = [f"https://{host}/picture" for host in HOSTS]
+ORIGINS = ["https://{}", "https://{}", "http://{}", "https://www.{}"]
+ROBOTS, TDMREP = "/robots.txt", "/.well-known/tdmrep.json"
 PLACEHOLDERS = ["9999-12-31T00:00:00Z", "1970-01-01T00:00:00Z"]
-# These refuse every page and image, but not the site files themselves.
+# These refuse every page and image, but not the site files themselves. A store's table answers for the second of each.
+WORDINGS = ["User-agent: {}\nDisallow: /p\n", "User-agent: {}\nDisallow: /\nAllow: /.well-known/\n"]
 TEXTS = {
-    ("/robots.txt", "refuses"): "User-agent: CCBot\nDisallow: /p\n",
-    ("/robots.txt", "refuses GPTBot"): "User-agent: GPTBot\nDisallow: /p\n",
-    ("/robots.txt", "allows"): "User-agent: *\nAllow: /\n",
-    ("/.well-known/tdmrep.json", "refuses"): '[{"location": "/p", "tdm-reservation": 1}]',
-    ("/.well-known/tdmrep.json", "allows"): '[{"location": "/p", "tdm-reservation": 0}]',
+    **{(ROBOTS, agent): [text.format(agent) for text in WORDINGS] for agent in ("CCBot", "GPTBot", "OurBot")},
+    (ROBOTS, "misspelt name"): [text.format("Google Extended") for text in WORDINGS],
+    (ROBOTS, "notice"): ["# We reserve text and data mining.\n"],
+    (ROBOTS, "allows"): ["User-agent: *\nAllow: /\n"],
+    (TDMREP, "reservation"): ['[{"location": "/p", "tdm-reservation": 1}]'],
+    (TDMREP, "allows"): ['[{"location": "/p", "tdm-reservation": 0}]'],
 }
-# These mean the same as the plain texts, but the store has worked out what they say of every path.
-OTHER_TEXTS = {
-    "refuses": ["User-agent: CCBot\nDisallow: /\nAllow: /.well-known/\n"],
-    "refuses GPTBot": ["User-agent: Google Extended\nDisallow: /\nAllow: /.well-known/\n"],
-}
-NOTICE = "# We reserve text and data mining.\n"
-ANSWERS = [*TEXTS, *TEXTS, ("/robots.txt", "refuses"), *(("/robots.txt", status) for status in (403, 404, 503))]
-LATER_ANSWERS = ["allows", "allows", "allows", "allows", "refuses", 404, 410, 403, 503]
+ANSWERS = [*TEXTS, (ROBOTS, "CCBot"), *[(ROBOTS, "allows"), (ROBOTS, "redirect")] * 3]
+ANSWERS += [(ROBOTS, 403), (ROBOTS, 404), (ROBOTS, 503), (TDMREP, "redirect")]
 FORMATS = {
     ".jsonl": (
         lambda table, path: jsonl(path, *table.to_pylist()),
@@ -77,28 +73,31 @@ class Index:
     """A folder or an exported list, with the model's entry for each record id."""
 
     path: Path
-    policy: str
+    policy: Policy
     entries: dict = field(default_factory=dict)
     is_list: bool = False
+    site_inputs: set = field(default_factory=set)
+    """The files from which its stores were built."""
+    knows_agent: bool = False
 
 
 @dataclass
 class Output(Index):
-    """The folder of `filter` or `scan`, which is run again and again under the same options."""
+    """The folder of `filter` or `scan`, which is run again and again."""
 
     command: str = "filter"
     options: dict = field(default_factory=dict)
-    rules: Rules = field(default_factory=Rules)
-    seen: set = field(default_factory=set)
-    seen_beside: set = field(default_factory=set)
-    kept: dict = field(default_factory=dict)
+    rules: Rules | None = None
+    finished: dict = field(default_factory=dict)
+    """The `site_inputs` of each finished input."""
+    found_files: set = field(default_factory=set)
+    copied_urls: set = field(default_factory=set)
+    copied_pages: set = field(default_factory=set)
     is_stale: bool = False
 
-
-def check(entry, policy, dropped, unmatched="keep"):
-    must, may = (True, True) if entry.unmatched and unmatched == "drop" else entry.bounds(policy)
-    assert dropped or not must, f"kept, though refused: {entry}"
-    assert may or not dropped, f"dropped, though nothing refuses it: {entry}"
+    @property
+    def uses_own_sites(self):
+        return self.options.get("sites") is not False and "sites" not in self.rules.forget
 
 
 def named_by_failure(function, *arguments, **options):
@@ -118,12 +117,13 @@ class World:
         self.numbers = itertools.count()
         self.days = self.random.sample(range(-135, 225), 360)  # Each is used once, and all lie in 2026.
         self.spare_day = self.days.pop()
-        self.hosts = HOSTS[: self.random.randint(2, 3)]
+        self.hosts = HOSTS[: self.random.randint(1, 3)]
+        self.origins = [form.format(host) for host in self.hosts for form in ORIGINS[: 1 if seed % 4 == 0 else None]]
         # A notice also refuses the captures of its site's files, which the model does not judge. So no input has any.
-        self.host_with_notice = None if seed % 3 else HOSTS[1]
+        self.host_with_notice = None if seed % 3 else self.hosts[-1]
         self.warc, self.robotstxt = root / "segment/warc", root / "segment/robotstxt"
         self.pages, self.bundled, self.present = {}, {}, []  # The first two also remember the removed inputs.
-        self.beside, self.stores, self.outputs, self.indexes = {}, {}, [], []
+        self.beside, self.stores, self.store_inputs, self.outputs, self.indexes = {}, {}, {}, [], []
 
     def say(self, *words):
         self.log.append(" ".join(map(str, words)).replace(f"{self.root}/", ""))
@@ -144,23 +144,26 @@ class World:
     def new_id(self):
         return f"<urn:uuid:{uuid.UUID(int=self.random.getrandbits(128))}>"
 
-    def new_url(self, urls):
-        return self.random.choice([url for url in urls if url.split("/")[2] in self.hosts])
+    def new_url(self, *paths):
+        return self.random.choice(self.origins) + self.random.choice(paths)
+
+    def new_site_file(self):
+        origin, (path, answer) = self.random.choice(self.origins), self.random.choice(ANSWERS)
+        if answer == "redirect" and "www." not in origin:
+            host = model.site_of(origin) if self.chance(0.8) else self.random.choice(self.hosts)
+            return SiteFile(origin, path, self.days.pop(), f"https://www.{host}")
+        if answer == "redirect" or (answer == "notice" and model.site_of(origin) != self.host_with_notice):
+            answer = "allows"
+        return SiteFile(
+            origin, path, self.days.pop(), answer, self.random.randrange(len(TEXTS.get((path, answer), "-")))
+        )
 
     def new_site_files(self, least, most):
-        answers = self.random.choices(ANSWERS, k=self.random.randint(least, most))
-        files = [SiteFile(self.random.choice(self.hosts), path, self.days.pop(), answer) for path, answer in answers]
-        return files + self.later_copies(self.outputs[-1:]) if self.chance(0.3) else files
-
-    def later_copies(self, indexes):
-        """Chance alone seldom lifts a refusal, so this fetches again the files that refuse in these indexes."""
-        said = [each for index in indexes for entry in index.entries.values() for each in entry.possible]
-        files = []
-        for file in self.some(sorted({each.file for each in said if each.file}), 1, 4):
-            day = min([each for each in self.days if each > file.day][: self.random.randint(1, 20)], default=None)
-            if day is not None:
-                self.days.remove(day)
-                files.append(file._replace(day=day, answer=self.random.choice(LATER_ANSWERS)))
+        files = [self.new_site_file() for _ in range(self.random.randint(least, most))]
+        if self.host_with_notice:  # Nor may a redirect bring the notice to another site.
+            files = [
+                f for f in files if self.host_with_notice not in str(f.answer) or self.host_with_notice in f.origin
+            ]
         return files
 
     def date(self, day, undated=()):
@@ -171,73 +174,85 @@ class World:
     def record(self, item):
         date = self.date(item.day)
         if isinstance(item, SiteFile):
-            status = item.answer if isinstance(item.answer, int) else 200
-            others = OTHER_TEXTS.get(item.answer, ()) if item.path == "/robots.txt" else ()
-            if (item.host, item.answer) == (self.host_with_notice, "refuses GPTBot"):
-                others = [NOTICE]
-            texts = [TEXTS.get((item.path, item.answer), ""), *others]
-            block = http(texts[item.day % len(texts)], (), status, "text/plain")
-            return record("response", f"https://{item.host}{item.path}", block, id=self.new_id(), Date=date)
+            is_redirect = "://" in str(item.answer)
+            status = item.answer if isinstance(item.answer, int) else 301 if is_redirect else 200
+            text = TEXTS.get((item.path, item.answer), [""])[item.wording]
+            block = http(text, [f"Location: {item.answer}{item.path}"] if is_redirect else [], status, "text/plain")
+            return record("response", item.origin + item.path, block, id=self.new_id(), Date=date)
         if item.original:
             return record("resource", f"urn:text:{item.url}", b"Some text.", id=item.id, Date=date, type="text/plain")
-        headers = ["X-Robots-Tag: noai"] if item.noai else []
-        return record("response", item.url, http(html(), headers), id=item.id, Date=date)
+        headers = ["X-Robots-Tag: noai"] * item.noai + ["tdm-reservation: 0"] * item.permits
+        return record("response", item.url, http(html(), headers, item.status), id=item.id, Date=date)
 
     def write(self, path, items):
         self.say("   ", path, *items)
         return write(path, [self.record(item) for item in self.random.sample(items, len(items))])
 
-    def new_rules(self, indexes=()):
+    def new_policy(self):
+        return Policy(self.random.choice(["default", "literal"]), self.chance(0.2))
+
+    def new_rules(self, policy, may_forget):
         """Choose a store, deny lists and what to take back, both as keywords and for the model."""
-        options, rules = {}, Rules()
+        options = {"policy": policy.preset, "agents": ["OurBot"] * policy.has_agent}
         if self.chance(0.6):
-            later = self.later_copies(indexes) if self.chance(0.6) else []
-            options["sites"] = self.build_store(later) if later else self.random.choice(list(self.stores))
-            rules.files = self.stores[options["sites"]]
-        for host in self.some(self.hosts, 1, 2) if self.chance(0.2) else []:
-            path = self.root / f"deny-{host}.txt"
-            path.write_text(f"{host}\n")
+            options["sites"] = self.random.choice(list(self.stores)[-4:])
+        denied = self.some(self.hosts, 1, 2) if self.chance(0.2) else []
+        for host in sorted(denied):
+            (path := self.root / f"deny-{host}.txt").write_text(f"{host}\n")
             options.setdefault("deny", []).append(path)
-            rules.denied.add(host)
-        if indexes and self.chance(0.2):
-            rules.forget = options["forget"] = self.some(["deny", "sites"], 1, 2)
-        return options, rules
+        if may_forget and self.chance(0.3):
+            options["forget"] = sorted(self.some(["deny", "sites"], 1, 2))
+        stores = (self.stores[options["sites"]],) if "sites" in options else ()
+        return options, Rules(policy, stores, frozenset(denied), frozenset(options.get("forget", ())))
+
+    def inputs_of_store(self, options):
+        return self.store_inputs.get(options.get("sites"), set())
+
+    def lacks_agent(self, indexes, options):
+        """Whether an index never looked OurBot up, and the store lacks some of the files that it used."""
+        if not options["agents"] or "sites" in options.get("forget", ()):
+            return False
+        return any(not index.knows_agent and index.site_inputs - self.inputs_of_store(options) for index in indexes)
 
     def usable_indexes(self):
         return self.indexes + [out for out in self.outputs if not out.is_stale]
 
-    def site_files(self, names):
-        return {file for name in names for file in self.bundled[name]}
+    def gather(self, out, named, count):
+        """A folder remembers the site files and the copied pages among its inputs, if it looks into them at all."""
+        if out.uses_own_sites or count > 1:
+            out.found_files |= {file for name in named for file in self.bundled[name]}
+            out.copied_urls |= {page.url for name in named for page in self.pages[name] if page.original}
+        out.copied_pages |= {page.id for name in named for page in self.pages[name] if page.url in out.copied_urls}
 
-    def judge_inputs(self, names, named, histories, denied, earlier):
-        """The model's entry for each record of these inputs. A text copy follows its page, surely if both are named."""
-        pages = {page.id: (name, page) for name in self.pages for page in self.pages[name]}
-        entries = {}
-        for name, page in (pair for pair in pages.values() if pair[0] in names):
-            entries[page.id] = model.judge_capture(page, histories, denied, earlier.get(page.id))
-            if page.original and pages[page.original][0] in names:
-                home, original = pages[page.original]
-                entries[page.id].possible |= entries[original.id].possible
-                if name in named and home in named:
-                    entries[page.id].sure |= {each for each in entries[original.id].sure if each.kind == "noai"}
-        return entries
+    def judge_input(self, out, name):
+        """The model's entry for each record of an input. A text copy follows its page, if that has been seen."""
+        own_stores = (set().union(*self.beside.values()), out.found_files) if out.uses_own_sites else ()
+        rules = replace(out.rules, stores=out.rules.stores + own_stores)
+        seen = out.copied_pages | {page.id for page in self.pages[name]}
+        refusing = {page.id for pages in self.pages.values() for page in pages if page.noai and page.id in seen}
+        return {
+            page.id: model.judge_capture(page, rules, (page.original or page.id) in refusing)
+            for page in self.pages[name]
+        }
 
     @step(4)
     def add_input(self):
         pages = []
         for _ in range(self.random.randint(1, 3)):
-            day = None if self.chance(0.1) else self.days.pop()
-            pages.append(Page(self.new_id(), self.new_url(URLS + IMAGES), day, self.chance(0.2)))
+            url, day = self.new_url("/page1", "/page2", "/picture"), None if self.chance(0.1) else self.days.pop()
+            permits, status = "page" in url and self.chance(0.25), 503 if self.chance(0.15) else 200
+            pages.append(Page(self.new_id(), url, day, self.chance(0.2), permits, status))
         # A page that may get a text copy has a URL of its own, so that there is no doubt whose copy that is.
         if self.chance(0.4):
-            url = f"{self.new_url(URLS)}/rendered{next(self.numbers)}"
+            url = self.new_url(f"/page/rendered{next(self.numbers)}")
             pages.append(Page(self.new_id(), url, self.days.pop(), self.chance(0.6)))
         rendered = [page for each in self.pages.values() for page in each if "rendered" in page.url]
         for page in self.some([page for page in rendered if not page.original], 0, 1):
             pages.append(Page(self.new_id(), page.url, page.day, original=page.id))
         name = self.path("input{}.warc.gz").name
-        files = self.new_site_files(1, 2) if self.chance(0.5) else []
-        self.pages[name], self.bundled[name] = pages, [file for file in files if file.host != self.host_with_notice]
+        files = self.new_site_files(1, 3) if self.chance(0.5) else []
+        self.pages[name] = pages
+        self.bundled[name] = [file for file in files if model.site_of(file.origin) != self.host_with_notice]
         self.present.append(name)
         self.write(self.warc / name, pages + self.bundled[name])
 
@@ -250,8 +265,8 @@ class World:
 
     @step(2)
     def add_site_files(self):
-        files = self.new_site_files(1, 2)
-        self.beside[self.write(self.robotstxt / self.path("robots{}.warc.gz").name, files)] = files
+        if files := self.new_site_files(1, 3):
+            self.beside[self.write(self.robotstxt / self.path("robots{}.warc.gz").name, files)] = files
 
     @step(1)
     def remove_site_files(self):
@@ -261,28 +276,29 @@ class World:
             path.unlink()
 
     @step(2)
-    def build_store(self, files=None):
-        files, store = files or self.new_site_files(1, 4), self.path("store{}")
-        others = self.some(self.stores, 1, 1) if self.chance(0.3) else []
-        self.call("build_sites", [self.write(self.path("fetched{}.warc.gz"), files), *others], store, jobs=1)
+    def build_store(self):
+        files, store = (
+            [self.new_site_file()._replace(answer=404, wording=0), *self.new_site_files(1, 6)],
+            self.path("store{}"),
+        )
+        others = self.some(self.stores, 1, 1) if self.chance(0.5) else []
+        fetched = self.write(self.path("fetched{}.warc.gz"), files)
+        self.call("build_sites", [fetched, *others], store, jobs=1)
         self.stores[store] = set(files).union(*(self.stores[other] for other in others))
-        return store
+        self.store_inputs[store] = {fetched}.union(*(self.store_inputs[other] for other in others))
+
+    def choose_rules(self, out):
+        out.policy = self.new_policy()
+        out.options, out.rules = self.new_rules(out.policy, may_forget=self.chance(0.5))
+        if "sites" not in out.options and self.chance(0.15):
+            out.options["sites"] = False
+        out.knows_agent = out.policy.has_agent
+        return out
 
     def new_output(self):
-        options, rules = self.new_rules()
-        if "sites" not in options and self.chance(0.15):
-            options["sites"] = False
-        policy, command = self.random.choice(POLICIES), self.random.choice(["filter", "filter", "scan"])
-        return Output(self.path("out{}"), policy, command=command, options=options | {"policy": policy}, rules=rules)
-
-    def histories(self, out, named):
-        """The site files of a run. A folder remembers those among its inputs, and may remember removed ones too."""
-        if out.options.get("sites") is False:
-            return [set()]
-        beside = set().union(*self.beside.values())
-        out.seen |= self.site_files(named)
-        out.seen_beside |= beside
-        return [out.rules.files | out.seen | each for each in (beside, out.seen_beside)]
+        return self.choose_rules(
+            Output(self.path("out{}"), None, command=self.random.choice(["filter", "filter", "scan"]))
+        )
 
     def kept_records(self, out):
         """The ids that each finished input keeps, on which the index and the filtered file must agree."""
@@ -299,13 +315,20 @@ class World:
         self.outputs.append(self.new_output())
         self.rerun(self.outputs[-1])
 
+    @step(2)
+    def overwrite(self):
+        for out in self.some([out for out in self.outputs if set(out.finished) <= set(self.present)], 1, 1):
+            before = out.options
+            self.rerun(self.choose_rules(out), has_other_rules=out.options != before)
+
     @step(6)
-    def rerun(self, out=None):
+    def rerun(self, out=None, has_other_rules=False):
         out = out or self.random.choice(self.outputs[-2:])
-        named = self.present if self.chance(0.6) else self.some(self.present, 1, 3)
-        inputs, options = [self.warc / name for name in named], dict(out.options, jobs=1)
+        named = self.present if has_other_rules or self.chance(0.6) else self.some(self.present, 1, 3)
+        inputs, listed = [self.warc / name for name in named], named
+        options = dict(out.options, jobs=1, overwrite=has_other_rules)
         if self.chance(0.3):  # A listing still names the finished inputs that are gone.
-            listed = [*named, *(name for name in out.kept if name not in self.present)]
+            listed = [*named, *(name for name in out.finished if name not in self.present)]
             inputs, options = [], options | {"paths": self.path("listing{}.txt"), "base": self.warc}
             options["paths"].write_text("\n".join(listed))
             self.say("   ", options["paths"], *listed)
@@ -317,28 +340,38 @@ class World:
             summary, names = named_by_failure(self.call, out.command, inputs, out.path, **options, **shard)
             done, reported = done + summary.done, reported | names
 
+        self.gather(out, named, len(listed))
+        written, stale = self.follow_run(out, named, has_other_rules)
         kept = self.kept_records(out)
-        assert set(kept) == {*out.kept, *named}, "an output is missing"
-        entries = self.judge_inputs(kept, named, self.histories(out, named), out.rules.denied, out.entries)
-        written = {name for name in kept if kept[name] != out.kept.get(name)}
-        stale, maybe_stale = set(), set()
+        assert set(kept) == set(out.finished), "an output is missing"
         for name, page in ((each, page) for each in kept for page in self.pages[each]):
-            must, may = entries[page.id].bounds(out.policy)
-            if name in written:
-                check(entries[page.id], out.policy, page.id not in kept[name])
-                out.entries[page.id] = entries[page.id]
-                if page.id in kept[name]:
-                    entries[page.id].keep(out.policy)
-            elif page.id in kept[name] and may:
-                maybe_stale.add(name)
-                stale.update([name] if must else [])
-        assert all(out.kept[name] - kept[name] for name in written & set(out.kept)), "redone with nothing to drop"
-        assert done == len(written), "an input was redone, though none of its verdicts changed"
-        assert stale.isdisjoint(named), "a named input still keeps a page that is now refused"
-        assert stale <= reported <= maybe_stale - set(named), "the run reports the wrong inputs"
+            assert (page.id not in kept[name]) == out.entries[page.id].is_dropped(out.policy), out.entries[page.id]
+        assert done == len(written), f"the run should have done {written}"
+        assert reported == stale, "the run reports the wrong inputs"
         _, unfinished = named_by_failure(self.call, "verify", out.path, jobs=1, sites=out.options.get("sites"))
-        assert stale <= unfinished <= maybe_stale, "verify reports the wrong inputs"
-        out.kept, out.is_stale = kept, bool(maybe_stale)
+        assert unfinished == stale, "verify reports the wrong inputs"
+        out.is_stale = bool(stale)
+
+    def follow_run(self, out, named, has_other_rules):
+        """Give the inputs that a run must write, and those that it must report because it cannot."""
+        written, stale = set(), set()
+        for name in {*out.finished, *named}:
+            entries = self.judge_input(out, name)
+            is_new = has_other_rules or name not in out.finished
+            if not is_new and all(entry.refusals <= out.entries[id].refusals for id, entry in entries.items()):
+                continue
+            if name not in named:
+                stale.add(name)
+                continue
+            for id, entry in entries.items():
+                earlier = out.entries[id].refusals if id in out.entries and out.uses_own_sites else ()
+                standing = {refusal for refusal in earlier if refusal.kind != "deny"}
+                out.entries[id] = replace(entry, refusals=entry.refusals | standing)
+            has_own_sites = out.uses_own_sites and (self.beside or out.found_files)
+            out.finished[name] = self.inputs_of_store(out.options) | ({"its own"} if has_own_sites else set())
+            written.add(name)
+        out.site_inputs = set().union(*out.finished.values())
+        return written, stale
 
     @step(1)
     def copy_folder(self):
@@ -376,11 +409,12 @@ class World:
     @step(1)
     def captures(self):
         out, named = self.new_output(), self.some(self.present, 1, 3)
-        entries = self.judge_inputs(named, named, self.histories(out, named), out.rules.denied, {})
+        self.gather(out, named, len(named))
         found = self.call("captures", [self.warc / name for name in named], **out.options)
         dropped = {capture.record_id: verdict.dropped for capture, verdict in found}
-        for id, entry in entries.items():
-            check(entry, out.policy, dropped[id])
+        for name in named:
+            for id, entry in self.judge_input(out, name).items():
+                assert dropped[id] == entry.is_dropped(out.policy), entry
 
     @step(2)
     def export(self):
@@ -388,69 +422,63 @@ class World:
             path = self.path("list{}.parquet")
             self.call("export", index.path, path)
             listed = set(pq.read_table(path)["record_id"].to_pylist())
-            for id, entry in index.entries.items():
-                check(entry, index.policy, id in listed)
-            entries = {id: replace(entry, is_exact=False) for id, entry in index.entries.items() if id in listed}
-            self.indexes.append(Index(path, index.policy, entries, is_list=True))
+            entries = {id: entry for id, entry in index.entries.items() if entry.dropping(index.policy)}
+            assert listed.intersection(index.entries) == set(entries)  # The model does not judge site files.
+            self.indexes.append(Index(path, index.policy, entries, True, set(index.site_inputs), index.knows_agent))
 
-    @step(4)
+    @step(5)
     def query(self):
         for index in self.some([index for index in self.usable_indexes() if not index.is_list], 1, 1):
-            options, rules = self.new_rules([index])
-            policy = options["policy"] = index.policy if self.chance(0.7) else self.random.choice(POLICIES)
+            options, rules = self.new_rules(index.policy if self.chance(0.7) else self.new_policy(), may_forget=True)
+            if self.lacks_agent([index], options):
+                with pytest.raises(warcfilter.UsageError, match="never looked up ourbot"):
+                    self.call("query", index.path, **options)
+                continue
             now = {row["record_id"]: row for row in self.call("query", index.path, **options).read_all().to_pylist()}
             changed = self.call("query", index.path, changed=True, **options).read_all().to_pylist()
             changes = {row["record_id"]: row["change"] for row in changed}
-            if options.keys() != {"policy"} and policy == index.policy:
-                self.call("export", index.path, takedown := self.path("takedown{}.parquet"), changed=True, **options)
-                listed = warcfilter.query(takedown).read_all()["record_id"].to_pylist()
-                assert set(listed) == {id for id in changes if now[id]["dropped"]}
             for id, stored in index.entries.items():
-                entry, dropped = model.judge_again(stored, rules), now[id]["dropped"]
-                if stored.page.original or (entry.unmatched and not entry.bounds(policy)[0]):
-                    continue
-                check(entry, policy, dropped)
-                if changes.get(id) == "opted back in":
-                    is_lifted = any(model.may_lift(each, stored, rules.files) for each in stored.possible)
-                    assert is_lifted and not dropped, f"nobody opted back in: {stored}"
-                elif policy == index.policy and not rules.forget:
-                    assert dropped or not stored.bounds(policy)[0], f"it opted back in, but that is not said: {stored}"
+                assert now[id]["dropped"] == model.judge_again(stored, rules).is_dropped(rules.policy), stored
+                assert changes.get(id) == model.change(stored, index.policy, rules), stored
+            self.call("export", index.path, takedown := self.path("takedown{}.parquet"), changed=True, **options)
+            listed = warcfilter.query(takedown).read_all()["record_id"].to_pylist()
+            assert set(listed) == {id for id in changes if now[id]["dropped"]}
 
     def new_rows(self):
         """Rows made from captures, with their id and date or without, and rows of pages that nobody captured."""
-        pages = [page for each in self.pages.values() for page in each if page.url in URLS]
-        strangers = [Page(self.new_id(), self.new_url(URLS) + "/uncaptured", None) for _ in range(2)]
+        pages = [page for each in self.pages.values() for page in each if page.url.endswith(("/page1", "/page2"))]
+        strangers = [Page(self.new_id(), self.new_url("/page/uncaptured"), None) for _ in range(2)]
         result = []
         for number, page in enumerate(self.some(pages, 3, 6) + self.some(strangers, 0 if pages else 1, 2)):
             id = page.id if self.chance(0.6) else f"train/00000.jsonl.gz/{number}"
-            day = self.random.choice(
-                [page.day, page.day, page.day, None, page.day if id == page.id else self.spare_day]
-            )
-            result.append(Page(id, page.url, day, image=self.new_url(IMAGES) if self.chance(0.25) else None))
+            day = self.random.choice([page.day] * 3 + [None, page.day if id == page.id else self.spare_day])
+            result.append(Page(id, page.url, day, image=self.new_url("/picture") if self.chance(0.25) else None))
         self.say("   ", *result)
         return result
 
     def new_sources(self):
-        """Choose indexes and further rules for a dataset. Indexes of two policies need one to be named."""
+        """Choose indexes and further rules for a dataset, and give the model's index of it."""
         indexes = self.some(self.usable_indexes(), 0 if self.chance(0.3) else 1, 3)
-        options, rules = self.new_rules(indexes)
-        if not (indexes or options):
+        policy = indexes[0].policy if indexes and self.chance(0.7) else self.new_policy()
+        options, rules = self.new_rules(policy, may_forget=bool(indexes))
+        can_tell = all(index.policy.serves(policy) for index in indexes if index.is_list)
+        if not (can_tell and (indexes or rules.stores or rules.denied)):
             return self.new_sources()
-        unmatched = self.random.choice(["keep", "keep", "drop", "fail"])
-        options |= {"index": [index.path for index in indexes], "unmatched": unmatched}
-        policies = {index.policy for index in indexes}
-        if len(policies) > 1:
-            with pytest.raises(warcfilter.UsageError):
+        options |= {"index": [index.path for index in indexes]}
+        options["unmatched"] = self.random.choice(["keep", "keep", "drop", "fail"])
+        if len({index.policy for index in indexes}) > 1:
+            with pytest.raises(warcfilter.UsageError, match="different policies"):
+                self.call("load_judge", index=options["index"])
+        if self.lacks_agent(indexes, options):
+            with pytest.raises(warcfilter.UsageError, match="never looked up ourbot"):
                 self.call("load_judge", **options)
-            with pytest.raises(warcfilter.UsageError):
-                self.call("apply", jsonl(self.path("rows{}.jsonl"), {"url": URLS[0]}), self.path("no{}"), **options)
-        if len(policies) != 1 or self.chance(0.2):
-            is_limited = any(index.is_list and index.policy == "literal" for index in indexes)
-            options["policy"] = "literal" if is_limited else self.random.choice(POLICIES)
-        policy = options.get("policy") or indexes[0].policy
-        sources = [list(index.entries.values()) for index in indexes]
-        dataset = self.new_rows()
-        return options, policy, dataset, [model.judge_row(row, sources, rules) for row in dataset]
+            return self.new_sources()
+        sources, dataset = [list(index.entries.values()) for index in indexes], self.new_rows()
+        entries = {row.id: model.judge_row(row, sources, rules, options["unmatched"]) for row in dataset}
+        with_sites = [index for index in indexes if index.site_inputs and "sites" not in rules.forget]
+        site_inputs = self.inputs_of_store(options).union(*(index.site_inputs for index in with_sites))
+        knows_agent = policy.has_agent or (not rules.stores and all(index.knows_agent for index in with_sites))
+        return options, dataset, Index(None, policy, entries, False, site_inputs, knows_agent)
 
     def table_of(self, dataset):
         lines = [
@@ -469,46 +497,43 @@ class World:
 
     @step(7)
     def apply(self):
-        options, policy, dataset, entries = self.new_sources()
+        options, dataset, index = self.new_sources()
         ending = self.random.choice(list(FORMATS))
         FORMATS[ending][0](self.table_of(dataset), data := self.path("rows{}" + ending))
-        out, summary, kept = self.apply_to(data, options)
-        unchecked = [entry for entry in entries if entry.unmatched and options["unmatched"] == "fail"]
-        if kept is None:
-            assert not all(entry.bounds(policy)[0] for entry in unchecked), "it failed, but would keep no unmatched row"
+        index.path, summary, kept = self.apply_to(data, options)
+        entries = list(index.entries.values())
+        if options["unmatched"] == "fail" and any(e.unmatched and not e.is_dropped(index.policy) for e in entries):
+            assert kept is None, "an unmatched row passed as checked"
             return
-        assert not any(entry.page.id in kept for entry in unchecked), "an unmatched row passed as checked"
-        for entry in entries:
-            check(entry, policy, entry.page.id not in kept, options["unmatched"])
-            if entry.page.id in kept:
-                entry.keep(policy)
-        if options.pop("forget", None):
+        assert kept == {entry.page.id for entry in entries if not entry.is_dropped(index.policy)}, entries
+        if options.pop("forget", None) and not self.lacks_agent(self.indexes + self.outputs, options):
             assert summary.counts.returned == len(kept - self.apply_to(data, options)[2])
-        stored = pq.read_table(list(out.with_suffix(".warcfilter").glob("index/*.index"))).sort_by("capture_number")
+        parts = list(index.path.with_suffix(".warcfilter").glob("index/*.index"))
+        stored = pq.read_table(parts).sort_by("capture_number")
         assert stored["dropped"].to_pylist() == [entry.page.id not in kept for entry in entries]
         assert stored["unmatched"].to_pylist() == [entry.unmatched for entry in entries]
-        self.indexes.append(Index(out, policy, {entry.page.id: entry for entry in entries}))
+        self.indexes.append(index)
 
     @step(3)
     def judge_documents(self):
-        options, policy, dataset, entries = self.new_sources()
+        options, dataset, index = self.new_sources()
         judge = self.call("load_judge", **options)
-        for page, entry in zip(dataset, entries, strict=True):
-            is_unchecked = entry.unmatched and options["unmatched"] == "fail"
-            try:
-                dropped = judge.document(page.id, [page.url, page.image], self.date(page.day, [None])).dropped
-            except warcfilter.WarcfilterError as error:
-                assert is_unchecked and not entry.bounds(policy)[0], f"{error}: {entry}"
+        expected = [entry.is_dropped(index.policy) for entry in index.entries.values()]
+        for row, is_dropped in zip(dataset, expected, strict=True):
+            values = row.id, [row.url, row.image], self.date(row.day, [None])
+            if index.entries[row.id].unmatched and options["unmatched"] == "fail" and not is_dropped:
+                with pytest.raises(warcfilter.WarcfilterError, match="unmatched"):
+                    judge.document(*values)
             else:
-                assert dropped or not is_unchecked, f"an unmatched row passed as checked: {entry}"
-                check(entry, policy, dropped, options["unmatched"])
+                assert judge.document(*values).dropped == is_dropped, index.entries[row.id]
         if options["unmatched"] != "fail":
-            for entry, dropped in zip(entries, judge.documents(self.table_of(dataset))["dropped"], strict=True):
-                check(entry, policy, dropped.as_py(), options["unmatched"])
+            assert judge.documents(self.table_of(dataset))["dropped"].to_pylist() == expected
 
 
 def play(root, seed, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(root / "cache"))
+    for module in ("subjects", "rules.evidence"):  # Otherwise, so few rows would never be taken as columns.
+        monkeypatch.setattr(f"warcfilter.{module}.FEW", 16 if seed % 5 == 0 else 0)
     world = World(root, seed)
     opening = [World.add_input, World.add_input, World.build_store, World.run]
     try:

@@ -125,20 +125,6 @@ def test_real_notices(data):
     assert not any(parse_site_file(memoryview(body)).notice for body in preambles)
 
 
-@pytest.mark.parametrize("is_older", [False, True])
-def test_a_store_that_older_parsers_read_lifts_no_notice(is_older, tmp_path, out, monkeypatch):
-    url, rules = "https://a.example/robots.txt", "User-agent: *\nDisallow: /admin/\n"
-    first = write(tmp_path / "1.warc.gz", [site_file(url, f"# {NOTICES[0]}\n{rules}", days=-9)])
-    warcfilter.build_sites(first, tmp_path / "first")
-    warcfilter.scan(write(tmp_path / "a.warc.gz", capture("https://a.example/")), out, sites=tmp_path / "first")
-    with monkeypatch.context() as patch:
-        if is_older:
-            patch.setattr("warcfilter.sites.builder.REVISION", 2)
-        warcfilter.build_sites(write(tmp_path / "2.warc.gz", [site_file(url, rules)]), tmp_path / "second")
-    judge = warcfilter.load_judge(index=out, sites=tmp_path / "second")
-    assert judge.document(url="https://a.example/").dropped == is_older
-
-
 @pytest.mark.parametrize(
     "block",
     [

@@ -146,7 +146,7 @@ def test_any_refusal_in_any_index_counts(order, tmp_path):
     warcfilter.scan(warc, tmp_path / "three", deny=tmp_path / "deny.txt")
     indexes = [tmp_path / name for name in ("one", "two", "three")][::order]
     assert dropped(tmp_path, {"id": key, "url": A}, {"id": None, "url": B}, index=indexes) == [True, True]
-    assert warcfilter.apply(warc, tmp_path / "again", index=indexes).counts.reasons == {"deny-list": 1}
+    assert warcfilter.apply(warc, tmp_path / "again", index=indexes).counts.reasons == {"deny-list": 1, "noai": 1}
 
 
 def test_no_repeated_option_loses_a_value(tmp_path, out):

@@ -1,5 +1,6 @@
 """Without a store, the site files that came with the inputs count."""
 
+import gzip
 import re
 import shutil
 import subprocess
@@ -262,3 +263,51 @@ def test_the_documented_join_with_the_columnar_index(host, tmp_path, out, monkey
     pq.write_table(pa.Table.from_pylist(columnar), "cc-index/0.parquet")
     [sql] = re.findall(r"(?s)```sql\n(.*?)```", (ROOT / "docs/whole-crawl.md").read_text())
     assert sorted(row[0] for row in duckdb.sql(sql).fetchall()) == dropped(out)
+
+
+def joined_crawl(pages, order):
+    info = record("warcinfo", None, f"isPartOf: {CRAWL}\r\n".encode())
+    files = {
+        "r": [info, *(site_file(f"https://{n}.example/robots.txt", REFUSAL) for n in range(pages // 2))],
+        "p": [info, *(response(f"https://{n % (pages // 2)}.example/{n}") for n in range(pages))],
+    }
+    return [each for kind in order for each in files[kind]]
+
+
+@pytest.mark.parametrize(("pages", "order"), [(80, "rp"), (4, "rp"), (4, "pr")])
+def test_files_of_common_crawl_that_were_joined_keep_their_robots_txt(pages, order, tmp_path, out):
+    assert warcfilter.filter(write(tmp_path / "both.warc.gz", joined_crawl(pages, order)), out).counts.dropped == pages
+
+
+@pytest.mark.parametrize("pages", [40, 80])
+def test_joined_files_whose_robots_txt_comes_too_late_fail(pages, tmp_path, out):
+    both = write(tmp_path / "both.warc.gz", joined_crawl(pages, "pr"))
+    assert "--sites STORE --forget sites" in run("filter", both, "-o", out, status=1).stderr
+    piped = run("filter", "-", "-o", "-", input=gz(joined_crawl(pages, "rp")), status=1)
+    assert ("joins files" in piped.stderr, b"example/1\r" in gzip.decompress(piped.stdout)) == (True, False)
+    warcfilter.build_sites(both, tmp_path / "sites")
+    assert warcfilter.filter(both, out, sites=tmp_path / "sites", forget=["sites"]).counts.dropped == pages
+
+
+def test_a_late_refusal_reaches_the_index_though_the_policy_ignores_it(tmp_path, out):
+    pages = write(tmp_path / "segment/warc/a.warc.gz", [response(A)])
+    warcfilter.scan(pages, out, policy="literal")
+    write(tmp_path / "segment/robotstxt/1.warc.gz", [ROBOTS])
+    with pytest.raises(warcfilter.FilesFailedError, match="1 unfinished"):
+        warcfilter.verify(out)
+    assert [warcfilter.scan(pages, out, policy="literal").done for _ in range(2)] == [1, 0]
+    assert warcfilter.query(out, policy="default").read_all()["reason"].to_pylist() == ["robots-txt"]
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+def test_overwriting_keeps_what_removed_site_files_said(compacted, tmp_path, out):
+    pages = write(tmp_path / "segment/warc/a.warc.gz", [response(A), response(B)])
+    files = write(tmp_path / "segment/robotstxt/1.warc.gz", [ROBOTS])
+    warcfilter.filter(pages, out)
+    if compacted:
+        warcfilter.compact(out)
+    files.unlink()
+    warcfilter.filter(pages, out, policy="strict", overwrite=True)
+    assert dropped(out) == [A]
+    warcfilter.filter(pages, out, forget=["sites"], overwrite=True)
+    assert dropped(out) == []

@@ -83,11 +83,9 @@ def test_random_pages():
     rng, judge, with_signals = random.Random(2027), warcfilter.load_judge(), 0
     for _ in range(6000):
         markup = "".join(random_tag(rng) if rng.random() < 0.4 else rng.choice(CONTEXT) for _ in range(8))
-        found = set(
-            judge.response(
-                URL, {"Content-Type": "text/html"}, markup.encode(rng.choice(["utf-8", "utf-8", "utf-16"]))
-            ).statements
-        )
+        body = markup.encode(rng.choice(["utf-8", "utf-8", "utf-16"]))
+        verdict = judge.response(URL, {"Content-Type": "text/html"}, body)
+        found = {statement for statement in verdict.statements if not statement.from_site}
         assert found == statements_of(lexbor_elements(markup)), markup
         with_signals += bool(found)
     assert with_signals > 1500

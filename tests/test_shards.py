@@ -40,7 +40,7 @@ def test_shards_share_a_folder_and_resume_with_another_count(listing, tmp_path, 
 def test_shards_share_a_site_store(listing, tmp_path):
     at_once(listing, "sites", "build", "-o", tmp_path / "sites", shards=["0/3", "1/3", "2/3"])
     warcfilter.build_sites(listing["base"], tmp_path / "whole")
-    facts = [warcfilter.load_judge(sites=tmp_path / name).sites.facts for name in ("sites", "whole")]
+    facts = [warcfilter.load_judge(sites=tmp_path / name).settings.sites for name in ("sites", "whole")]
     assert facts[0] == facts[1]
     assert facts[0].captures == {"/robots.txt": 10}
 

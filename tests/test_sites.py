@@ -1,12 +1,12 @@
 import gzip
 import json
-import os
 import random
 import shutil
 import sqlite3
 import subprocess
 import threading
 import time
+from datetime import timedelta
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -21,6 +21,7 @@ from tests.builders import (
     capture,
     case_block,
     http,
+    jsonl,
     load_cases,
     record,
     rows,
@@ -71,7 +72,7 @@ def test_the_inputs_that_an_interrupted_build_of_format_3_expected_stay_missing(
     build(store, site_file("https://a.example/robots.txt", REFUSAL))
     more = write(tmp_path / "more.warc.gz", [site_file("https://b.example/robots.txt", REFUSAL)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("warcfilter.sites.builder._merge", lambda *_: 1 / 0)
+        patch.setattr("warcfilter.sites.builder.merge", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             warcfilter.build_sites(more, store)
     staging = sqlite3.connect(store / "staging-0-of-1.sqlite")
@@ -153,8 +154,8 @@ def test_a_killed_build_is_refused_until_it_is_finished(tmp_path, store):
     with pytest.raises(warcfilter.UsageError, match="unfinished"):
         warcfilter.load_judge(sites=store)
     assert warcfilter.build_sites(tmp_path / "in", store).skipped > 0
-    assert warcfilter.load_judge(sites=store).sites.facts.captures == {"/robots.txt": 48000}
-    assert os.listdir(store) == ["sites.sqlite"]
+    assert warcfilter.load_judge(sites=store).settings.sites.captures == {"/robots.txt": 48000}
+    assert sorted(path.suffix for path in store.iterdir()) == [".sqlite", ".table"]
 
 
 def test_odd_site_files_never_stop_a_build(store):
@@ -333,3 +334,47 @@ def test_a_file_over_the_limit_keeps_its_first_rules(store):
         assert judge.url(f"https://{host}.example/0/").reason == signal
         assert judge.url(f"https://{host}.example/199999/").signals == ["unread-terms"]
     assert judge.url("https://c.example/").signals == []
+
+
+class Tables:
+    """Adds tables without dates to a store, each on a later day."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.store, self.day = folder, folder / "sites", FETCHED
+        monkeypatch.setattr("warcfilter.jobs.site_tables.now", lambda: self.day.timestamp())
+
+    def add(self, name, *texts):
+        rows = [{"url": f"https://{n}.example/robots.txt", "text": text} for n, text in enumerate(texts)]
+        self.day += timedelta(days=1)
+        warcfilter.build_sites(jsonl(self.folder / name, *rows), self.store)
+        judge = warcfilter.load_judge(sites=self.store)
+        return judge.url("https://0.example/private").dropped, judge.settings.sites.digest
+
+
+def test_a_file_without_a_date_is_dated_once(tmp_path, monkeypatch):
+    tables, consent = Tables(tmp_path, monkeypatch), "User-agent: *\nAllow: /"
+    tables.add("january.jsonl", consent)
+    dropped, digest = tables.add("june.jsonl", REFUSAL)
+    assert dropped
+    assert tables.add("january.jsonl", consent) == (True, digest)
+    assert tables.add("moved/january.jsonl", consent) == (True, digest)
+    for name in ("january.jsonl", "moved/january.jsonl"):
+        dropped, longer = tables.add(name, consent, name)
+        assert (dropped, longer != digest) == (True, True)
+
+
+def test_a_table_that_is_written_anew_can_go_back_to_an_earlier_file(tmp_path, monkeypatch):
+    tables = Tables(tmp_path, monkeypatch)
+    results = [tables.add("today.jsonl", text) for text in (REFUSAL, "# Nothing.", REFUSAL)]
+    assert ([dropped for dropped, _ in results], len(set(results))) == ([True, False, True], 3)
+
+
+def test_the_digest_goes_by_what_the_store_holds(tmp_path):
+    files = [site_file(f"https://{host}.example/robots.txt", REFUSAL) for host in "ab"]
+    warcfilter.build_sites([write(tmp_path / f"{n}.warc.gz", [file]) for n, file in enumerate(files)], tmp_path / "1")
+    warcfilter.build_sites(write(tmp_path / "both.warc", files[::-1]), tmp_path / "2")
+    warcfilter.build_sites(
+        write(tmp_path / "later.warc", [f.replace(b"05-17", b"05-18") for f in files]), tmp_path / "3"
+    )
+    one, same, later = (warcfilter.load_judge(sites=tmp_path / name).settings.sites.digest for name in "123")
+    assert one == same != later

@@ -179,7 +179,7 @@ def test_a_failed_table_leaves_nothing_in_a_store(tmp_path):
     with pytest.raises(warcfilter.FilesFailedError):
         warcfilter.build_sites(table, tmp_path / "sites")
     warcfilter.build_sites([], tmp_path / "sites", give_up=True)
-    assert warcfilter.load_judge(sites=tmp_path / "sites").sites.facts.captures == {}
+    assert warcfilter.load_judge(sites=tmp_path / "sites").settings.sites.captures == {}
 
 
 def test_an_odd_card_is_copied_and_a_damaged_manifest_can_be_mended(tmp_path, out):

@@ -1,12 +1,15 @@
 """Indexes and site stores that released versions wrote from the samples. They must open whole, for ever."""
 
 import json
+import os
 import shutil
 
+import pyarrow as pa
 import pytest
 
 import warcfilter
-from tests.builders import ROOT, SAMPLES, run, site_file, write
+from tests.builders import ROOT, SAMPLES, run, site_file, tree, write
+from warcfilter.upgrades import RowUpgrade
 
 STORED = ROOT / "tests/stored"
 INDEXES = sorted(path.parent for path in STORED.glob("*/out"))
@@ -118,3 +121,41 @@ def test_a_store_without_text_stays_older_until_its_inputs_are_read_again(tmp_pa
     for inputs, is_older in (([], True), (more, True), (SAMPLES / "robotstxt", False)):
         assert any("Older rules" in note for note in warcfilter.build_sites(inputs, store).notes) == is_older
     assert b"memory://" not in (store / "sites.sqlite").read_bytes()
+
+
+@pytest.mark.parametrize("folder", STORES, ids=lambda folder: folder.name)
+def test_a_build_without_inputs_gives_an_earlier_store_its_table(folder, tmp_path, caplog):
+    store, rows = (
+        shutil.copytree(folder / "sites", tmp_path / "sites"),
+        expected(folder if folder in INDEXES else INDEXES[0]),
+    )
+    urls = {"url": [row["url"] for row in rows]}
+    before = warcfilter.load_judge(sites=store).documents(urls)
+    assert (tree(store), "`warcfilter sites build -o" in caplog.text) == (tree(folder / "sites"), True)
+    caplog.clear()
+    warcfilter.build_sites([], store)
+    assert (warcfilter.load_judge(sites=store).documents(urls), caplog.text) == (before, "")
+    assert before["dropped"].to_pylist().count(True) > 5
+
+
+def test_reading_or_a_refused_call_changes_nothing_in_an_earlier_folder(tmp_path):
+    folder = shutil.copytree(STORED / "release-0.3.0", tmp_path / "stored")
+    clean, rules = folder / "clean", {"sites": folder / "sites"}
+    warcfilter.verify(clean)
+    warcfilter.report(clean, tmp_path / "report.html", **rules)
+    warcfilter.apply(clean, tmp_path / "next", index=clean, unmatched="keep")
+    with pytest.raises(warcfilter.UsageError, match="older detectors"):
+        warcfilter.apply(SAMPLES / "fineweb", clean, **rules)
+    assert sorted(os.listdir(folder)) == sorted(os.listdir(STORED / "release-0.3.0"))
+    assert tree(folder) == tree(STORED / "release-0.3.0")
+    warcfilter.apply(SAMPLES / "fineweb", clean, overwrite=True, **rules)
+    assert (os.listdir(clean), warcfilter.verify(clean).done) == (["000_00000.parquet"], 1)
+
+
+def test_format_2_tells_by_the_host_which_url_a_statement_is_about():
+    image = "https://b.example/x.png"
+    said = [{"signal": "robots-txt", "evidence": {"url": "https://b.example/robots.txt"}}, {"signal": "noai"}]
+    rows = {"url": ["a.example/"] * 2, "other_urls": [[image], None], "evidence": [json.dumps(said)] * 2}
+    upgraded = RowUpgrade(b'{"format_version": 2}', ["evidence"])(pa.record_batch(rows))
+    subjects = [[each.get("about") for each in json.loads(text)] for text in upgraded["evidence"].to_pylist()]
+    assert subjects == [[image, "https://a.example/"], [None, None]]

@@ -46,13 +46,6 @@ def key_of(text: str) -> int:
     return xxh3_64_intdigest(text.encode(errors="replace")) - (1 << 63)
 
 
-def mixed(numbers: Hashes) -> Hashes:
-    """Scramble each number, so that every bit of the result depends on all of its bits (SplitMix64)."""
-    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return numbers ^ (numbers >> np.uint64(31))
-
-
 def without_prefix(texts: pa.Array, prefix: str) -> pa.Array:
     """Take an ASCII prefix off the texts that have it."""
     has_prefix = pc.starts_with(texts, prefix)

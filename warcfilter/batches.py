@@ -14,8 +14,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
+from xxhash import xxh3_64_intdigest
 
-from warcfilter.arrays import NO_NUMBERS, Hashes, Mask, Numbers, as_mask, distinct, mixed
+from warcfilter.arrays import NO_NUMBERS, Hashes, Mask, Numbers, as_mask, distinct
 from warcfilter.model import NEVER_CHECKED, NOTHING_SAID, Findings, Verdict, add_up, decode_statements, encode_evidence
 from warcfilter.subjects import Subjects
 
@@ -158,12 +159,16 @@ def add_up_columns(first: FindingsColumn[Findings], others: Sequence[Testimony])
 
 
 def _combinations(testimonies: list[Testimony], size: int) -> Hashes:
-    """Give each row a code that it shares with the rows of which the same was found, in whatever order."""
+    """Give each row a code that it shares with the rows of which the same was found, in whatever order.
+
+    It is a sum of hashes. A cheaper scrambling of small numbers would not do, since twice one may equal another.
+    """
     codes = np.zeros(size, np.uint64)
     number_of: dict[Findings, int] = {}
     for rows, findings in testimonies:
-        numbers = [number_of.setdefault(value, len(number_of) + 1) for value in findings.distinct]
-        np.add.at(codes, rows, mixed(np.array(numbers, np.uint64))[findings.places])
+        numbers = [number_of.setdefault(value, len(number_of)) for value in findings.distinct]
+        hashes = np.array([xxh3_64_intdigest(b"%d" % number) for number in numbers], np.uint64)
+        np.add.at(codes, rows, hashes[findings.places])
     return codes
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import chain
+from time import time as now
 from typing import Any
 
 from xxhash import xxh3_128
@@ -36,7 +37,9 @@ _SUCCESS = ("ok", "success")
 def read_table(source: Source, max_record_size: int) -> Iterator[Additions]:
     """Give the rows in parts, since a table may outgrow the memory. A row without a time counts as fetched now."""
     options = DatasetOptions(Columns(keep=tuple(chain(*_COLUMNS.values()))), False, ("", ""), False, max_record_size)
-    checksum, now, seen = xxh3_128(), int(datetime.now(UTC).timestamp()), set[str]()
+    checksum = xxh3_128()
+    started = int(now())
+    seen: set[str] = set()
     rows, has_rows, has_site_files = 0, False, False
     with open_any(source, None) as (kind, stream), read_dataset(source, kind, stream, options, None) as (file, _):
         for table, _ in file.tables():
@@ -58,7 +61,7 @@ def read_table(source: Source, max_record_size: int) -> Iterator[Additions]:
                 checksum.update(repr((capture.url, capture.fetch_time, status, target, capture.body)).encode())
                 add_capture(additions, capture, status, target)
                 has_site_files |= capture.address.path in SITE_PATHS
-            additions.undated = [row._replace(time=now) for row in additions.captures if not row.time]
+            additions.undated = [row._replace(time=started) for row in additions.captures if not row.time]
             additions.captures = [row for row in additions.captures if row.time]
             yield additions
         if has_rows and not seen >= {"url", "text"}:

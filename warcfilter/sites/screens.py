@@ -12,9 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from warcfilter.arrays import Hashes, Mask, Numbers, bytes_of, count_in_each, mixed
+from warcfilter.arrays import Hashes, Mask, Numbers, bytes_of, count_in_each
 from warcfilter.signals.parsers.screen import Screen
 from warcfilter.storage.sorted_keys import Records
+
+
+def _mixed(numbers: Hashes) -> Hashes:
+    """Scramble each number, so that every bit of the result depends on all of its bits (SplitMix64)."""
+    numbers = (numbers ^ (numbers >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    numbers = (numbers ^ (numbers >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return numbers ^ (numbers >> np.uint64(31))
+
 
 FILTER = np.dtype(
     [
@@ -29,7 +37,7 @@ FILTER = np.dtype(
 _LONGEST_PREFIX = 32
 _WINDOW = 8
 _PATTERNS_PER_CELL = 1.5  # With six bits for each, about one look in 6,000 stops a path for nothing.
-_SCRAMBLED = mixed(np.arange(1, 4097, dtype=np.uint64))
+_SCRAMBLED = _mixed(np.arange(1, 4097, dtype=np.uint64))
 _THREE_BITS = np.bitwise_or.reduce([np.uint64(1) << (_SCRAMBLED >> shift & 63) for shift in (0, 6, 12)])
 """Twelve bits of a hash choose one of these, which is quicker than setting each bit."""
 _MOST_CELLS = 65535
@@ -114,7 +122,7 @@ def _set_bits(masks: Records) -> tuple[Numbers, Numbers]:
 
 def _bits(filters: Records, numbers: Numbers, windows: Hashes, tags: Hashes) -> tuple[Numbers, Hashes]:
     """Give the cell and the bits that stand for each window. A prefix has its length as the tag, and a word 0."""
-    hashes = mixed(windows + tags * np.uint64(0x9E3779B97F4A7C15))
+    hashes = _mixed(windows + tags * np.uint64(0x9E3779B97F4A7C15))
     numbers_in_hash = (hashes >> np.uint64(16)).view(np.int64)
     first_cells, cell_counts = (filters[name].astype(np.int64).take(numbers) for name in ("first_cell", "cells"))
     places = first_cells + ((numbers_in_hash >> 24) * cell_counts >> 24)
