@@ -1,5 +1,6 @@
 """Times judging a million FineWeb-style rows of 200,000 hosts, by turns with release 0.4.0."""
 
+import compileall
 import subprocess
 from pathlib import Path
 
@@ -130,6 +131,8 @@ def main() -> None:
     parser.add_argument("--release", type=Path, required=True, help="a checkout of release 0.4.0")
     parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; repeatable")
     options = parser.parse_args()
+    for checkout in (Path(__file__).parent.parent, options.release):
+        compileall.compile_dir(checkout / "warcfilter", quiet=1)
     bench = Bench(options)
     for name in options.only or PARTS:
         PARTS[name](bench)

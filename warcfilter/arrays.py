@@ -64,6 +64,11 @@ def distinct(codes: Numbers | Hashes) -> tuple[Numbers, Numbers]:
     return examples, places
 
 
+def kept(values: pa.Array, mask: Mask) -> pa.Array:
+    """Give the values under a mask. Arrow would copy them even if that is all of them, as it mostly is."""
+    return values if mask.all() else values.filter(mask)
+
+
 def scattered(values: pa.Array, positions: Numbers, size: int) -> pa.Array:
     """Make a column of this size that has the values at these ascending positions, and nulls elsewhere."""
     if len(positions) == size:

@@ -20,6 +20,7 @@ from warcfilter.arrays import (
     as_numbers,
     distinct,
     ends_of,
+    kept,
     keys_of,
     scattered,
     starts_of_runs,
@@ -73,7 +74,7 @@ class Subjects:
         for start, schemes in _STARTS[: 1 if are_of_captures else None]:
             if len(texts) > FEW:
                 is_normal = as_mask(pc.match_substring_regex(texts, f"^{start}{NORMAL_ADDRESS}$"))
-                parts += [_split(positions[is_normal], scheme, texts.filter(is_normal)) for scheme in schemes]
+                parts += [_split(positions[is_normal], scheme, kept(texts, is_normal)) for scheme in schemes]
                 positions = positions[~is_normal]
                 texts = texts.filter(~is_normal)
         parts.append(_parse(positions, texts, are_of_captures))
@@ -126,9 +127,7 @@ class Subjects:
 
     def of_first(self, values: pa.Array, size: int) -> pa.Array:
         """Give each of `size` rows the value of its first subject, or null if it has none."""
-        if not self.is_first.all():
-            values = values.filter(self.is_first)
-        return scattered(values, self.rows[self.is_first], size)
+        return scattered(kept(values, self.is_first), self.rows[self.is_first], size)
 
     def further_urls(self, size: int) -> pa.Array:
         """List for each of `size` rows its URLs after the first, or give null if there are none."""

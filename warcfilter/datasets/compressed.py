@@ -14,6 +14,7 @@ from warcfilter.warc.codecs import BZIP2, DECODING_ERRORS, XZ, open_compressed, 
 from warcfilter.warc.members import Members
 
 _BUFFER = 1 << 20
+_BLOCK = 12 << 20  # Each batch has a cost of its own, so even one of long texts should hold thousands.
 
 
 class _Inflated(Readable):
@@ -52,7 +53,7 @@ def _damage_named(stream: Stream) -> Iterator[None]:
 def whole_lines(file: Any, limit: int, is_streamed: bool = False) -> Iterator[tuple[int, list[bytes]]]:
     """Lines in batches, each with the number of its first."""
     number, read = 1, file.read1 if is_streamed else file.read
-    while block := read(4 << 20):
+    while block := read(_BLOCK):
         pending = io.BytesIO(block if block.endswith(b"\n") else block + file.readline(limit + 1))
         while lines := list(islice(pending, 32768)):
             if len(lines[-1]) > limit:

@@ -2,8 +2,10 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from itertools import filterfalse, islice
 from typing import Any, TypedDict
 
 import msgspec
@@ -11,28 +13,47 @@ import msgspec
 from warcfilter.datasets.compressed import open_both, whole_lines
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.datasets.keys import as_ids
-from warcfilter.datasets.table import Column, Table
+from warcfilter.datasets.table import Column, Table, is_needed
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
+
+_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_SAMPLED_LINES = 20
+_MOST_EXPECTED_KEYS = 100
 
 
 class JsonlReading(DocumentReading):
     def __init__(self, stream: Stream, options: DatasetOptions, sink: Sink | None, stack: ExitStack) -> None:
         super().__init__(options, sink)
         self._file, self._target = open_both(stream, sink, stack)
-        # Only the keys that may matter are decoded, and the text is skipped.
-        names = {
-            name for path in (*options.columns.paths, ANNOTATIONS.names[0]) for name in (path, path.partition(".")[0])
-        }
-        keys = {spell(name): Any for name in sorted(names) for spell in (str, str.lower, str.upper, str.title)}
-        self._decode = msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
         self._first_lines: list[bytes] = []
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
         for first, lines in whole_lines(self._file, self.options.max_record_size, self.options.is_streamed):
-            places = [n for n, line in enumerate(lines) if not line.removeprefix(BOM_UTF8).isspace()]
-            self._first_lines = self._first_lines or [lines[n] for n in places[:20]]
-            yield Table.of_rows([self._row(lines[n], first + n) for n in places]), (lines, places)
+            self._first_lines = self._first_lines or list(islice(filterfalse(_is_blank, lines), _SAMPLED_LINES))
+            places: Sequence[int] = range(len(lines))
+            try:
+                rows = list(map(self._decode, lines))
+            except _ERRORS:
+                places = [n for n, line in enumerate(lines) if not _is_blank(line)]
+                rows = [self._row(lines[n], first + n) for n in places]
+            yield Table.of_rows(rows), (lines, places)
+
+    @cached_property
+    def _decode(self) -> Callable[[bytes], dict[str, Any]]:
+        """Decodes only the keys that may matter, and skips the text.
+
+        msgspec looks for each key from the last one on, so it is told those of the first line first, in their order.
+        """
+        paths = [*self.options.columns.paths, ANNOTATIONS.names[0], "id", "key"]
+        keys: dict[str, Any] = {}
+        with suppress(*_ERRORS):
+            first_row = msgspec.json.decode(b"".join(self._first_lines[:1]), type=dict[str, msgspec.Raw])
+            for key in islice(first_row, _MOST_EXPECTED_KEYS):
+                keys[key] = Any if is_needed(key.strip(), paths) else msgspec.Raw
+        names = {name for path in paths for name in (path, path.partition(".")[0])}
+        keys |= {spell(name): Any for name in sorted(names) for spell in (str, str.lower, str.upper, str.title)}
+        return msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
 
     def write_kept(self, batch: DocumentBatch) -> None:
         lines, places = batch.content
@@ -49,7 +70,7 @@ class JsonlReading(DocumentReading):
     def _row(self, line: bytes, number: int) -> dict[str, Any]:
         try:
             return self._decode(line)
-        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
+        except _ERRORS:
             return self._decode_leniently(line, number)
 
     def _decode_leniently(self, line: bytes, number: int) -> dict[str, Any]:
@@ -86,6 +107,10 @@ class FollowingReading(JsonlReading):
 
     def finish(self, receipt: Any) -> None:
         receipt.counts.count_records(self._count, self._dropped)
+
+
+def _is_blank(line: bytes) -> bool:
+    return line.removeprefix(BOM_UTF8).isspace()
 
 
 def _annotated(line: bytes, values: dict[str, object]) -> bytes:

@@ -18,6 +18,7 @@ from warcfilter.arrays import (
     as_numbers,
     bytes_of,
     count_in_each,
+    kept,
     scattered,
     starts_of_runs,
 )
@@ -217,7 +218,7 @@ def _find_urls(
             if len(written.rows):
                 found.append(written)
                 is_first = starts_of_runs(written.rows)
-                firsts = scattered(written.texts.filter(is_first), written.rows[is_first], table.size)
+                firsts = scattered(kept(written.texts, is_first), written.rows[is_first], table.size)
                 pages = pc.coalesce(pages, firsts)
         if len(plain.rows) or len(others.rows):
             used.append(column.name)
@@ -239,7 +240,7 @@ def _plain_urls(column: Column, is_wanted: Mask, may_name_files: bool) -> tuple[
         is_plain = _are_single_urls(texts, may_lack_scheme=not may_name_files)
         is_other = ~is_plain
     is_taken = is_plain & (is_wanted & ~is_other)[rows]
-    return WrittenUrls(rows[is_taken], texts.filter(is_taken)), is_wanted & is_other
+    return WrittenUrls(rows[is_taken], kept(texts, is_taken)), is_wanted & is_other
 
 
 def _are_single_urls(texts: pa.Array, may_lack_scheme: bool) -> Mask:

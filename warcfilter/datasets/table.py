@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import suppress
 from copy import copy
 from functools import cache, cached_property
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -50,6 +51,8 @@ class Column:
     def is_present(self) -> Mask:
         if self.array is not None:
             return as_mask(self.array.is_valid())
+        if not self.texts.null_count:
+            return np.ones(len(self.texts), bool)
         return np.array([value is not None for value in self.values], bool)
 
 
@@ -80,7 +83,7 @@ class Table:
 
     @classmethod
     def of_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
-        return cls(len(rows), list(map(str, set().union(*rows))), lambda name: [row.get(name) for row in rows])
+        return cls(len(rows), list(map(str, set().union(*rows))), lambda name: list(map(dict.get, rows, repeat(name))))
 
     @classmethod
     def of_arrow(cls, rows: pa.Table) -> Self:

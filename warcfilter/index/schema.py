@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
+from stringzilla import contains, count
 
 from warcfilter.arrays import Numbers, keys_of, scattered, without_prefix
 from warcfilter.batches import FindingsColumn
@@ -102,7 +103,7 @@ def _evidence_columns(verdicts: FindingsColumn[Verdict]) -> dict[str, pa.Array]:
 def _needs_reading(evidence: bytes) -> bool:
     """Whether it may name a TDM policy, or quote more than the limit allows."""
     is_long = len(evidence) > MAX_EVIDENCE_PER_SIGNAL * _SHORTEST_QUOTATION
-    return b"_policy" in evidence or (is_long and evidence.count(b"{") > 2 * MAX_EVIDENCE_PER_SIGNAL)
+    return contains(evidence, b"_policy") or (is_long and count(evidence, b"{") > 2 * MAX_EVIDENCE_PER_SIGNAL)
 
 
 def _capped(statements: Sequence[Statement], deciding: Statement | None) -> Sequence[Statement]:

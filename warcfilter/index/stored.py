@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from warcfilter.arrays import Numbers, as_mask, as_numbers, distinct
+from warcfilter.arrays import Numbers, as_mask, as_numbers, distinct, kept
 from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.dates import plausible_times
 from warcfilter.index.schema import OTHER_URLS
@@ -35,8 +35,8 @@ def distinct_rows(rows: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[tu
 
 def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
     """The rows need the columns `url`, `fetch_time` and `STORED_FINDINGS`."""
-    has_url = rows["url"].is_valid()
-    written = [WrittenUrls(np.flatnonzero(as_mask(has_url)), rows["url"].filter(has_url))]
+    has_url = as_mask(rows["url"].is_valid())
+    written = [WrittenUrls(np.flatnonzero(has_url), kept(rows["url"], has_url))]
     if OTHER_URLS.name in rows.schema.names:
         written.append(WrittenUrls.of_lists(rows[OTHER_URLS.name]))
     ids = rows["record_id"] if "record_id" in rows.schema.names else pa.nulls(len(rows), pa.string())

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from warcfilter.arrays import as_mask, scattered
+from warcfilter.arrays import as_mask, kept, scattered
 from warcfilter.batches import Batch
 from warcfilter.index.receipts import Footer
 from warcfilter.index.schema import (
@@ -76,8 +76,8 @@ class PartWriter:
         size = len(batch)
         subjects = batch.subjects
         hosts = subjects.of_first(subjects.hosts, size).fill_null("")
-        has_id = batch.ids.is_valid()
-        id_keys = pa.array(record_id_keys(batch.ids.filter(has_id)))
+        has_id = as_mask(batch.ids.is_valid())
+        id_keys = pa.array(record_id_keys(kept(batch.ids, has_id)))
         return {
             "record_id": batch.ids,
             "url_host_name": pc.if_else(pc.equal(hosts, ""), None, hosts),
@@ -85,7 +85,7 @@ class PartWriter:
             "warc_filename": pa.repeat(self._input_name, size),
             "capture_number": pa.array(np.arange(self._count, self._count + size)),
             SORT_COLUMN: reversed_hosts(hosts),
-            "record_id_key": scattered(id_keys, np.flatnonzero(as_mask(has_id)), size),
+            "record_id_key": scattered(id_keys, np.flatnonzero(has_id), size),
             "url_key": subjects.of_first(pa.array(subjects.keys), size),
         }
 
@@ -124,6 +124,7 @@ class PartWriter:
             use_dictionary=[*REPETITIVE_COLUMNS, *sorted(set(self._schema.names) - {*SCHEMA.names, OTHER_URLS.name})],
             write_statistics=[SORT_COLUMN, "fetch_time", "dropped", f"{OTHER_URLS.name}.list.element"],
             write_page_checksum=True,
+            write_batch_size=8192,
             store_schema=False,
         )
         return self._writer

@@ -1,8 +1,8 @@
 """The screens of many sites as small Bloom filters, and the test of a whole column of paths against them.
 
-Of each prefix and word, a filter holds a hash of the last eight bytes. Two masks say where in a path it is worth
-looking: at which lengths a prefix ends, and at which characters a word does. The test may stop a path that the screen
-would pass, which only costs time, but it never passes one that the screen stops.
+Of each prefix and word, a filter holds a hash of the last eight bytes. Masks say where it is worth looking: in which
+paths a prefix may stand, at which lengths one ends, and at which characters a word does. The test may stop a path that
+the screen would pass, which only costs time, but it never passes one that the screen stops.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from warcfilter.arrays import Hashes, Mask, Numbers, bytes_of, count_in_each
 from warcfilter.signals.parsers.screen import Screen
@@ -26,6 +25,7 @@ def _mixed(numbers: Hashes) -> Hashes:
 
 FILTER = np.dtype(
     [
+        ("prefix_initials", "<u4"),  # Bit N is set if a prefix's second byte, after the slash, is N, modulo 32.
         ("prefix_lengths", "<u4"),  # Bit N is set if a prefix has N + 1 bytes.
         ("word_lengths", "u1"),  # Likewise.
         ("word_ends", "<u8"),  # Bit N is set if a word's last byte is N, modulo 64.
@@ -35,6 +35,7 @@ FILTER = np.dtype(
 )
 """Describes one screen, whose bits lie in a run of 64-bit cells."""
 _LONGEST_PREFIX = 32
+_ANY_INITIAL = (1 << 32) - 1
 _WINDOW = 8
 _PATTERNS_PER_CELL = 1.5  # With six bits for each, about one look in 6,000 stops a path for nothing.
 _SCRAMBLED = _mixed(np.arange(1, 4097, dtype=np.uint64))
@@ -50,9 +51,10 @@ def make_filters(screens: Sequence[Screen], first_cell: int) -> tuple[Records, H
     owners, windows, tags = [], [], []
     cell_count = 0
     for number, screen in enumerate(screens):
-        prefix_lengths = word_lengths = word_ends = 0
+        prefix_initials = prefix_lengths = word_lengths = word_ends = 0
         for prefix in screen.prefixes:
             start = prefix.encode()[:_LONGEST_PREFIX]
+            prefix_initials |= 1 << start[1] % 32 if len(start) > 1 else _ANY_INITIAL
             prefix_lengths |= 1 << len(start) - 1
             windows.append(int.from_bytes(start[-_WINDOW:], "little"))
             tags.append(len(start))
@@ -64,7 +66,7 @@ def make_filters(screens: Sequence[Screen], first_cell: int) -> tuple[Records, H
             tags.append(0)
         patterns = len(screen.prefixes) + len(screen.words)
         cells = min(int(patterns / _PATTERNS_PER_CELL) + 1, _MOST_CELLS)
-        filters[number] = prefix_lengths, word_lengths, word_ends, first_cell + cell_count, cells
+        filters[number] = prefix_initials, prefix_lengths, word_lengths, word_ends, first_cell + cell_count, cells
         owners += [number] * patterns
         cell_count += cells
     places, bits = _bits(filters, np.array(owners, np.int64), np.array(windows, np.uint64), np.array(tags, np.uint64))
@@ -75,8 +77,9 @@ def make_filters(screens: Sequence[Screen], first_cell: int) -> tuple[Records, H
 
 def are_stopped(paths: pa.Array, filters: Records, cells: Hashes) -> Mask:
     """Test each path against the filter at its position."""
+    marked = pc.binary_join_element_wise(paths, "$", "")
+    text, bounds = bytes_of(marked)
     # A path may be read eight bytes back from any of its own, so something must come before the first.
-    text, bounds = bytes_of(pc.binary_join_element_wise(paths, "$", ""))
     padded = np.concatenate([np.zeros(_WINDOW, np.uint8), text])
     window_before = np.ndarray(len(text) + 1, "<u8", padded, strides=(1,))
     starts = bounds[:-1]
@@ -90,27 +93,29 @@ def are_stopped(paths: pa.Array, filters: Records, cells: Hashes) -> Mask:
         places, bits = _bits(filters, numbers, windows, np.asarray(tags, np.uint64))
         is_stopped[numbers[cells[places] & bits == bits]] = True
 
-    fitting = (1 << np.minimum(sizes, _LONGEST_PREFIX)) - 1
-    numbers, lengths = _set_bits((filters["prefix_lengths"] & fitting).astype("<u4"))
+    initials = text.take(starts + 1, mode="clip") % 32
+    candidates = np.flatnonzero(filters["prefix_initials"] >> initials & 1)
+    fitting = (1 << np.minimum(sizes[candidates], _LONGEST_PREFIX)) - 1
+    pairs, lengths = _set_bits((filters["prefix_lengths"][candidates] & fitting).astype("<u4"))
+    numbers = candidates[pairs]
     look(numbers, starts[numbers] + lengths, np.minimum(lengths, _WINDOW), lengths)
 
     word_ends = np.where(is_stopped, 0, filters["word_ends"])
-    numbers, ends = _possible_word_ends(text, starts, sizes, word_ends)
+    numbers, ends = _possible_word_ends(marked, starts, word_ends)
     pairs, lengths = _set_bits(filters["word_lengths"][numbers])
     look(numbers[pairs], ends[pairs], lengths, 0)
     return is_stopped
 
 
-def _possible_word_ends(
-    text: NDArray[np.uint8], starts: Numbers, sizes: Numbers, word_ends: Hashes
-) -> tuple[Numbers, Numbers]:
+def _possible_word_ends(paths: pa.Array, starts: Numbers, word_ends: Hashes) -> tuple[Numbers, Numbers]:
     """Give the path and the end of each byte with which one of that path's words ends."""
     numbers = np.flatnonzero(word_ends)
-    sizes = sizes[numbers]
-    offsets = np.repeat(starts[numbers] - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
-    is_end = np.repeat(word_ends[numbers], sizes) >> (text[offsets] & 63) & 1
-    ends = offsets[is_end.astype(bool)]
-    return np.searchsorted(starts, ends, "right") - 1, ends + 1
+    text, bounds = bytes_of(paths.take(numbers))
+    masks = np.repeat(word_ends[numbers], np.diff(bounds))
+    masks >>= text & 63
+    offsets = np.flatnonzero((masks.astype(np.uint8) & 1).view(bool))
+    owners = np.searchsorted(bounds, offsets, "right") - 1
+    return numbers[owners], starts[numbers[owners]] + offsets - bounds[owners] + 1
 
 
 def _set_bits(masks: Records) -> tuple[Numbers, Numbers]:
