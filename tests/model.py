@@ -183,12 +183,15 @@ def change(entry, stored_policy, rules):
 def judge_row(row, indexes, rules, unmatched):
     """In each index, a row matches by its id or else by its URL. What was said of its image is added."""
     refusals, is_checked, permits = set(), not indexes, False
+    has_id = row.id.startswith("<urn:uuid:")
+    days = {entry.page.day for entries in indexes for entry in entries if has_id and entry.page.id == row.id} - {None}
+    if row.day is None and len(days) == 1:
+        row = row._replace(day=days.pop())
     for entries in indexes:
         entries = [judge_again(entry, rules) for entry in entries]
-        by_id = [entry for entry in entries if entry.page.id == row.id and row.id.startswith("<urn:uuid:")]
+        by_id = [entry for entry in entries if has_id and entry.page.id == row.id]
         by_url = [] if by_id else [entry for entry in entries if entry.page.url == row.url]
         for entry in by_id:
-            row = row._replace(day=entry.page.day) if row.day is None else row
             refusals |= entry.refusals
             is_checked |= not entry.unmatched
             permits |= entry.page.permits

@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -270,3 +271,53 @@ def test_a_redirect_to_a_file_that_failed_ends_no_refusal(target_days, policy, t
     assert warcfilter.judge(A, fetch_time=FETCHED, sites=store_of(tmp_path / "s", *files), policy=policy).dropped
     answered = store_of(tmp_path / "answered", *files, site_file(target, CONSENT, days=-9))
     assert not warcfilter.judge(A, fetch_time=FETCHED, sites=answered, policy=policy).dropped
+
+
+@pytest.mark.parametrize("order", [["by id", "by url"], ["by url", "by id"]])
+def test_an_index_dates_a_row_for_all_the_others(order, tmp_path):
+    store = store_of(tmp_path / "sites", site_file(f"{A}.well-known/tdmrep.json", RESERVATION))
+    warcfilter.scan(write(tmp_path / "a.warc", [response(A, headers=["tdm-reservation: 0"])]), tmp_path / "by url")
+    warcfilter.scan(write(tmp_path / "b.warc", [response(f"{A}old", id=KEY)]), tmp_path / "by id")
+    judge = warcfilter.load_judge(sites=store, index=[tmp_path / name for name in order])
+    assert not judge.document(KEY, A).dropped
+
+
+@pytest.mark.parametrize("urls", [[A, B], [B, A]])
+def test_rows_that_share_an_id_go_by_their_urls(urls, tmp_path):
+    rows = [{"id": "doc-0123456789abcdef-x", "url": url} for url in urls]
+    warcfilter.scan(jsonl(tmp_path / "d.jsonl", *rows), tmp_path / "index", sites=store_of(tmp_path / "s", "a.example"))
+    judge = warcfilter.load_judge(index=tmp_path / "index")
+    assert [judge.document(**row).dropped for row in rows] == [url == A for url in urls]
+
+
+def test_a_row_without_a_scheme_has_the_permission_of_its_capture(tmp_path):
+    store = store_of(tmp_path / "sites", site_file(f"{A}.well-known/tdmrep.json", RESERVATION))
+    warcfilter.scan(write(tmp_path / "a.warc", [response(A, id=KEY, headers=["tdm-reservation: 0"])]), tmp_path / "i")
+    assert not warcfilter.load_judge(sites=store, index=tmp_path / "i").document(KEY, "a.example/").dropped
+
+
+@pytest.mark.parametrize("url", ["https:///a.example/x", "https://", "http://:80/", "https://me@/"])
+def test_a_url_without_a_host_is_unmatched(url, tmp_path):
+    judge = warcfilter.load_judge(sites=store_of(tmp_path / "sites", "a.example"), unmatched="drop")
+    assert judge.documents({"url": [url, B] * 10})["dropped"].to_pylist() == [True, False] * 10
+    assert judge.document(url=url).dropped
+
+
+def test_a_key_counts_in_any_spelling_on_any_line(tmp_path):
+    data = jsonl(tmp_path / "d.jsonl", {"url": B}, {"url": B, "Image_URL": A}, {"uRl": A, "score": float("nan")})
+    assert warcfilter.apply(data, tmp_path / "out", sites=store_of(tmp_path / "s", "a.example")).counts.dropped == 2
+
+
+def test_a_list_with_broken_text_is_still_judged(tmp_path):
+    broken = pa.array([b"https://a.example/\xff"], pa.binary()).view(pa.string())
+    table = pa.table({"url": [B], "images": pa.ListArray.from_arrays([0, 1], broken)})
+    assert warcfilter.load_judge(sites=store_of(tmp_path / "s", "a.example")).documents(table)["dropped"][0].as_py()
+
+
+def test_overwriting_keeps_the_account_of_the_site_files(tmp_path):
+    pages, store = write(tmp_path / "a.warc", [response(A)]), store_of(tmp_path / "sites", "a.example")
+    warcfilter.filter(pages, tmp_path / "out", sites=store)
+    summary = warcfilter.filter(pages, tmp_path / "out", overwrite=True)
+    assert (summary.counts.dropped, "still stands" in str(summary.notes)) == (1, True)
+    with pytest.raises(warcfilter.UsageError, match="never looked up foobot"):
+        warcfilter.query(tmp_path / "out", agents=["FooBot"])

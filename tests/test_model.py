@@ -368,7 +368,9 @@ class World:
                 standing = {refusal for refusal in earlier if refusal.kind != "deny"}
                 out.entries[id] = replace(entry, refusals=entry.refusals | standing)
             has_own_sites = out.uses_own_sites and (self.beside or out.found_files)
-            out.finished[name] = self.inputs_of_store(out.options) | ({"its own"} if has_own_sites else set())
+            earlier_inputs = out.finished.get(name, set()) if out.uses_own_sites else set()
+            own_inputs = {"its own"} if has_own_sites else set()
+            out.finished[name] = self.inputs_of_store(out.options) | own_inputs | earlier_inputs
             written.add(name)
         out.site_inputs = set().union(*out.finished.values())
         return written, stale

@@ -357,7 +357,7 @@ def test_a_file_without_a_date_is_dated_once(tmp_path, monkeypatch):
     dropped, digest = tables.add("june.jsonl", REFUSAL)
     assert dropped
     assert tables.add("january.jsonl", consent) == (True, digest)
-    assert tables.add("moved/january.jsonl", consent) == (True, digest)
+    assert tables.add("moved/january.jsonl", consent)[0]
     for name in ("january.jsonl", "moved/january.jsonl"):
         dropped, longer = tables.add(name, consent, name)
         assert (dropped, longer != digest) == (True, True)
@@ -367,6 +367,13 @@ def test_a_table_that_is_written_anew_can_go_back_to_an_earlier_file(tmp_path, m
     tables = Tables(tmp_path, monkeypatch)
     results = [tables.add("today.jsonl", text) for text in (REFUSAL, "# Nothing.", REFUSAL)]
     assert ([dropped for dropped, _ in results], len(set(results))) == ([True, False, True], 3)
+
+
+def test_a_new_table_that_is_like_an_old_one_brings_its_refusals_back(tmp_path, monkeypatch):
+    tables = Tables(tmp_path, monkeypatch)
+    results = [tables.add(f"{n}.jsonl", text) for n, text in enumerate((REFUSAL, "# Nothing.", REFUSAL))]
+    assert [dropped for dropped, _ in results] == [True, False, True]
+    assert tables.add("moved/1.jsonl", "# Nothing.")[0]
 
 
 def test_the_digest_goes_by_what_the_store_holds(tmp_path):

@@ -1,6 +1,8 @@
 """Judging a column at a time, with the store's table, must give just what the judge says of each row by itself."""
 
 import random
+import sqlite3
+from contextlib import closing
 from unittest.mock import patch
 
 import numpy as np
@@ -220,3 +222,28 @@ def test_no_two_combinations_of_findings_are_taken_for_one():
     sums = add_up_columns(silent, [Said(rows, found)])
     for numbers, place in zip([*pairs.tolist(), *([n] for n in range(size))], sums.places, strict=True):
         assert set(sums.distinct[place].statements) == {values[n].statements[0] for n in numbers}
+
+
+@pytest.mark.parametrize("odd_host", ["a.example", "www.www.a.example", "www.www.z.example"])
+@pytest.mark.parametrize("pattern", ["/*$", "*$", "*/", "/**$", "*/*", "/"])
+def test_one_odd_site_changes_nothing_for_the_others(odd_host, pattern, tmp_path):
+    files = [site_file(f"https://{odd_host}/robots.txt", f"User-agent: GPTBot\nDisallow: {pattern}")]
+    files += [site_file(f"https://c{n}.example/robots.txt", "User-agent: *\nDisallow: /admin") for n in range(20)]
+    files += [site_file("https://www.x.example/robots.txt", "User-agent: GPTBot\nDisallow: /")]
+    files += [site_file("https://a.example/robots.txt", "User-agent: CCBot\nDisallow: /", days=-9)]
+    hosts = [odd_host, "x.example", "www.x.example", "www.a.example", *(f"c{n}.example" for n in range(20))]
+    judge = warcfilter.load_judge(sites=store_of(tmp_path / "sites", *files))
+    assert_same_verdicts(judge, [f"https://{host}/1" for host in hosts], [None] * len(hosts))
+
+
+def test_a_time_that_the_table_cannot_hold_goes_to_the_history(tmp_path):
+    """Release 0.3 stored placeholder dates as they were."""
+    texts = ["User-agent: GPTBot\nDisallow: /", ""]
+    files = [site_file(f"https://{n}.example/robots.txt", texts[day], days=day) for n in range(30) for day in (0, 1)]
+    store = store_of(tmp_path / "sites", *files)
+    with closing(sqlite3.connect(store / "sites.sqlite")) as database, database:
+        database.execute("UPDATE captures SET time = time + 250000000000 WHERE site = '1.example'")
+    next(store.glob("*.table")).unlink()
+    warcfilter.build_sites([], store)
+    times = [milliseconds(FETCHED) + days * 86_400_000 for days in (0, 3)] * 15
+    assert_same_verdicts(warcfilter.load_judge(sites=store), [f"https://{n}.example/" for n in range(30)], times)

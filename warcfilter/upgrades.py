@@ -37,16 +37,16 @@ _MAY_HASH_OTHERWISE = r"/(\.|%2[eE])|^[^/]*:[^/]*:|^[^/]*//[^/]*[^ -$&-~]"
 # Site stores.
 
 
-def _store_format(database: sqlite3.Connection) -> int:
+def store_format(database: sqlite3.Connection) -> int:
     return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 def add_missing_tables(database: sqlite3.Connection, tables: dict[str, str]) -> None:
     """Give a store that is open for reading an empty, temporary table for each that it lacks."""
     present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-    for name in tables.keys() - present if _store_format(database) < 5 else ():
+    for name in tables.keys() - present if store_format(database) < 5 else ():
         database.execute(f"CREATE TEMP TABLE {name} {tables[name]}")
-    if _store_format(database) < 3:
+    if store_format(database) < 3:
         database.execute(f"CREATE TEMP VIEW inputs AS SELECT {_OLDER_STAMP} AS stamp, xxh128 FROM main.inputs")
 
 
@@ -54,16 +54,16 @@ def query_for_a_site(database: sqlite3.Connection) -> str:
     """Give the query for the captures of one site, in order."""
     selection = "SELECT {}, twin, time, status, target, body FROM captures WHERE site = {}"
     selections = [selection.format("path", "?1")]
-    if _store_format(database) < 5 and _has_older_inputs(database):
+    if store_format(database) < 5 and _has_older_inputs(database):
         selections += [selection.format(repr(path), f"?1 || {path!r}") for path in _LATER_PATHS]
     return " UNION ".join(selections) + " ORDER BY 1, 2, 3, 4, 5, 6"
 
 
 def upgrade_store(copy: sqlite3.Connection) -> None:
     """Change the copy of a store on which a build is about to work."""
-    if _store_format(copy) < 3:  # The paths of its inputs are not to be kept.
+    if store_format(copy) < 3:  # The paths of its inputs are not to be kept.
         copy.executescript(f"PRAGMA secure_delete = ON; UPDATE OR REPLACE inputs SET stamp = {_OLDER_STAMP}")
-    if _store_format(copy) < 5:
+    if store_format(copy) < 5:
         copy.executescript("DROP TABLE IF EXISTS screens; DROP TABLE IF EXISTS replies")
 
 
@@ -95,7 +95,7 @@ def _has_older_inputs(database: sqlite3.Connection) -> bool:
 
 def upgrade_staging(staging: sqlite3.Connection, schema: str) -> None:
     """Keep of an interrupted build only the list of inputs that it expected, so the store is not taken for whole."""
-    if _store_format(staging) in (3, 4):
+    if store_format(staging) in (3, 4):
         drops = "".join(f"DROP TABLE {table};" for table in ("captures", "bodies", "originals", "inputs"))
         staging.executescript(f"BEGIN; {drops} {schema} COMMIT")
 

@@ -113,7 +113,8 @@ def parse_typed_url(text: str) -> list[Url]:
 def urls_written_as(text: str) -> list[Url]:
     """Read a URL as a dataset spells it. Unless it starts as a web address does, its host must look like one."""
     if text.startswith(("https://", "http://")):
-        return [parse_url(text.rstrip())]
+        url = parse_url(text.rstrip())
+        return [url] if url.host else []
     return [url for url in parse_typed_url(text) if "." in url.host and " " not in url.host]
 
 

@@ -2,24 +2,26 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
-from itertools import filterfalse, islice
-from typing import Any, TypedDict
+from itertools import filterfalse, islice, repeat
+from typing import Any
 
 import msgspec
 
 from warcfilter.datasets.compressed import open_both, whole_lines
-from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
-from warcfilter.datasets.keys import as_ids
-from warcfilter.datasets.table import Column, Table, is_needed
+from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.keys import as_ids, as_text
+from warcfilter.datasets.table import Column, Table
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
 
 _ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLED_LINES = 20
-_MOST_EXPECTED_KEYS = 100
+
+_Row = dict[str, msgspec.Raw]
+"""A line's values stay JSON until their column is needed, so the text is never decoded."""
+_split_row = msgspec.json.Decoder(_Row).decode
 
 
 class JsonlReading(DocumentReading):
@@ -33,27 +35,11 @@ class JsonlReading(DocumentReading):
             self._first_lines = self._first_lines or list(islice(filterfalse(_is_blank, lines), _SAMPLED_LINES))
             places: Sequence[int] = range(len(lines))
             try:
-                rows = list(map(self._decode, lines))
+                rows = list(map(_split_row, lines))
             except _ERRORS:
                 places = [n for n, line in enumerate(lines) if not _is_blank(line)]
                 rows = [self._row(lines[n], first + n) for n in places]
-            yield Table.of_rows(rows), (lines, places)
-
-    @cached_property
-    def _decode(self) -> Callable[[bytes], dict[str, Any]]:
-        """Decodes only the keys that may matter, and skips the text.
-
-        msgspec looks for each key from the last one on, so it is told those of the first line first, in their order.
-        """
-        paths = [*self.options.columns.paths, ANNOTATIONS.names[0], "id", "key"]
-        keys: dict[str, Any] = {}
-        with suppress(*_ERRORS):
-            first_row = msgspec.json.decode(b"".join(self._first_lines[:1]), type=dict[str, msgspec.Raw])
-            for key in islice(first_row, _MOST_EXPECTED_KEYS):
-                keys[key] = Any if is_needed(key.strip(), paths) else msgspec.Raw
-        names = {name for path in paths for name in (path, path.partition(".")[0])}
-        keys |= {spell(name): Any for name in sorted(names) for spell in (str, str.lower, str.upper, str.title)}
-        return msgspec.json.Decoder(TypedDict("Keys", keys, total=False)).decode  # type: ignore[operator]
+            yield _table_of(rows), (lines, places)
 
     def write_kept(self, batch: DocumentBatch) -> None:
         lines, places = batch.content
@@ -65,24 +51,22 @@ class JsonlReading(DocumentReading):
             self._target.write(batch.kept_bytes())
 
     def sample(self) -> Table:
-        return Table.of_rows([self._decode_leniently(line, 0) for line in self._first_lines])
+        return _table_of([self._row(line, 0) for line in self._first_lines])
 
-    def _row(self, line: bytes, number: int) -> dict[str, Any]:
-        try:
-            return self._decode(line)
-        except _ERRORS:
-            return self._decode_leniently(line, number)
-
-    def _decode_leniently(self, line: bytes, number: int) -> dict[str, Any]:
+    def _row(self, line: bytes, number: int) -> _Row:
         """Python's own `json` writes, and so takes, NaN and lone surrogates."""
+        with suppress(*_ERRORS):
+            return _split_row(line)
         try:
             row = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError) as error:
             cause = "save the file as UTF-8" if b"\0" in line else getattr(error, "msg", "nested too deeply")
             raise WarcfilterError(f"line {number} is not JSON ({cause}): {line[:60]!r}") from None
-        if not isinstance(row, dict) and (self.options.unmatched_words or self.options.annotate):
+        if isinstance(row, dict):
+            return {as_text(key) or "": msgspec.Raw(json.dumps(value)) for key, value in row.items()}
+        if self.options.unmatched_words or self.options.annotate:
             raise WarcfilterError(f"line {number} is not a JSON object: {line[:60]!r}")
-        return row if isinstance(row, dict) else {}
+        return {}
 
 
 class FollowingReading(JsonlReading):
@@ -107,6 +91,26 @@ class FollowingReading(JsonlReading):
 
     def finish(self, receipt: Any) -> None:
         receipt.counts.count_records(self._count, self._dropped)
+
+
+def _table_of(rows: list[_Row]) -> Table:
+    def read(key: str) -> list[Any]:
+        texts: list[Any] = list(map(dict.get, rows, repeat(key), repeat(b"null")))
+        try:
+            return msgspec.json.decode(b"[%b]" % b",".join(texts))
+        except _ERRORS:
+            return list(map(_decode_leniently, texts))
+
+    return Table(len(rows), set().union(*rows), read)
+
+
+def _decode_leniently(encoded: bytes) -> Any:
+    """A value that even this cannot read stays a text."""
+    text = str(encoded, errors="replace")
+    try:
+        return json.loads(text)
+    except ValueError, RecursionError:
+        return text
 
 
 def _is_blank(line: bytes) -> bool:

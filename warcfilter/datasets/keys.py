@@ -1,5 +1,6 @@
 """Finds each row's record id, URL and date, in the same way for every format and interface."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
@@ -62,6 +63,7 @@ USUAL_CARRIED = {
 }
 """The columns that come along into the index, and where each may be."""
 _WEB = ("https://", "http://")
+_STARTS_WITH_A_HOST = re.compile(r"https?://[\w.-]+(?:/|$)").match
 _BARE_ADDRESS = r"^[a-z0-9-]+(?:\.[a-z0-9-]+)+/"
 
 
@@ -245,12 +247,15 @@ def _plain_urls(column: Column, is_wanted: Mask, may_name_files: bool) -> tuple[
 
 def _are_single_urls(texts: pa.Array, may_lack_scheme: bool) -> Mask:
     """Tell which texts start as a URL does, and have nothing that could stand between two, or around one."""
-    starts_right = pc.or_(*(pc.starts_with(texts, start) for start in _WEB))
-    if may_lack_scheme and starts_right.false_count:
-        starts_right = pc.or_(starts_right, pc.match_substring_regex(texts, _BARE_ADDRESS))
     text, bounds = bytes_of(texts)
+    starts_right = np.zeros(len(texts), bool)
+    for start in _WEB:
+        rows = np.flatnonzero(as_mask(pc.starts_with(texts, start)) & (np.diff(bounds) > len(start)))
+        starts_right[rows] = ~np.isin(text[bounds[rows] + len(start)], list(b"/:?#@"))
+    if may_lack_scheme and not starts_right.all():
+        starts_right |= as_mask(pc.match_substring_regex(texts, _BARE_ADDRESS))
     is_odd = (text <= ord(" ")) | (text > ord("~")) | (text == ord("|"))
-    return as_mask(starts_right) & (count_in_each(is_odd, bounds) == 0)
+    return starts_right & (count_in_each(is_odd, bounds) == 0)
 
 
 def _other_urls(
@@ -271,7 +276,7 @@ def _other_urls(
 def web_urls_in(value: object, page: str | None = None, may_name_files: bool = False) -> tuple[list[str], bool]:
     """Give the URLs in a value that name a host, and whether there was nothing else in it."""
     urls, is_read = urls_in(value, page, may_name_files)
-    with_hosts = [url for url in urls if url.startswith(_WEB) or urls_written_as(url)]
+    with_hosts = [url for url in urls if _STARTS_WITH_A_HOST(url) or urls_written_as(url)]
     return with_hosts, is_read and len(with_hosts) == len(urls)
 
 

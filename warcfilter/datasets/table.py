@@ -183,20 +183,25 @@ def _python_values(array: pa.Array) -> list[Any]:
     if times is not None:
         return times.to_pylist()
     try:
-        return array.cast(_without_times(array.type)).to_pylist()
+        return array.cast(_readable(array.type, texts_as_bytes=False)).to_pylist()
     except UnicodeDecodeError:
-        return array.cast(pa.large_binary()).to_pylist()
+        return array.cast(_readable(array.type, texts_as_bytes=True)).to_pylist()
 
 
-def _without_times(kind: pa.DataType) -> pa.DataType:
+def _readable(kind: pa.DataType, texts_as_bytes: bool) -> pa.DataType:
+    """Give the same type with numbers for its times, however deep they lie."""
     if pa.types.is_temporal(kind):
         return pa.int32() if kind.bit_width == 32 else pa.int64()
+    if texts_as_bytes and kind in _TEXT_TYPES:
+        return pa.large_binary()
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_times(field.type)) for field in kind])
+        return pa.struct([field.with_type(_readable(field.type, texts_as_bytes)) for field in kind])
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        inner = _without_times(kind.value_type)
+        inner = _readable(kind.value_type, texts_as_bytes)
         return kind if inner == kind.value_type else pa.large_list(inner)
-    return pa.map_(kind.key_type, _without_times(kind.item_type)) if pa.types.is_map(kind) else kind
+    if pa.types.is_map(kind):
+        return pa.map_(kind.key_type, _readable(kind.item_type, texts_as_bytes))
+    return kind
 
 
 def _as_object(value: Any) -> dict[str, Any]:

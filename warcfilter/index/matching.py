@@ -26,7 +26,7 @@ from warcfilter.index.rejudged import RejudgedIndex
 from warcfilter.index.schema import OTHER_URLS, record_id_keys, verdict_columns
 from warcfilter.index.stored import STORED_FINDINGS, decode_findings, distinct_rows, stored_batch
 from warcfilter.model import UNMATCHED, Evidence, Findings, Statement, add_up, quote
-from warcfilter.rules.evidence import IndexMatches, kind_of
+from warcfilter.rules.evidence import IdMatches, kind_of
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.scratch import Scratch
 from warcfilter.storage.sorted_keys import SortedKeysWriter, map_array, search_keys
@@ -41,6 +41,7 @@ _TEXTS = ["robots_txt", "statements", "evidence"]
 _REMEMBERED = 4096
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _PIECE = 4096
+_SEVERAL_URLS = 1 << 33
 _ENDS_A_FRAME: Final = zstd.ZstdCompressor.FLUSH_FRAME
 
 
@@ -62,6 +63,7 @@ class _Captures(NamedTuple):
     positions: Numbers
     findings: FindingsColumn[Findings]
     url_hashes: Numbers
+    """This is `_SEVERAL_URLS` where a key has captures of several URLs."""
     seconds: Numbers
     """This is 0 where the time is unknown, or where a key has captures of several times."""
 
@@ -78,20 +80,10 @@ class IndexMatcher:
     def __reduce__(self) -> tuple[object, ...]:
         return IndexMatcher, (self._view, self._scratch, self._name)
 
-    def look_up(self, batch: Batch) -> IndexMatches:
-        """A row matches by its id, or else by its page's URL. What was said of its further URLs only adds to that."""
-        by_id = IndexMatches([], NO_NUMBERS)
+    def match_ids(self, batch: Batch) -> IdMatches:
         is_settled = np.zeros(len(batch), bool)
-        if batch.ids.null_count < len(batch):
-            by_id, is_settled = self._match_ids(batch)
-        subjects = batch.subjects
-        wanted = np.flatnonzero(~(subjects.is_page & is_settled[subjects.rows]))
-        if len(wanted):
-            by_id.testimonies.append(self._match_urls(batch, wanted))
-        return by_id
-
-    def _match_ids(self, batch: Batch) -> tuple[IndexMatches, Mask]:
-        """Also tell which rows have their capture's URL, and so need not be sought by that."""
+        if batch.ids.null_count == len(batch):
+            return IdMatches([], NO_NUMBERS, NO_NUMBERS, is_settled)
         subjects = batch.subjects
         has_id = batch.ids.is_valid()
         captures = self._table(_BY_ID).find(record_id_keys(batch.ids.filter(has_id)))
@@ -103,25 +95,26 @@ class IndexMatcher:
             # A dataset's own id may return for another page.
             is_uuid = as_mask(pc.match_substring_regex(batch.ids.take(rows), _UUID))
             is_match = has_same_url | is_uuid | ~np.isin(rows, subjects.rows)
-        is_undated = is_match & (batch.times[rows] == 0)
-        batch.times[rows[is_undated]] = plausible_times(captures.seconds[is_undated] * 1000)
 
         same = np.flatnonzero(has_same_url)
         testimonies = [Testimony.of_subjects(subjects, pages[same], captures.findings.take(same))]
         others = np.flatnonzero(is_match & ~has_same_url)
         if len(others):
             testimonies.append(Testimony(rows[others], captures.findings.take(others).edit(_as_of_another_url)))
-        is_settled = np.zeros(len(batch), bool)
         is_settled[rows[same]] = True
-        return IndexMatches(testimonies, rows[is_match]), is_settled
+        return IdMatches(testimonies, rows[is_match], captures.seconds[is_match] * 1000, is_settled)
 
-    def _match_urls(self, batch: Batch, wanted: Numbers) -> Testimony:
+    def match_urls(self, batch: Batch, is_settled: Mask) -> list[Testimony]:
         subjects = batch.subjects
+        wanted = np.flatnonzero(~(subjects.is_page & is_settled[subjects.rows]))
+        if not len(wanted):
+            return []
         captures = self._table(_BY_URL).find(subjects.keys[wanted])
         numbers = wanted[captures.positions]
         is_same_capture = (captures.seconds > 0) & (captures.seconds == batch.times[subjects.rows[numbers]] // 1000)
         is_borrowed = captures.findings.where(_permits) & ~is_same_capture
-        return Testimony.of_subjects(subjects, numbers, captures.findings.map_where(is_borrowed, _without_permissions))
+        findings = captures.findings.map_where(is_borrowed, _without_permissions)
+        return [Testimony.of_subjects(subjects, numbers, findings)]
 
     def _open_table(self, key: str) -> _Table:
         folder = self._scratch.built(f"{self._name}-{key}", partial(self._build, key))
@@ -200,24 +193,28 @@ class _Table:
         seconds = entries["second"].astype(np.int64)
         examples, places = distinct(entries["offset"].copy())
         values = list(map(self._findings, entries["offset"][examples].tolist()))
+        url_hashes = entries["url_hash"].astype(np.int64)
         repeated = np.flatnonzero(matches.counts > 1)
         if len(repeated):
-            sums = list(
-                map(self._together, matches.starts[repeated].tolist(), matches.counts[repeated].tolist(), strict=True)
+            starts, counts = matches.starts[repeated].tolist(), matches.counts[repeated].tolist()
+            findings, url_hashes[repeated], seconds[repeated] = zip(
+                *map(self._together, starts, counts, strict=True), strict=True
             )
-            together = FindingsColumn.of([findings for findings, _ in sums])
-            seconds[repeated] = [second for _, second in sums]
+            together = FindingsColumn.of(findings)
             places = places.copy()
             places[repeated] = len(values) + together.places
             values += together.distinct
-        return _Captures(matches.positions, FindingsColumn(values, places), entries["url_hash"], seconds)
+        return _Captures(matches.positions, FindingsColumn(values, places), url_hashes, seconds)
 
-    def _add_up(self, start: int, count: int) -> tuple[Findings, int]:
-        """Give all that was found under one key, and the second of its captures if they have the same."""
+    def _add_up(self, start: int, count: int) -> tuple[Findings, int, int]:
+        """Give all that was found under one key, with the hash of its captures' URL and their second."""
         entries = self._entries[start : start + count]
         offsets = dict.fromkeys(entries["offset"].tolist())
+        url_hashes = set(entries["url_hash"].tolist())
         seconds = set(entries["second"].tolist())
-        return add_up(*map(self._findings, offsets)), seconds.pop() if len(seconds) == 1 else 0
+        url_hash = url_hashes.pop() if len(url_hashes) == 1 else _SEVERAL_URLS
+        second = seconds.pop() if len(seconds) == 1 else 0
+        return add_up(*map(self._findings, offsets)), url_hash, second
 
     def _read_findings(self, offset: int) -> Findings:
         """What an earlier run chose to do about a row does not bind this one."""

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
 
 from msgspec.structs import replace
@@ -21,6 +21,7 @@ from warcfilter.pipeline import write_output
 from warcfilter.rules.loading import make_judge
 from warcfilter.rules.settings import Kind
 from warcfilter.runners.task import Blocked, Failure
+from warcfilter.sites.format import StoreFacts
 from warcfilter.sites.preview import OtherInputs
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import STDIN, Source, scheme
@@ -88,6 +89,8 @@ def index_captures(
         # Site files may be gone by now, so what they said stands under any new rules, until it is forgotten.
         replaced = {each: survey.receipts[each.key][-1] for each in to_do if each.key in survey.receipts}
         earlier = StoredRows(survey.layout, replaced if bundled.is_used else {}, shared)
+        if overwrite and any(map(earlier.site_facts, replaced)):
+            summary.notes.append("What site files had refused before still stands; --forget sites leaves that out.")
         run_into(output, survey, partial(_filter_one, output, bundled, earlier, limits), to_do, options, summary)
     return summary.checked()
 
@@ -119,7 +122,11 @@ def _filter_one(
                 stream,
             )
 
-    settings = replace(output.settings, sites=judge.settings.sites, agents_looked_up=judge.settings.agents_looked_up)
+    stores = list(filter(None, (judge.settings.sites, earlier.site_facts(source))))
+    settings = output.settings
+    if stores:
+        agents = tuple(sorted(judge.sources.agents))
+        settings = replace(settings, sites=reduce(StoreFacts.union, stores), agents_looked_up=agents)
     return write_output(source, start, judge, output, settings=settings, site_files_digest=bundled.digest(source))
 
 

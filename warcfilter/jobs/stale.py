@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.batches import Batch, FindingsColumn
-from warcfilter.errors import WarcfilterError
+from warcfilter.errors import WarcfilterError, notify
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import Index, RowsByInput
 from warcfilter.index.stored import stored_batch
@@ -19,6 +19,7 @@ from warcfilter.model import DENY_LIST, UNREAD_TERMS, Findings, Statement
 from warcfilter.output.resume import Survey
 from warcfilter.rules.settings import Settings
 from warcfilter.runners.task import Failure
+from warcfilter.sites.format import StoreFacts
 from warcfilter.sites.preview import OtherInputs
 from warcfilter.storage.locations import Source
 from warcfilter.storage.scratch import Scratch, scratch
@@ -85,6 +86,12 @@ class StoredRows:
     def settings(self, source: Source) -> Settings:
         return self.receipts[source.key].read().settings
 
+    def site_facts(self, source: Source) -> StoreFacts | None:
+        """Describe the site files by which an input was judged, if it was, and its receipt can be read."""
+        with suppress(WarcfilterError):
+            return self.settings(source).sites if source.key in self.receipts else None
+        return None
+
     def tables(self, source: Source) -> Iterator[pa.RecordBatch]:
         found = self.receipts[source.key]
         return self._rows.batches(found.read(), found)
@@ -101,11 +108,13 @@ class StoredRows:
         earlier: dict[tuple[str | None, str], Findings] = {}
         if source.key not in self.receipts:
             return earlier
-        with suppress(WarcfilterError):  # Doing its input again is how a damaged part is mended.
+        try:
             for batch, urls in self.batches(source):
                 for record_id, url, found in zip(batch.ids.to_pylist(), urls, batch.findings, strict=True):
                     if statements := tuple(filter(_is_from_elsewhere, found.statements)):
                         earlier[record_id, url] = Findings(statements, found.robots_txt)
+        except WarcfilterError:  # Doing its input again is how a damaged part is mended.
+            notify(f"The index of {source.shown} is damaged, so only the site files that are at hand now count for it.")
         return earlier
 
 

@@ -5,7 +5,7 @@ more source never brings a row back. Only the user leaves stored statements out,
 
 Sources are asked about each of a row's subjects in the same way. What they say of any subject counts for the row, but
 only its page tells whether the row was checked. One thing passes between sources: a site's files are read in the light
-of what that very capture said, since a page may link to a licence, and outranks its site's `tdmrep.json`.
+of that very capture. It dates a row that has no date, may link to a licence, and outranks its site's `tdmrep.json`.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -29,19 +29,23 @@ from warcfilter.urls import Url, is_same_page, parse_url
 Forgettable = Literal["deny", "sites"]
 
 
-class IndexMatches(NamedTuple):
+class IdMatches(NamedTuple):
     testimonies: list[Testimony]
-    by_id: Numbers
-    """The rows that were found by their id."""
+    rows: Numbers
+    """The rows that were found."""
+    times: Numbers
+    """When the capture of each of those was fetched, or 0."""
+    is_settled: Mask
+    """Which rows of the batch have their capture's URL, and so need not be sought by that."""
 
 
 class Matcher(Protocol):
-    """An index in which rows can be looked up."""
+    """An index in which a row matches by its id, or else by its page's URL. Its further URLs only add to that."""
 
     is_list: bool
 
-    def look_up(self, batch: Batch) -> IndexMatches:
-        """Find the rows' captures. A row without a date gets that of the capture with its id."""
+    def match_ids(self, batch: Batch) -> IdMatches: ...
+    def match_urls(self, batch: Batch, is_settled: Mask) -> list[Testimony]: ...
 
 
 @dataclass
@@ -83,12 +87,13 @@ class Sources:
         return add_up_columns(known, testimonies)
 
     def _with_indexes(self, batch: Batch) -> FindingsColumn[Findings]:
+        by_id = [index.match_ids(batch) for index in self.indexes]
+        batch.times = np.where(batch.times, batch.times, _agreed_times(by_id, len(batch)))
         testimonies = []
         needs_url = batch.findings.where(_is_unmatched)
-        for index in self.indexes:
-            matches = index.look_up(batch)
-            testimonies += matches.testimonies
-            needs_url[matches.by_id] = False
+        for index, matches in zip(self.indexes, by_id, strict=True):
+            testimonies += matches.testimonies + index.match_urls(batch, matches.is_settled)
+            needs_url[matches.rows] = False
         known = add_up_columns(batch.findings, testimonies)
         batch.matched_by_url = int(np.count_nonzero(needs_url & ~known.where(_is_unmatched)))
         return known
@@ -160,6 +165,15 @@ class Sources:
         return self.with_unread_licences(Findings(tuple(statements), "unchecked", stored.unmatched))
 
 
+def _agreed_times(by_id: list[IdMatches], size: int) -> Numbers:
+    """Give each row the time of the capture with its id, or 0 unless all the indexes that have one agree."""
+    times = np.zeros((len(by_id), size), np.int64)
+    for of_one_index, matches in zip(times, by_id, strict=True):
+        of_one_index[matches.rows] = matches.times
+    latest = times.max(axis=0)
+    return latest * ((times == latest) | (times == 0)).all(axis=0)
+
+
 def kind_of(statement: Statement) -> Forgettable | None:
     """Give the name by which a statement can be forgotten. What a page said itself cannot be."""
     if statement.from_site:
@@ -170,7 +184,7 @@ def kind_of(statement: Statement) -> Forgettable | None:
 def _is_about(statement: Statement, url: Url, is_page: bool) -> bool:
     if statement.about is None or statement.inherited:
         return is_page
-    return statement.about == str(url)
+    return statement.about == str(url) or (is_page and is_same_page(parse_url(statement.about), url))
 
 
 def _is_unmatched(findings: Findings) -> bool:

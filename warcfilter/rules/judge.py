@@ -145,7 +145,7 @@ class Judge:
             return "no URL that can be read, so never checked", "name another column with --url-column"
         if all(index.is_list for index in self.indexes):
             return "not on the list, which holds only opt-outs, so not known to be clean", "give a whole index"
-        return "no capture in the index, so never checked", "scan the WARC files too"
+        return "no capture in the index but for any errors or redirects, so never checked", "scan the WARC files too"
 
     def _refuse_unchecked(self, record_id: object, url: object) -> None:
         if self.unmatched == "fail":

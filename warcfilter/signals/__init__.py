@@ -53,7 +53,6 @@ CONVENTIONS = [
 ]
 SITE_PATHS = {path: convention.site_syntax for convention in CONVENTIONS for path in convention.site_paths}
 """The path of each site file, and what a real one is written in."""
-SITE_AGENTS = frozenset(agent for convention in CONVENTIONS for agent in convention.site_agents)
 SIGNALS = sorted({UNREADABLE, UNREAD_TERMS}.union(*(convention.signals for convention in CONVENTIONS)))
 
 _HEADERS = frozenset(name for convention in CONVENTIONS for name in convention.headers)

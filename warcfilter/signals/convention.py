@@ -81,8 +81,6 @@ class Convention(NamedTuple):
     site_paths: tuple[str, ...] = ()
     site_syntax: tuple[Syntax, ...] = ("robots", "blank")
     """What a real file at those paths is written in. Only such a file lifts an earlier refusal."""
-    site_agents: tuple[str, ...] = ()
-    """Names in robots.txt, beside the crawlers', whose `Allow` and `Disallow` rules it reads."""
     read_site: Callable[[SiteContext], Iterable[Statement]] | None = None
 
 

@@ -25,6 +25,5 @@ CONVENTION = Convention(
     title="Usage tokens in robots.txt",
     signals=(SIGNAL,),
     site_paths=(ROBOTS_TXT,),
-    site_agents=tuple(_TOKENS),
     read_site=read_site,
 )

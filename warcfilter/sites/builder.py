@@ -23,7 +23,6 @@ from warcfilter.sites.format import (
     FETCHED,
     FORMAT_VERSION,
     STAGING,
-    format_version,
     open_finished,
     store_errors,
     stored_facts,
@@ -39,6 +38,7 @@ PRAGMA cache_size = -65536;
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE IF NOT EXISTS captures (site, path, twin, time, status, target, body);
 CREATE TABLE IF NOT EXISTS undated (place, row, site, path, twin, time, status, target, body);
+CREATE TABLE IF NOT EXISTS dated_elsewhere (place, row);
 CREATE TABLE IF NOT EXISTS bodies (id, content, outline, zstd);
 CREATE TABLE IF NOT EXISTS originals (key, status, body);
 CREATE TABLE IF NOT EXISTS inputs (stamp, xxh128);
@@ -107,6 +107,8 @@ class Builder:
             self._staging.executemany("INSERT INTO captures VALUES (?, ?, ?, ?, ?, ?, ?)", captures)
             originals = other.execute("SELECT * FROM originals")
             self._staging.executemany("INSERT INTO originals VALUES (?, ?, ?)", originals)
+            dated = other.execute("SELECT * FROM undated")
+            self._staging.executemany("INSERT INTO dated_elsewhere VALUES (?, ?)", dated)
             self._staging.executemany("INSERT INTO inputs VALUES (?, ?)", inputs)
         return True
 
@@ -145,7 +147,7 @@ def _discard_if_unusable(staging: Path) -> bool:
     """Remove a staging file that was never set up, or of which nothing can be used."""
     with closing(sqlite3.connect(staging)) as database:
         upgrades.upgrade_staging(database, _STAGING_SCHEMA)
-        is_unusable = format_version(database) != FORMAT_VERSION
+        is_unusable = upgrades.store_format(database) != FORMAT_VERSION
     if is_unusable:
         staging.unlink()
     return is_unusable

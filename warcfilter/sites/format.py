@@ -17,7 +17,7 @@ from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.signals import read_site_statements
 from warcfilter.signals.convention import ROBOTS_TXT, SiteContext
-from warcfilter.signals.parsers.screen import Screen, screen_of
+from warcfilter.signals.parsers.screen import ORDINARY_PATH, Screen, screen_of
 from warcfilter.signals.parsers.site_file import SiteContent, SiteFile
 from warcfilter.urls import Url, make_url
 from warcfilter.version import REVISION
@@ -46,6 +46,8 @@ TABLES = {
     "owed": "(place TEXT PRIMARY KEY, stamp TEXT, name TEXT) WITHOUT ROWID",
     # Hashes of the rows without a date that each table of site files had when it was last read.
     "undated": "(place TEXT, row INTEGER, PRIMARY KEY (place, row)) WITHOUT ROWID",
+    # The digests that it had before it grew, or was upgraded.
+    "ancestors": "(digest TEXT PRIMARY KEY) WITHOUT ROWID",
     "facts": "(json BLOB)",
     "table_file": "(json BLOB)",
 }
@@ -63,8 +65,6 @@ CUT = 206
 """The status of a capture that holds only the start of its file, as in HTTP."""
 NOT_A_SITE_FILE = 1
 """The status of a page or a picture that was captured beside the site files, and whose body is not kept."""
-ORDINARY_PATH = "/\0"
-"""Only a pattern that matches every path matches this one."""
 SAMPLED_INPUTS = 32
 
 _decode = msgspec.msgpack.Decoder(SiteContent).decode
@@ -233,10 +233,6 @@ def open_finished(folder: Path) -> sqlite3.Connection:
     with store_errors(folder):
         upgrades.add_missing_tables(database, TABLES)
     return database
-
-
-def format_version(database: sqlite3.Connection) -> int:
-    return database.execute("PRAGMA user_version").fetchone()[0]
 
 
 def stored_facts(database: sqlite3.Connection) -> StoreFacts:

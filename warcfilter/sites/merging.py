@@ -34,8 +34,9 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 {"".join(f"CREATE TABLE IF NOT EXISTS {name} {columns};" for name, columns in TABLES.items())}
 """
-# A row without a date is dated once. It is not new if its table had it when that was last read, nor if the whole
-# table is known from another place. But a site that goes back to an earlier file has said something new.
+# A row without a date is dated once. It is not new if its table had it when that was last read, but a site that goes
+# back to an earlier file has said something new. A table that is known from another place may be an old one that was
+# moved, or a new one that is alike. Its rows stay undated, so they add refusals and lift none.
 _ADD_UNDATED = f"""
 CREATE TEMP TABLE moved AS
     SELECT substr(stamp, 1, {PLACE_LENGTH}) AS place FROM staging.inputs
@@ -45,8 +46,15 @@ INSERT OR IGNORE INTO main.captures
     SELECT site, path, twin, time, status, target, body FROM staging.undated AS new
     WHERE place NOT IN moved AND NOT EXISTS (SELECT 1 FROM main.undated WHERE place = new.place AND row = new.row)
     ORDER BY 1, 2, 3, 4;
+INSERT OR IGNORE INTO main.captures
+    SELECT site, path, twin, 0, status, target, body FROM staging.undated AS new
+    WHERE place IN moved AND (status, target, body) NOT IN (
+        SELECT status, target, body FROM main.captures WHERE (site, path, twin) = (new.site, new.path, new.twin)
+        ORDER BY time DESC LIMIT 1
+    );
 DELETE FROM main.undated WHERE place IN (SELECT substr(stamp, 1, {PLACE_LENGTH}) FROM staging.inputs);
 INSERT OR IGNORE INTO main.undated SELECT place, row FROM staging.undated ORDER BY 1, 2;
+INSERT OR IGNORE INTO main.undated SELECT * FROM staging.dated_elsewhere;
 DROP TABLE moved;
 """
 _MERGE = f"""
@@ -84,6 +92,8 @@ def merge(folder: Path, stagings: list[Path], give_up: bool) -> None:
             if has_store:
                 upgrades.upgrade_store(store)
             store.executescript(_SCHEMA)
+            if has_store:
+                store.execute("INSERT OR IGNORE INTO ancestors VALUES (?)", [stored_facts(store).digest])
             if has_store and stored_facts(store).revision != REVISION:
                 _parse_again(store)
             for staging in stagings:

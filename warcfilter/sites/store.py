@@ -47,7 +47,7 @@ class SiteStore(SiteHistory):
 
     def has_grown_from(self, other: StoreFacts) -> bool:
         """Whether this store holds all that another one held, as far as the other's facts tell."""
-        if other.digest == self.facts.digest:
+        if other.digest == self.facts.digest or self.select("SELECT 1 FROM ancestors WHERE digest = ?", other.digest):
             return True
         query = "SELECT 1 FROM inputs WHERE xxh128 GLOB ? || '*' LIMIT 1"
         has_inputs = bool(other.inputs) and all(self.select(query, start) for start in other.inputs)

@@ -27,7 +27,7 @@ from warcfilter.sites.screens import FILTER, are_stopped
 from warcfilter.storage.sorted_keys import Records, search_keys
 from warcfilter.subjects import Subjects
 
-LAYOUT = 3
+LAYOUT = 4
 """Counts the changes to the arrays, and to the hashing of their screens."""
 SITE_BLANK = b"\0"
 TIME_BLANKS = [bytes([number]) for number in range(1, 32)]

@@ -27,9 +27,9 @@ from warcfilter.arrays import key_of
 from warcfilter.model import Statement, encode_json, without_repeats
 from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.convention import ROBOTS_TXT
-from warcfilter.signals.parsers.screen import Screen
+from warcfilter.signals.parsers.screen import ORDINARY_PATH, Screen
 from warcfilter.signals.parsers.site_file import SiteContent
-from warcfilter.sites.format import CUT, NO_RULES, ORDINARY_PATH, Key, Outline, Reply, Revisit, outline_of
+from warcfilter.sites.format import CUT, NO_RULES, Key, Outline, Reply, Revisit, outline_of
 from warcfilter.sites.history import SILENT, SiteHistory
 from warcfilter.sites.screens import make_filters
 from warcfilter.sites.table import (
@@ -51,7 +51,8 @@ _MOST_URLS = 50
 _MOST_TIMES = 2000
 _MOST_REMEMBERED = 200_000  # Forgetting makes the table a little larger, and keeps the memory flat.
 _SITES_PER_CHUNK = 20_000
-_IS_PLAIN_NAME = re.compile(r"[a-z0-9_.-]+").fullmatch  # It has no port, and can go into JSON as it is.
+_IS_PLAIN_NAME = re.compile(r"(?!www\.)[a-z0-9_.-]+").fullmatch
+"""It has no port, can go into JSON as it is, and is not also another site's twin, as the site of `www.www.a` is."""
 _decode_outline = msgpack.Decoder(Outline).decode
 
 Replies = dict[Key, list[Reply]]
@@ -124,7 +125,8 @@ class _Sorter:
             return None
         times = sorted({reply.time for reply in _all_replies(robots)})
         screen = _joined([self._outline(body).screen for body in {reply.body for reply in _all_replies(robots)}])
-        if screen is None or len(times) > _MOST_TIMES or not _IS_PLAIN_NAME(site):
+        has_usual_times = len(times) <= _MOST_TIMES and all(0 <= time < 1 << 32 for time in times)
+        if screen is None or not has_usual_times or not _IS_PLAIN_NAME(site):
             return None
         story = self._story(site, robots, times)
         if story not in self._periods_of_story:

@@ -5,9 +5,11 @@ from itertools import chain
 from msgspec import Struct
 
 from warcfilter.signals.parsers.robots import ACCESS, RobotsFile
-from warcfilter.signals.parsers.rule_sets import literals_of
+from warcfilter.signals.parsers.rule_sets import literals_of, matches
 from warcfilter.signals.parsers.site_file import SiteContent
 
+ORDINARY_PATH = "/\0"
+"""Only a pattern that matches every path matches this one."""
 _MOST_PATTERNS = 5000
 
 
@@ -43,7 +45,7 @@ def screen_of(content: SiteContent) -> Screen | None:
 
 
 def _matches_every_path(pattern: str) -> bool:
-    return pattern.rstrip("*") in ("", "/")
+    return matches(pattern, ORDINARY_PATH)
 
 
 def _agents_refused_everywhere(robots: RobotsFile) -> set[str]:
