@@ -277,7 +277,7 @@ def test_a_redirect_to_a_file_that_failed_ends_no_refusal(target_days, policy, t
 def test_an_index_dates_a_row_for_all_the_others(order, tmp_path):
     store = store_of(tmp_path / "sites", site_file(f"{A}.well-known/tdmrep.json", RESERVATION))
     warcfilter.scan(write(tmp_path / "a.warc", [response(A, headers=["tdm-reservation: 0"])]), tmp_path / "by url")
-    warcfilter.scan(write(tmp_path / "b.warc", [response(f"{A}old", id=KEY)]), tmp_path / "by id")
+    warcfilter.scan(write(tmp_path / "b.warc", [response(f"{B}old", id=KEY)]), tmp_path / "by id")
     judge = warcfilter.load_judge(sites=store, index=[tmp_path / name for name in order])
     assert not judge.document(KEY, A).dropped
 
