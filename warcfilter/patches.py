@@ -38,18 +38,24 @@ def _module_replaced(name: str, stand_in: ModuleType) -> Iterator[None]:
             sys.modules[name] = original
 
 
-class _NoPandas:
+_UNUSED_BY_ARROW = ("pandas", "pyarrow._s3fs", "pyarrow._gcsfs", "pyarrow._azurefs", "pyarrow._hdfs")
+
+
+class _Hiding:
     def find_spec(self, name: str, *_context: object) -> None:
-        if name == "pandas":
+        if name in _UNUSED_BY_ARROW:
             raise ModuleNotFoundError(name)
 
 
-def import_pyarrow_without_pandas() -> None:
-    """pyarrow loads pandas, if that is installed, when it makes its first array. That takes 0.15 s and 40 MB."""
-    import pyarrow
+def import_pyarrow_leanly() -> None:
+    """pyarrow loads pandas when it makes its first array, and its own cloud clients with Parquet, if they are there.
 
-    sys.meta_path.insert(0, _NoPandas())
+    We use neither, and they take 0.2 s and 60 MB.
+    """
+    sys.meta_path.insert(0, _Hiding())
     try:
+        import pyarrow.fs
+
         pyarrow.array([])
     finally:
         del sys.meta_path[0]

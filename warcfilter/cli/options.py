@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from warcfilter.patches import import_pyarrow_without_pandas
+from warcfilter.patches import import_pyarrow_leanly
 
 Decorator = Callable[[Any], Any]
 
@@ -31,7 +31,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         if self.name in ("filter", "scan"):  # Arrow's own allocator hoards more than WARC files need.
             os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-        import_pyarrow_without_pandas()
+        import_pyarrow_leanly()
         return super().invoke(ctx)
 
 

@@ -2,22 +2,25 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import lru_cache
 from itertools import filterfalse, islice, repeat
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
 from warcfilter.datasets.compressed import open_both, whole_lines
-from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
 from warcfilter.datasets.keys import as_ids, as_text
-from warcfilter.datasets.table import Column, Table
+from warcfilter.datasets.table import Column, Table, is_needed
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
 
 _ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLED_LINES = 20
+_MOST_KEYS_ALIKE = 100
 
 _Row = dict[str, msgspec.Raw]
 """A line's values stay JSON until their column is needed, so the text is never decoded."""
@@ -33,13 +36,24 @@ class JsonlReading(DocumentReading):
     def tables(self) -> Iterator[tuple[Table, Any]]:
         for first, lines in whole_lines(self._file, self.options.max_record_size, self.options.is_streamed):
             self._first_lines = self._first_lines or list(islice(filterfalse(_is_blank, lines), _SAMPLED_LINES))
-            places: Sequence[int] = range(len(lines))
-            try:
-                rows = list(map(_split_row, lines))
-            except _ERRORS:
+            if table := self._table_if_alike(lines):
+                yield table, (lines, range(len(lines)))
+            else:
                 places = [n for n, line in enumerate(lines) if not _is_blank(line)]
-                rows = [self._row(lines[n], first + n) for n in places]
-            yield _table_of(rows), (lines, places)
+                yield _table_of([self._row(lines[n], first + n) for n in places]), (lines, places)
+
+    def _table_if_alike(self, lines: list[bytes]) -> Table | None:
+        """Read lines that have no other keys than the first, as most have. That takes a third of the time."""
+        paths = (*self.options.columns.paths, ANNOTATIONS.names[0], "id", "key")
+        try:
+            keys = tuple(_split_row(lines[0]))
+            if len(keys) > _MOST_KEYS_ALIKE:
+                return None
+            decode, fields = _decoder_for(keys, paths)
+            rows = list(map(decode, lines))
+        except (*_ERRORS, ValueError):
+            return None
+        return Table(len(rows), fields, lambda key: list(map(attrgetter(fields[key]), rows)))
 
     def write_kept(self, batch: DocumentBatch) -> None:
         lines, places = batch.content
@@ -54,9 +68,13 @@ class JsonlReading(DocumentReading):
         return _table_of([self._row(line, 0) for line in self._first_lines])
 
     def _row(self, line: bytes, number: int) -> _Row:
-        """Python's own `json` writes, and so takes, NaN and lone surrogates."""
-        with suppress(*_ERRORS):
+        try:
             return _split_row(line)
+        except _ERRORS:
+            return self._split_leniently(line, number)
+
+    def _split_leniently(self, line: bytes, number: int) -> _Row:
+        """Python's own `json` writes, and so takes, NaN and lone surrogates."""
         try:
             row = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError) as error:
@@ -91,6 +109,16 @@ class FollowingReading(JsonlReading):
 
     def finish(self, receipt: Any) -> None:
         receipt.counts.count_records(self._count, self._dropped)
+
+
+@lru_cache(maxsize=16)
+def _decoder_for(keys: tuple[str, ...], paths: tuple[str, ...]) -> tuple[Callable[[bytes], Any], dict[str, str]]:
+    """Make a decoder that refuses any other key, and give the field of each key that is at one of the paths."""
+    key_of = {f"field_{number}": key for number, key in enumerate(keys)}
+    needed = {key: field for field, key in key_of.items() if is_needed(key.strip(), paths)}
+    fields: Any = [(field, Any if key in needed else msgspec.Raw, None) for field, key in key_of.items()]
+    row = msgspec.defstruct("Row", fields, rename=key_of, forbid_unknown_fields=True, gc=False)
+    return msgspec.json.Decoder(row).decode, needed
 
 
 def _table_of(rows: list[_Row]) -> Table:
