@@ -1,26 +1,18 @@
-"""Times `sites fetch` on loopback with TLS, beside wget and Scrapy. Give a WARC file of robots.txt files.
+"""Times `sites fetch` on loopback with TLS, beside release 0.4.0 and Scrapy. Give a WARC file of robots.txt files.
 
-Each site has an address of its own. It replies after 0.2 s, and one in twenty never does. The fetchers run on one core,
-and the server on another.
+The fetchers run on one core, and the servers on another.
 """
 
-import asyncio
-import multiprocessing
+import compileall
 import os
 import shutil
-import socket
-import ssl
-from contextlib import suppress
-from ipaddress import IPv4Address
 from pathlib import Path
 
-import trustme
-
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, arguments, finish, once, target
+from benchmarks.measure import WARCFILTER, Cost, arguments, finish, goal, in_release, once
+from benchmarks.web import REFUSING, Web, address_of, mix
 
-FIRST_ADDRESS = IPv4Address("127.1.0.0")
-SITES_FOR_A_CERTIFICATE = 50
+SITES = 6000
 SCRAPY = """
 import sys, scrapy, scrapy.crawler
 class Robots(scrapy.Spider):
@@ -36,90 +28,78 @@ process.start()
 """
 
 
-def serve(listener: socket.socket, authority: trustme.CA, sites: int, robots: Path) -> None:
-    records = (rest for group in inputs.groups_of(robots) for head, rest in group if b"Type: response" in head)
-    bodies, contexts = [rest[:-4].partition(b"\r\n\r\n")[2] for rest in records], []
-    for start in range(0, sites, SITES_FOR_A_CERTIFICATE):
-        contexts.append(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-        names = (str(FIRST_ADDRESS + start + n) for n in range(SITES_FOR_A_CERTIFICATE))
-        authority.issue_cert(*names).configure_cert(contexts[-1])
+class Bench:
+    def __init__(self, options):
+        self.options, self.work = options, options.work / "fetch"
+        shutil.rmtree(self.work, ignore_errors=True)
+        self.work.mkdir(parents=True)
+        groups = inputs.groups_of(options.warc)
+        records = (rest for group in groups for head, rest in group if b"Type: response" in head)
+        self.web = Web(self.work, [rest[:-4].partition(b"\r\n\r\n")[2] for rest in records])
+        self.urls, self.store = self.work / "urls.txt", self.work / "sites"
+        self.fetch = [*WARCFILTER, "sites", "fetch", self.urls, "-o", self.store, "--allow-private"]
 
-    async def answer(connection: socket.socket) -> None:
-        number = int(IPv4Address(connection.getsockname()[0])) - int(FIRST_ADDRESS)
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
-        with connection, suppress(OSError, EOFError):
-            context = contexts[number // SITES_FOR_A_CERTIFICATE]
-            transport, _ = await loop.connect_accepted_socket(
-                lambda: asyncio.StreamReaderProtocol(reader), connection.dup(), ssl=context
-            )
-            try:
-                while request := await reader.readuntil(b"\r\n\r\n"):
-                    if number % 20 != 10:
-                        await asyncio.sleep(0.2)
-                        status, body = (
-                            (200, bodies[number % len(bodies)]) if b" /robots.txt " in request else (404, b"")
-                        )
-                        transport.write(b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body))
-            finally:
-                transport.abort()
+    def timed(self, name, origins, command) -> Cost:
+        with self.urls.open("w") as file:
+            count = sum(bool(file.write(f"https://{origin}:{self.web.port}/robots.txt\n")) for origin in origins)
+        shutil.rmtree(self.store, ignore_errors=True)
+        cost = once(["taskset", "-c", min(os.sched_getaffinity(0)), *command])
+        rate = f"{count:>10,} sites{cost.wall:7.1f} s{1000 * (cost.user + cost.system) / count:7.2f} ms of CPU each"
+        print(f"{name:30}{rate}{cost.peak_mb:6.0f} MB", flush=True)
+        return cost
 
-    async def accept() -> None:
-        tasks = set()
-        listener.setblocking(False)
-        while True:
-            connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-            tasks.add(task := asyncio.create_task(answer(connection)))
-            task.add_done_callback(tasks.discard)
 
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    asyncio.run(accept())
+def cpu(bench):
+    """Each site has an address of its own and a real robots.txt, and replies after 0.2 s."""
+    origins = [address_of("real", number) for number in range(10_000)]
+    command = [*bench.fetch, "--only", "robots.txt"]
+    old = bench.timed("robots.txt, 0.4.0", origins, in_release(bench.options.release, command))
+    new = bench.timed("robots.txt", origins, command)
+    goal("CPU time, against 0.4.0's", (new.user + new.system) / (old.user + old.system), at_most=0.5)
+    if python := bench.options.scrapy:
+        scrapy = bench.timed("Scrapy", origins, [python, "-c", SCRAPY, bench.urls, bench.work / "scrapy.jsonl"])
+        goal("times as fast as Scrapy", scrapy.wall / new.wall, at_least=2)
+
+
+def untidy(bench):
+    """Look-ups take from 0.02 to 1 s."""
+    import warcfilter
+
+    hosts = mix(SITES)
+    cost = bench.timed("all files, untidy web", hosts, [*bench.fetch, "--resolver", bench.web.slow_resolver])
+    judge = warcfilter.load_judge(sites=bench.store)
+    refusing = [host for host in hosts if host.startswith(REFUSING)]
+    missed = sum(not judge.url(f"https://{host}:{bench.web.port}/").dropped for host in refusing)
+    goal("seconds", cost.wall, at_most=200)
+    goal(f"missed of {len(refusing):,} refusals", missed, at_most=0)
+    goal("replies of 429", bench.web.throttled.value, at_most=99)
+
+
+def memory(bench):
+    """One listed host in a hundred exists."""
+    peaks = []
+    for count in (bench.options.hosts // 10, bench.options.hosts):
+        hosts = (f"gone-{n}.web.test" if n % 100 else f"open-{n // 100}.web.test" for n in range(count))
+        command = [*bench.fetch, "--only", "robots.txt", "--resolver", bench.web.quick_resolver]
+        peaks.append(bench.timed("mostly dead names", hosts, command).peak_mb)
+    goal("growth of the peak memory at ten times the hosts", peaks[1] / peaks[0], at_most=1.25)
+
+
+PARTS = {part.__name__: part for part in (cpu, untidy, memory)}
 
 
 def main() -> None:
     parser = arguments(__doc__)
+    parser.add_argument("--release", type=Path, required=True, help="a checkout of release 0.4.0")
     parser.add_argument("--scrapy", type=Path, help="a Python that has Scrapy installed")
-    parser.add_argument("--sites", type=int, default=100_000, help="the largest number of sites")
+    parser.add_argument("--hosts", type=int, default=2_000_000, help="the longest list of hosts")
+    parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; repeatable")
     options = parser.parse_args()
-    work, authority = options.work / "fetch", trustme.CA()
-    shutil.rmtree(work, ignore_errors=True)
-    work.mkdir(parents=True)
-    authority.cert_pem.write_to_path(work / "ca.pem")
-    os.environ |= {"SSL_CERT_FILE": str(work / "ca.pem"), "no_proxy": "*"}
-    listener = socket.socket()
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")  # All of 127/8, and nothing else.
-    listener.bind(("", 0))
-    listener.listen(4096)
-    multiprocessing.Process(target=serve, args=(listener, authority, options.sites, options.warc), daemon=True).start()
-    port, pinned = listener.getsockname()[1], ["taskset", "-c", min(os.sched_getaffinity(0))]
-
-    def timed(name: str, count: int, command: list) -> tuple[float, float]:
-        (work / "urls.txt").write_text(
-            "".join(f"https://{FIRST_ADDRESS + n}:{port}/robots.txt\n" for n in range(count))
-        )
-        shutil.rmtree(work / "sites", ignore_errors=True)
-        cost = once([*pinned, *command])
-        cpu = 1000 * (cost.user + cost.system) / count
-        rate = f"{count:>8,} sites{count / cost.wall:8.1f} a second"
-        print(f"{name:32}{rate}{cpu:6.1f} ms of CPU each{cost.peak_mb:6.0f} MB", flush=True)
-        return count / cost.wall, cost.peak_mb
-
-    ours = [*WARCFILTER, "sites", "fetch", work / "urls.txt", "-o", work / "sites", "--allow-private"]
-    wget = 'wget -q -i "$0"/urls.txt --warc-file="$0"/wget -O /dev/null --tries=2 --timeout=20'
-    wget += ' --ca-certificate="$0"/ca.pem; true'
-    timed("Until the server is up", 1, ours)
-    small, small_peak = timed("sites fetch --only robots.txt", options.sites // 10, [*ours, "--only", "robots.txt"])
-    others = [timed("wget", 20, ["sh", "-c", wget, work])[0]]
-    if options.scrapy:
-        others.append(
-            timed(
-                "Scrapy", options.sites // 10, [options.scrapy, "-c", SCRAPY, work / "urls.txt", work / "scrapy.jsonl"]
-            )[0]
-        )
-    timed("sites fetch", options.sites // 10, ours)
-    large, large_peak = timed("sites fetch --only robots.txt", options.sites, [*ours, "--only", "robots.txt"])
-    target("sites a second", large, 202, at_least=170)
-    target("speed-up over the faster of the others", small / max(others), 1.21, at_least=2)
-    target("growth of the peak memory at ten times the sites", large_peak / small_peak, 1.12, at_most=1.25)
+    for checkout in (Path(__file__).parent.parent, options.release):
+        compileall.compile_dir(checkout / "warcfilter", quiet=1)
+    bench = Bench(options)
+    for name in options.only or PARTS:
+        PARTS[name](bench)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,19 @@
 """`sites fetch`, against servers of our own on loopback. No test here asks a real resolver."""
 
-import errno
 import gzip
 import json
 import os
-import re
+import random
+import resource
 import signal
 import socket
-import ssl
 import subprocess
 import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import trustme
@@ -21,81 +21,33 @@ import trustme
 import warcfilter
 from tests.builders import COMMAND, chunked, jsonl, read_back, response, run, tree, write
 from tests.servers import free_port, wait_for
-from warcfilter.fetch import client, crawl
-from warcfilter.fetch.addresses import is_public, literal_address
+from tests.web import CONSENT, REFUSAL, RESERVATION, TDMREP, NameServer, Site, endless, raw, redirect, silent
+from warcfilter.fetch import client, crawl, network, queues
+from warcfilter.fetch.addresses import is_public, literal_address, may_be_public
 from warcfilter.signals import SITE_PATHS
 
-REFUSAL = "User-agent: GPTBot\nDisallow: /\n"
 LICENCE = (
     '<rsl xmlns="https://rslstandard.org/rsl"><content url="/"><license>'
     '<prohibits type="usage">ai-train</prohibits></license></content></rsl>'
 )
-
-
-class Handler(BaseHTTPRequestHandler):
-    """A file is its text, a tuple of status, headers and body, or a function that writes the reply."""
-
-    protocol_version = "HTTP/1.1"
-
-    def do_GET(self):
-        self.server.requests.append((self.path, dict(self.headers), self.client_address))
-        reply = self.server.files.get(self.path, (404, {}, "<html>Not here"))
-        with suppress(OSError):
-            if callable(reply):
-                self.close_connection = True
-                reply(self)
-                return
-            status, headers, body = (200, {}, reply) if isinstance(reply, str) else reply
-            body = body.encode() if isinstance(body, str) else body
-            self.send_response(status)
-            for name, value in ({"Content-Length": len(body)} | headers).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size, block_on_close = 128, False
-
-    @property
-    def paths(self):
-        return [path for path, *_ in self.requests]
+ROBOTS = {"only": ["robots.txt"]}
 
 
 @pytest.fixture(autouse=True)
-def resolver(monkeypatch):
-    """Names under `.test` lead to loopback, and no other name exists."""
+def names(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    real = socket.getaddrinfo
-
-    def look_up(host, *arguments, **options):
-        if host.endswith(".test"):
-            return real("127.0.0.1", *arguments, **options)
-        if re.fullmatch(r"127[.\d]+", host):
-            return real(host, *arguments, **options)
-        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-
-    monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    monkeypatch.setattr(crawl, "_PAUSES", (0, 0.1, 0.1))
+    monkeypatch.setattr(network, "_PAUSES", (0, 0.1, 0.1))
+    monkeypatch.setattr(crawl, "_SECONDS_BETWEEN_ROUNDS", 0.01)
+    with NameServer() as server:
+        yield server
 
 
 @pytest.fixture
 def serve():
     def start(files, certificate=None):
-        address = f"127.0.0.{len(servers) + 1}"
-        servers.append(server := stack.enter_context(Server((address, 0), Handler)))
-        server.files, server.requests = files, []
-        server.url = f"http{'s' if certificate else ''}://{address}:{server.server_port}"
-        if certificate:
-            certificate.configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        stack.callback(server.shutdown)
-        return server
+        servers.append(stack.enter_context(Site(f"127.0.0.{len(servers) + 1}", files, certificate)))
+        return servers[-1]
 
     with ExitStack() as stack:
         servers = []
@@ -103,27 +55,31 @@ def serve():
 
 
 @pytest.fixture
-def fetch(tmp_path):
-    def call(*sites, **options):
-        (tmp_path / "hosts.txt").write_text("\n".join(getattr(site, "url", site) for site in sites))
-        return warcfilter.fetch_sites(tmp_path / "hosts.txt", tmp_path / "sites", **{"allow_private": True} | options)
+def fetch(tmp_path, names):
+    """Gives the summary, whether or not the run has failed."""
 
-    call.verdict = lambda url: warcfilter.load_judge(sites=tmp_path / "sites").url(url)
+    def listed(sites):
+        (tmp_path / "hosts.txt").write_text("\n".join(getattr(site, "url", site) for site in sites))
+        return tmp_path / "hosts.txt"
+
+    def call(*sites, store="sites", **options):
+        options = {"allow_private": True, "resolver": names.address} | options
+        try:
+            return warcfilter.fetch_sites(listed(sites), tmp_path / store, **options)
+        except warcfilter.FetchFailedError as error:
+            return error.summary
+
+    def command(*sites, store="sites"):
+        return ["sites", "fetch", listed(sites), "-o", tmp_path / store, "--allow-private", "--resolver", names.address]
+
+    call.command = command
+    call.verdict = lambda url, **rules: warcfilter.load_judge(sites=tmp_path / "sites", **rules).url(url)
     return call
 
 
-def redirect(location):
-    return 301, {"Location": location}, ""
-
-
-def endless(piece, pause=0.0):
-    def reply(handler):
-        handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + REFUSAL.encode())
-        while True:
-            handler.wfile.write(piece)
-            time.sleep(pause)
-
-    return reply
+def next_second():
+    """A store cannot order the captures of one second."""
+    time.sleep(1.01 - time.time() % 1)
 
 
 def test_from_a_dataset_to_its_report(serve, tmp_path):
@@ -138,9 +94,9 @@ def test_from_a_dataset_to_its_report(serve, tmp_path):
     data = jsonl(tmp_path / "data/a.jsonl", *({"url": url} for url in [*urls, f"http://127.0.0.9:{free_port()}/"]))
     command = ["sites", "fetch", data.parent, "-o", tmp_path / "sites", "--allow-private", "--contact", "a@b.example"]
     said = " ".join(run(*command).stderr.split())
-    for words in ("4 answered (80.0%", "3 of those refused", "1 blocked us (10.0%", "1 failed", "1 connection refused"):
+    for words in ("4 answered (80.0%", "3 refuse training", "1 blocked us (10.0%", "1 failed", "1 connection refused"):
         assert words in said
-    assert [sorted(site.paths) for site in sites[::4]] == [sorted(SITE_PATHS), ["/robots.txt"]]
+    assert [sorted(site.paths) for site in sites[::4]] == [sorted(SITE_PATHS), [TDMREP, "/robots.txt"]]
     assert len({address for *_, address in sites[0].requests}) == 1
     assert sites[0].requests[0][1]["User-Agent"].startswith("warcfilter/") and "a@b.example" in str(sites[0].requests)
     run("apply", data.parent, "--sites", tmp_path / "sites", "-o", tmp_path / "clean")
@@ -149,24 +105,25 @@ def test_from_a_dataset_to_its_report(serve, tmp_path):
     run("report", tmp_path / "clean", "-o", tmp_path / "report.html")
     assert "3 documents (30.0%)" in " ".join((tmp_path / "report.html").read_text().split())
     [evidence] = (tmp_path / "sites/fetched").iterdir()
-    assert Counter(kind for kind, _ in read_back(evidence)) == {"warcinfo": 1, "response": 30, "metadata": 1}
+    assert Counter(kind for kind, _ in read_back(evidence)) == {"warcinfo": 1, "response": 31, "metadata": 1}
     before = [len(site.requests) for site in sites]
-    assert "asked 1\n" in run(*command).stderr and [len(site.requests) for site in sites] == before
+    again = json.loads(run(*command, "--json").stdout)
+    assert (again["asked"], again["files"]["robots.txt"]) == (2, {"blocked": 1, "connection refused": 1})
+    assert (again["sites"], again["error"]) == ({"answered": 4, "blocked": 1, "failed": 1, "refused": 3}, "")
+    assert [len(site.requests) for site in sites[:4]] == before[:4]
 
 
-def test_the_largest_hosts_go_first_from_any_source(serve, tmp_path):
+def test_the_largest_hosts_go_first_from_any_source(serve, names, tmp_path):
     site = serve({})
-    urls = [
-        f"http://{host}.test:{site.server_port}/{n}"
-        for host, rows in zip("abc", (1, 3, 2), strict=True)
-        for n in range(rows)
-    ]
+    urls = [f"{site.named(host)}/{n}" for host, rows in zip("abc", (1, 3, 2), strict=True) for n in range(rows)]
     warcfilter.scan(write(tmp_path / "a.warc", list(map(response, urls))), tmp_path / "index")
     (tmp_path / "urls.txt").write_bytes("\ufeff# Ours\r\n\r\n".encode() + "\r\n".join(urls).encode())
     for source in (tmp_path / "index", tmp_path / "urls.txt", jsonl(tmp_path / "d.jsonl", *({"url": u} for u in urls))):
         site.requests.clear()
         options = {"only": ["robots.txt"], "top": 2}
-        summary = warcfilter.fetch_sites(source, f"{source}-sites", allow_private=True, connections=1, **options)
+        summary = warcfilter.fetch_sites(
+            source, f"{source}-sites", allow_private=True, connections=1, resolver=names.address, **options
+        )
         asked = [f"http://{headers['Host']}{path}" for path, headers, _ in site.requests]
         assert ([url[7] for url in asked], summary.rows["answered"], summary.all_rows) == (["b", "c"], 5, 6)
         assert list(warcfilter.site_urls(source, **options)) == asked
@@ -179,12 +136,48 @@ def test_a_bare_host_falls_back_to_http_and_a_bad_line_is_named(serve, fetch):
         fetch("My hosts", "a.test")
 
 
-def test_only_what_is_older_is_asked_again(serve, fetch):
-    site = serve({"/robots.txt": ""})
-    fetch(site, only=["robots.txt"])
-    site.files["/robots.txt"] = REFUSAL
-    assert fetch(site, only=["robots.txt"], older_than=1).asked == 0
-    assert fetch(site, only=["robots.txt"], older_than=0).sites["refused"] == 1
+@pytest.mark.parametrize(("days", "asked"), [(0.5, 0), (2, 1)])
+def test_by_default_a_day_old_answer_is_refreshed(days, asked, serve, fetch, tmp_path):
+    site = serve({"/robots.txt": REFUSAL})
+    row = {"url": f"{site.url}/robots.txt", "text": CONSENT, "fetch_time": int(time.time() - days * 86400)}
+    warcfilter.build_sites(jsonl(tmp_path / "old.jsonl", row), tmp_path / "sites")
+    assert fetch(site, older_than=7, **ROBOTS).asked == 0
+    assert (fetch(site, **ROBOTS).asked, fetch.verdict(site.url).dropped) == (asked, bool(asked))
+    assert fetch(site, older_than=0, **ROBOTS).sites["refused"] == 1
+
+
+@pytest.mark.parametrize(
+    "reply", [(403, {}, ""), (500, {}, ""), (200, {"Content-Length": 99, "Connection": "close"}, "#")]
+)
+def test_what_is_unanswered_is_asked_again_after_what_was_never_asked(reply, serve, fetch):
+    site = serve({"/robots.txt": reply})
+    fetch(site.named("a"), timeout=1, **ROBOTS)
+    site.files["/robots.txt"], site.requests[:] = REFUSAL, []
+    assert fetch(site.named("a"), site.named("b"), connections=1, **ROBOTS).sites == {"answered": 2, "refused": 2}
+    assert [headers["Host"][0] for _, headers, _ in site.requests] == ["b", "a"]
+
+
+@pytest.mark.parametrize(("dead", "fails"), [(1, False), (2, True)])
+def test_a_refresh_fails_if_over_one_in_twenty_fall_silent(dead, fails, serve, fetch, names):
+    site = serve({"/robots.txt": CONSENT})
+    sites = [site.named(f"s{n}") for n in range(20)]
+    fetch(*sites, **ROBOTS)
+    site.files |= {(f"s{n}.at1.test", "/robots.txt"): (500, {}, "") for n in range(dead)}
+    next_second()
+    said = run(*fetch.command(*sites), "--only", "robots.txt", "--older-than", 0, "--json", status=int(fails))
+    summary = json.loads(said.stdout)
+    assert (summary["lost"], summary["sites"]) == (dead, {"answered": 20 - dead, "failed": dead, "older": dead})
+    assert (f"{dead} server error" in said.stderr, "one in twenty" in said.stderr) == (True, fails)
+
+
+def test_a_refresh_in_which_nobody_answers_fails_until_somebody_does(serve, fetch):
+    site = serve({"/robots.txt": REFUSAL})
+    fetch(site, **ROBOTS)
+    site.files["/robots.txt"] = silent
+    for _ in range(2):
+        summary = fetch(site, older_than=0, timeout=0.2, **ROBOTS)
+        assert (summary.sites, "on this side" in summary.error) == ({"failed": 1, "older": 1}, True)
+    assert fetch.verdict(site.url).dropped
 
 
 @pytest.mark.parametrize("agent", ["*", "WarcFilter"])
@@ -205,25 +198,26 @@ def test_no_path_is_fetched_that_robots_txt_closes_to_us(agent, serve, fetch):
         ((429, {}, ""), "failing"),
         ((503, {"Retry-After": 0}, ""), "failing"),
         ((200, {}, "<html><title>Just a moment...</title>"), "blocked"),
+        ((200, {}, '<html><script id="anubis_challenge">'), "blocked"),
+        ((503, {"cf-mitigated": "challenge"}, ""), "blocked"),
+        ((403, {"cf-mitigated": "challenge"}, ""), "blocked"),
         (redirect("/robots.txt"), "failing"),
         (redirect("file:///etc/hostname"), "failing"),
         (redirect("http://[/"), "failing"),
-        (lambda handler: time.sleep(3), "failing"),
+        (silent, "failing"),
         (lambda handler: handler.wfile.write(b"Hello\r\n\r\n"), "failing"),
         ((200, {"Content-Encoding": "gzip"}, gzip.compress(bytes(80 << 20))), "failing"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_failure_lifts_nothing_and_ends_the_visit(reply, state, serve, fetch):
     old, new = serve({"/robots.txt": REFUSAL}), serve({"/robots.txt": reply})
     fetch(old, only=["robots.txt"])
     old.files["/robots.txt"] = reply
-    fetch(old, new, older_than=0, timeout=1)
-    assert (fetch.verdict(old.url).dropped, fetch.verdict(new.url).robots_txt, new.paths) == (
-        True,
-        state,
-        ["/robots.txt"],
-    )
+    next_second()
+    fetch(old, new, serve({}).named("well"), older_than=0, timeout=0.5)
+    assert (fetch.verdict(old.url).dropped, fetch.verdict(new.url).robots_txt) == (True, state)
+    assert set(new.paths) == {"/robots.txt"}
 
 
 @pytest.mark.parametrize(
@@ -244,7 +238,7 @@ def test_odd_replies_are_bounded_and_read(reply, serve, fetch):
     assert fetch.verdict(site.url).reason == "robots-txt"
 
 
-def test_redirects_are_bounded_and_carry_no_cookie_or_credentials(serve, fetch, tmp_path, monkeypatch):
+def test_redirects_are_bounded_and_carry_no_credentials_or_cookies_of_others(serve, fetch, tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("default login me password secret")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     target = serve({"/r.txt": REFUSAL})
@@ -253,7 +247,7 @@ def test_redirects_are_bounded_and_carry_no_cookie_or_credentials(serve, fetch, 
     maze = serve({"/robots.txt": redirect("/0")} | {f"/{n}": redirect(f"/{n + 1}") for n in range(20)})
     fetch(site.url.replace("//", "//me:secret@"), maze, only=["robots.txt"])
     assert (fetch.verdict(site.url).dropped, len(maze.paths)) == (True, 6)
-    assert {name for _, headers, _ in site.requests + target.requests for name in headers} == {
+    assert {name for _, headers, _ in site.requests[:1] + target.requests for name in headers} == {
         "Host",
         "User-Agent",
         "Accept",
@@ -267,22 +261,98 @@ def test_the_store_keeps_no_page(serve, fetch, tmp_path):
     assert b"SECRET" not in b"".join(map(gzip.decompress, tree(tmp_path / "sites/fetched").values()))
 
 
-def test_certificates_are_verified(serve, fetch, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"HTTP/1.1 200 OK\r\nContent-Length: 31\r\nContent-Length: 31\r\n",
+        b"HTTP/1.1 200 OK\r\nCache Control: none\r\nX-Frame-Options : DENY\r\n: x\r\n",
+        b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nP3P: a\r\n b\r\n",
+        b"HTTP/1.0 200\nContent-Encoding: UTF-8\n",
+    ],
+    ids=range(4),
+)
+def test_sloppy_heads_are_read(head, serve, fetch):
+    site = serve({"/robots.txt": raw(head + b"\r\n" + REFUSAL.encode())})
+    assert fetch(site, **ROBOTS).sites == {"answered": 1, "refused": 1}
+
+
+def test_a_site_gets_its_own_cookies_back_during_its_visit(serve, fetch):
+    def gate(handler):
+        return REFUSAL if handler.headers["Cookie"] == "seen=1" else redirect("/gate")
+
+    site = serve({"/robots.txt": gate, "/gate": (302, {"Location": "/robots.txt", "Set-Cookie": "seen=1"}, "")})
+    assert fetch(site.named("a"), site.named("b"), **ROBOTS).sites["refused"] == 2
+    assert sum("Cookie" in headers for _, headers, _ in site.requests) == 2
+
+
+@pytest.mark.parametrize("closes_it", [False, True])
+def test_after_a_403_only_tdmrep_json_is_asked_for_unless_it_was_closed(closes_it, serve, fetch):
+    site = serve({"/robots.txt": "User-agent: *\nDisallow: /." if closes_it else CONSENT, TDMREP: RESERVATION})
+    fetch(site, **ROBOTS)
+    site.files["/robots.txt"], site.requests[:] = (403, {}, "<html><title>Access denied</title>"), []
+    next_second()
+    fetch(site, older_than=0)
+    assert (site.paths[1:], fetch.verdict(site.url).dropped) == ([] if closes_it else [TDMREP], not closes_it)
+
+
+@pytest.mark.parametrize("script", ["/cdn-cgi/challenge-platform/scripts/jsd/main.js", "/_Incapsula_Resource?ns=1"])
+def test_a_beacon_is_no_challenge(script, serve, fetch):
+    site = serve({"/robots.txt": f"<!doctype html><title>Shop</title><script src='{script}'>", TDMREP: RESERVATION})
+    assert (fetch(site).sites["blocked"], fetch.verdict(site.url).reason) == (0, "tdmrep")
+
+
+def test_rules_under_a_404_are_malformed_and_lift_nothing(serve, fetch):
+    new, old = serve({"/robots.txt": (404, {}, REFUSAL)}), serve({"/robots.txt": "User-agent: CCBot\nDisallow: /"})
+    fetch(old, **ROBOTS)
+    old.files["/robots.txt"] = (404, {}, CONSENT)
+    next_second()
+    assert fetch(new, old, older_than=0, **ROBOTS).files["robots.txt"] == {"found under a 404": 2}
+    assert (fetch.verdict(new.url).deciding.basis, fetch.verdict(old.url).dropped) == ("malformed", True)
+
+
+def test_a_robots_txt_at_every_path_is_no_other_file(serve, fetch):
+    rules = "User-agent: AhrefsBot\nDisallow: /\n"
+    echo, led_back = (
+        serve(dict.fromkeys(SITE_PATHS, rules)),
+        serve({"/robots.txt": rules, "/ai.txt": redirect("/robots.txt")}),
+    )
+    real = serve({"/robots.txt": CONSENT, "/ai.txt": rules})
+    fetch(echo, led_back, real)
+    assert [fetch.verdict(site.url).reason for site in (echo, led_back, real)] == [None, None, "ai-txt"]
+
+
+def test_a_twin_speaks_for_an_origin_that_gives_no_answer(serve, fetch, names):
+    site = serve({"/robots.txt": CONSENT})
+    moved, plain = site.named("moved"), site.url.replace("http:", "https:")
+    fetch(moved)
+    names.without_address.add("moved.at1.test")
+    site.files |= {("www.moved.at1.test", TDMREP): RESERVATION, ("www.moved.at1.test", "/robots.txt"): REFUSAL}
+    site.files["127.0.0.1", "/robots.txt"] = REFUSAL
+    next_second()
+    assert fetch(moved, plain, older_than=0, timeout=1).sites == {"answered": 2, "refused": 2}
+    assert (fetch.verdict(moved).signals, fetch.verdict(plain).robots_txt) == (["robots-txt", "tdmrep"], "borrowed")
+    assert fetch(moved, plain).asked == 0
+
+
+def test_a_bad_certificate_adds_refusals_and_lifts_and_clears_nothing(serve, fetch, tmp_path, monkeypatch):
     (authority := trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    certificates = [
-        authority.issue_cert("127.0.0.1"),
-        authority.issue_cert("other.test"),
-        trustme.CA().issue_cert("127.0.0.3"),
-    ]
-    sites = [serve({"/robots.txt": REFUSAL}, certificate) for certificate in certificates]
-    assert fetch(*sites).causes == {"bad certificate or TLS": 2}
-    assert [bool(site.requests) for site in sites] == [True, False, False]
+    good = serve({"/robots.txt": REFUSAL, "/open": CONSENT}, authority.issue_cert("127.0.0.1"))
+    misnamed = serve({"/robots.txt": REFUSAL}, authority.issue_cert("other.test"))
+    replies = [CONSENT, (404, {}, ""), redirect(f"{good.url}/open")]
+    forged = [serve({"/robots.txt": reply}, trustme.CA().issue_cert("a.test")) for reply in replies]
+    assert fetch(good, misnamed, *forged, **ROBOTS).files["robots.txt"] == {"found": 1, "bad certificate": 4}
+    assert [fetch.verdict(site.url).deciding.evidence.unverified for site in (good, misnamed)] == [False, True]
+    assert b"without a valid certificate" in run("explain", misnamed.url, "--sites", tmp_path / "sites").stdout
+    assert {fetch.verdict(site.url).robots_txt for site in forged} == {"failing"}
+    earlier = ({"url": f"{site.url}/robots.txt", "text": REFUSAL, "date": "2026-01-01"} for site in forged)
+    warcfilter.build_sites(jsonl(tmp_path / "earlier.jsonl", *earlier), tmp_path / "sites")
+    assert all(fetch.verdict(site.url).dropped for site in forged)
 
 
 def test_the_guard_holds_for_names_spellings_and_redirects(serve, fetch, monkeypatch):
     inner = serve({})
-    hosts = ["127.0.0.1", "inner.test", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]
+    hosts = ["127.0.0.1", "inner.at1.test", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]
     urls = [f"http://{host}:{inner.server_port}" for host in hosts]
     assert fetch(*urls, allow_private=False).causes == {"not a public address": len(hosts)}
     outer = serve(
@@ -296,6 +366,28 @@ def test_the_guard_holds_for_names_spellings_and_redirects(serve, fetch, monkeyp
     assert (len(outer.requests), inner.requests) == (len(SITE_PATHS), [])
 
 
+def test_the_socket_is_guarded_too(serve, fetch, monkeypatch):
+    async def unchecked(*_):
+        return ["127.0.0.1"]
+
+    monkeypatch.setattr(client.Client, "addresses_of", unchecked)
+    site = serve({})
+    assert (fetch(site, allow_private=False).causes, site.requests) == ({"not a public address": 1}, [])
+
+
+def test_ports_that_browsers_refuse_get_no_socket(serve, fetch, monkeypatch):
+    site = serve({})
+    assert {22, 25, 6667} < client.BAD_PORTS
+    monkeypatch.setattr(client, "BAD_PORTS", {site.server_port})
+    assert (fetch(site).causes, site.requests) == ({"not a web port": 1}, [])
+
+
+def test_which_names_may_be_public():
+    private = ["intranet", "com", "printer.local", "metadata.google.internal", "a.lan", "a.home.arpa", "a.test"]
+    assert list(filter(may_be_public, private)) == []
+    assert all(map(may_be_public, ["example.org", "a.blogspot.com", "a.co.uk", "xn--e1afmkfd.xn--p1ai"]))
+
+
 def test_which_addresses_are_public():
     private = (
         "0.0.0.0 10.0.0.1 100.100.100.200 169.254.169.254 172.16.0.1 192.168.0.1 192.0.0.192 224.0.0.1 168.63.129.16"
@@ -306,101 +398,210 @@ def test_which_addresses_are_public():
     assert [literal_address(host) for host in ("012.1", "a.localhost", "a.example")] == ["10.0.0.1", "127.0.0.1", None]
 
 
-def test_one_connection_to_a_host_and_a_few_to_an_address(serve, fetch):
-    running, peaks, lock = Counter(), Counter(), threading.Lock()
+class Load:
+    """Answers slowly, and notes how many requests were under way at once, to each host and in all."""
 
-    def slowly(handler):
+    def __init__(self, seconds):
+        self.seconds, self.running, self.peaks, self.lock = seconds, Counter(), Counter(), threading.Lock()
+
+    def __call__(self, handler):
         for step in (1, -1):
-            with lock:
-                for key in (handler.headers["Host"].partition(":")[0], "all"):
-                    running[key] += step
-                    peaks[key] = max(peaks[key], running[key])
-            time.sleep(0.05 * (step > 0))
-        handler.wfile.write(b"HTTP/1.0 404 No\r\n\r\n")
+            with self.lock:
+                for key in (handler.host, "all"):
+                    self.running[key] += step
+                    self.peaks[key] = max(self.peaks[key], self.running[key])
+            time.sleep(self.seconds * (step > 0))
+        return REFUSAL
 
-    site = serve({"/robots.txt": slowly})
-    with Server(("127.0.0.1", 0), Handler) as second:
-        second.files, second.requests = site.files, site.requests
-        threading.Thread(target=second.serve_forever, args=[0.01], daemon=True).start()
-        fetch(
-            *(f"http://{n}.test:{each.server_port}" for n in range(12) for each in (site, second)), only=["robots.txt"]
-        )
-        second.shutdown()
-    assert (peaks.pop("all"), set(peaks.values()), len(site.requests)) == (client.CONNECTIONS_TO_AN_ADDRESS, {1}, 24)
+
+@pytest.mark.parametrize(("is_quick", "least", "most"), [(True, 9, 32), (False, 4, 4)])
+def test_an_address_earns_connections_by_answering_quickly(is_quick, least, most, serve, fetch, monkeypatch):
+    monkeypatch.setattr(queues, "_QUICK_REPLY", 60 * is_quick)
+    site = serve({"/robots.txt": (load := Load(0.1))})
+    fetch(*(site.named(f"s{n}") for n in range(250 if is_quick else 20)), **ROBOTS)
+    assert least <= load.peaks.pop("all") <= most
+
+
+def test_a_host_gets_one_connection(serve, fetch):
+    site = serve({"/robots.txt": (load := Load(0.1))})
+    with Site("127.0.0.1", site.files) as second:
+        assert fetch(site.named("a"), second.named("a"), **ROBOTS).sites["refused"] == 2
+    assert load.peaks["all"] == 1
+
+
+@pytest.mark.parametrize("crowd", [2000, 5])
+def test_a_site_that_waits_for_its_address_holds_up_no_other(crowd, serve, fetch, monkeypatch):
+    def after_the_other(_handler):
+        wait_for(lambda: other.requests)
+        return REFUSAL
+
+    monkeypatch.setattr(queues, "_CROWD", crowd)
+    monkeypatch.setattr(crawl, "_MOST_WAITING", 40 + crowd)
+    platform, other = serve({"/robots.txt": after_the_other}), serve({"/robots.txt": REFUSAL})
+    summary = fetch(*(platform.named(f"a{n}") for n in range(100)), other.named("z"), connections=6, **ROBOTS)
+    assert (summary.sites["refused"], summary.asked, len(platform.requests)) == (101, 101, 100)
+
+
+@pytest.mark.parametrize(("headers", "requests"), [({"Retry-After": 1}, 2), ({}, 2), ({"Retry-After": 3600}, 1)])
+def test_a_throttled_site_gets_another_turn_unless_it_asks_for_a_long_pause(headers, requests, serve, fetch):
+    def once_busy(_handler):
+        times.append(time.monotonic())
+        return REFUSAL if times[1:] else (429, headers, "")
+
+    times, site = [], serve({"/robots.txt": once_busy})
+    assert (fetch(site, **ROBOTS).sites["refused"], len(times)) == (requests - 1, requests)
+    assert times[-1] - times[0] >= (headers.get("Retry-After") == 1)
+
+
+@pytest.mark.parametrize("reply", [silent, (429, {}, "")], ids=["silent", "busy"])
+def test_an_address_that_keeps_failing_is_given_up(reply, serve, fetch, monkeypatch):
+    monkeypatch.setattr(queues, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(queues, "_LONGEST_GAP", 0.01)
+    platform = serve({"/robots.txt": reply})
+    summary = fetch(serve({}).named("well"), *(platform.named(f"s{n}") for n in range(100)), timeout=0.3, **ROBOTS)
+    assert (summary.sites, summary.error) == ({"answered": 1, "failed": 100}, "")
+    assert len(platform.requests) < 30
 
 
 def test_a_proxy_is_used_and_its_limits_are_told(serve, fetch, monkeypatch, caplog):
-    proxy = serve({"http://far.example/robots.txt": REFUSAL})
+    proxy = serve({"http://far.example.org/robots.txt": REFUSAL})
     monkeypatch.setenv("http_proxy", proxy.url)
-    assert fetch("http://far.example", proxy, only=["robots.txt"], allow_private=False).sites["refused"] == 1
-    assert (proxy.paths, "A proxy looks up" in caplog.text) == (["http://far.example/robots.txt"], True)
+    summary = fetch("http://far.example.org", "http://db.internal", proxy, allow_private=False, **ROBOTS)
+    assert (summary.sites["refused"], summary.causes) == (1, {"not a public address": 2})
+    assert (proxy.paths, "A proxy looks up" in caplog.text) == (["http://far.example.org/robots.txt"], True)
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
-    with pytest.raises(warcfilter.WarcfilterError, match="proxy cannot be reached"):
-        fetch("http://other.example")
+    assert "proxy cannot be reached" in fetch("http://other.example.org").error
 
 
-@pytest.mark.parametrize("count", [3, 1000])
-def test_without_dns_no_site_is_recorded_as_dead(count, fetch, tmp_path):
-    with pytest.raises(warcfilter.WarcfilterError, match="on this side"):
-        fetch(*(f"{n}.example" for n in range(count)))
+@pytest.mark.parametrize("is_down", [True, False])
+def test_without_dns_no_site_is_recorded_as_dead(is_down, fetch, names, tmp_path):
+    names.is_down = is_down
+    assert "on this side" in fetch(*(f"{n}.example" for n in range(50))).error
     assert tree(tmp_path / "sites") == {}
 
 
-def test_dead_names_among_live_ones_are_only_failures(serve, fetch):
-    sites = [f"http://a.test:{serve({}).server_port}", *(f"{n}.example" for n in range(150))]
+def test_dead_names_before_live_ones_are_only_failures(serve, fetch):
+    site = serve({})
     for _ in range(2):
-        assert fetch(*sites, only=["robots.txt"]).causes == {"name not found": 150}
+        summary = fetch(*(f"{n}.example" for n in range(300)), site.named("z"), **ROBOTS)
+        assert (summary.causes, summary.error) == ({"name not found": 300}, "")
+    assert len(site.requests) == 1
+
+
+@pytest.mark.parametrize("seconds", [2, 60])
+def test_an_outage_is_never_recorded(seconds, serve, fetch, names, tmp_path, monkeypatch):
+    def then_down(_handler):
+        if len(site.requests) == 10:
+            names.is_down = True
+            recovery.start()
+        return REFUSAL
+
+    monkeypatch.setattr(network, "_PAUSES", (0, 1, 1, 1))
+    recovery = threading.Timer(seconds, setattr, [names, "is_down", False])
+    site = serve({"/robots.txt": then_down})
+    sites = [site.named(f"s{n}") for n in range(30)]
+    summary = fetch(*sites, connections=2, **ROBOTS)
+    recovery.cancel()
+    assert (bool(summary.error), summary.sites["answered"] == 30) == (seconds == 60, seconds == 2)
+    assert b"fetch-error" not in b"".join(map(gzip.decompress, map(Path.read_bytes, tmp_path.glob("sites/*/*.gz"))))
+    names.is_down = False
+    assert fetch(*sites, **ROBOTS).sites == {"answered": 30, "refused": 30}
 
 
 def test_without_file_handles_it_stops(serve, fetch, monkeypatch):
     def fail(*_):
-        raise OSError(errno.EMFILE, "Too many open files")
+        raise OSError(24, "Too many open files")
 
     site = serve({})
-    monkeypatch.setattr(client.Client, "guarded_socket", fail)
-    with pytest.raises(warcfilter.WarcfilterError, match="Too many open files"):
-        fetch(site)
+    monkeypatch.setattr(client, "socket", Mock(wraps=socket, socket=fail))
+    assert "Too many open files" in fetch(site).error
 
 
-def test_an_overwhelmed_resolver_is_asked_again_more_slowly(serve, fetch, monkeypatch):
-    site, room, look_up = serve({}), threading.Semaphore(2), socket.getaddrinfo
-
-    def overwhelmed(*arguments, **options):
-        if not room.acquire(blocking=False):
-            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-        time.sleep(0.005)
-        room.release()
-        return look_up(*arguments, **options)
-
-    monkeypatch.setattr(socket, "getaddrinfo", overwhelmed)
-    summary = fetch(*(f"http://{n}.test:{site.server_port}" for n in range(200)), only=["robots.txt"])
-    assert summary.sites == {"answered": 200}
+def test_a_full_disk_loses_nothing(serve, fetch, tmp_path):
+    site = serve({"/robots.txt": lambda _: REFUSAL + f"# {os.urandom(20_000).hex()}"})
+    command = [*fetch.command(*(site.named(f"s{n}") for n in range(20))), "--only", "robots.txt"]
+    said = run(*command, status=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)))
+    assert "cannot write to" in said.stderr
+    assert json.loads(run(*command, "--json").stdout)["sites"] == {"answered": 20, "refused": 20}
 
 
-@pytest.mark.parametrize("way_on", ["resume", "give up"])
-def test_after_a_kill(way_on, serve, tmp_path):
-    done, busy, last = serve({"/robots.txt": REFUSAL}), serve({"/robots.txt": (429, {}, "")}), serve({})
-    last.files["/robots.txt"] = lambda handler: time.sleep(60)
-    (tmp_path / "hosts.txt").write_text("\n".join(site.url for site in (done, busy, last)))
-    command = [
-        "sites",
-        "fetch",
-        tmp_path / "hosts.txt",
-        "-o",
-        tmp_path / "sites",
-        "--allow-private",
-        "--older-than",
-        "0",
-    ]
-    with subprocess.Popen([*COMMAND, *command, "--connections", "1"]) as process:
-        wait_for(lambda: last.requests)
-        process.send_signal(signal.SIGKILL)
-    with open(next(tmp_path.glob("sites/fetched/*.open")), "ab") as file:
-        file.write(b"\x1f\x8b\x08 half a record")
+@pytest.mark.parametrize("way", [{"jobs": 3}, {"shards": 3}])
+def test_processes_and_shards_ask_each_site_once(way, serve, fetch):
+    site = serve({"/robots.txt": REFUSAL})
+    sites = [*(site.named(f"s{n}") for n in range(30)), "gone.example"]
+    shards = way.get("shards", 1)
+    summaries = [fetch(*sites, jobs=way.get("jobs"), shard=(n, shards), **ROBOTS) for n in range(shards)]
+    assert sum((summary.sites for summary in summaries), Counter()) == {"answered": 30, "refused": 30, "failed": 1}
+    assert (len(site.requests), fetch(*sites, **ROBOTS).asked) == (30, 1)
+
+
+def test_shards_run_side_by_side(serve, fetch):
+    site = serve({"/robots.txt": Load(0.05)})
+    command = fetch.command(*(site.named(f"s{n}") for n in range(40)))
+    shards = [subprocess.Popen([*COMMAND, *command, "--shard", f"{n}/3"]) for n in range(3)]
+    assert [shard.wait() for shard in shards] == [0, 0, 0]
+    assert all(fetch.verdict(site.named(f"s{n}")).dropped for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("way_on", "stop"), [("resume", signal.SIGKILL), ("resume", signal.SIGTERM), ("give up", signal.SIGKILL)]
+)
+def test_after_an_interruption(way_on, stop, serve, fetch, tmp_path):
+    done, last = serve({"/robots.txt": REFUSAL}), serve({"/robots.txt": redirect("/r"), "/r": silent})
+    command = fetch.command(done, last)
+    with subprocess.Popen([*COMMAND, *command, "--connections", "1"], stderr=subprocess.PIPE) as process:
+        wait_for(lambda: "/r" in last.paths)
+        process.send_signal(stop)
+        assert b"Traceback" not in process.stderr.read()
+    for path in tmp_path.glob("sites/fetched/*.open"):
+        path.write_bytes(path.read_bytes() + b"\x1f\x8b\x08 half a record")
     with pytest.raises(warcfilter.UsageError, match="was interrupted"):
         warcfilter.load_judge(sites=tmp_path / "sites")
-    last.files["/robots.txt"] = REFUSAL
+    last.files["/r"] = REFUSAL
     run(*(command if way_on == "resume" else ["sites", "build", "-o", tmp_path / "sites", "--give-up"]))
-    judge = warcfilter.load_judge(sites=tmp_path / "sites")
-    assert (judge.url(done.url).dropped, judge.url(last.url).dropped) == (True, way_on == "resume")
-    assert (len(done.paths), len(busy.paths)) == (len(SITE_PATHS), 1)
+    assert (fetch.verdict(done.url).dropped, fetch.verdict(last.url).dropped) == (True, way_on == "resume")
+    assert len(done.paths) == len(SITE_PATHS)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("WARCFILTER_FETCH_SEEDS", 2))))
+def test_kills_outages_and_refreshes_end_with_the_store_of_an_undisturbed_run(seed, serve, fetch, names, tmp_path):
+    """Two stores follow the same sites as those change. They differ only in their dates, and in repeated captures."""
+    rng, servers = random.Random(seed), [serve({}) for _ in range(3)]
+    sites = {f"s{n}.at{1 + n % 3}.test": servers[n % 3] for n in range(40)}
+    origins = [server.named(host.partition(".")[0]) for host, server in sites.items()] + ["http://gone.example"]
+    command = [*COMMAND, *fetch.command(*origins), "--connections", "4", "--timeout", "4"]
+
+    def requests():
+        return sum(len(server.requests) for server in servers)
+
+    def held(store):
+        history = warcfilter.load_judge(sites=tmp_path / store).stores[0]
+        answers = {origin + path: history.last_answer(origin + path) for origin in origins for path in SITE_PATHS}
+        return {url: answer and (answer.url, answer.outcome, answer.body) for url, answer in answers.items()}
+
+    for month in range(2):
+        for host, server in sites.items():
+            texts = [REFUSAL, CONSENT, (404, {}, ""), redirect(f"/moved{month}"), *[(403, {}, "")] * (not month)]
+            server.files[host, "/robots.txt"] = rng.choice(texts)
+            server.files[host, f"/moved{month}"] = REFUSAL + f"# {month}"
+            server.files[host, TDMREP] = rng.choice([RESERVATION, (404, {}, ""), "<html>Home"])
+        next_second()
+        changed = time.time()
+        assert not fetch(*origins, store="undisturbed", older_than=0).error
+
+        for _ in range(3):
+            stop_at = requests() + rng.randrange(1, 90)
+            days = (time.time() - changed) / 86400
+            with subprocess.Popen([*command, "--older-than", str(days)], stderr=subprocess.PIPE) as process:
+                while process.poll() is None and requests() < stop_at:
+                    time.sleep(0.002)
+                names.is_down = rng.random() < 0.5
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(rng.choice([0.3, 2]) * names.is_down)
+                process.send_signal(rng.choice([signal.SIGKILL, signal.SIGTERM]))
+                assert b"Traceback" not in process.stderr.read()
+            names.is_down = False
+        assert not fetch(*origins, older_than=(time.time() - changed) / 86400).error
+        assert held("sites") == held("undisturbed")
+        failures = b"".join(gzip.decompress(path.read_bytes()) for path in tmp_path.glob("sites/fetched/*.gz"))
+        assert b"name server failed" not in failures

@@ -13,6 +13,7 @@ import ray
 import warcfilter
 from tests.builders import COMMAND, CRAWL, NOAI, SAMPLES, capture, common_crawl, gz, run, tree
 from tests.servers import RAY_ENVIRONMENT, http_server, ray_cluster, wait_for
+from tests.web import REFUSAL, NameServer, Site
 from warcfilter.runners.ray import _placed
 
 
@@ -80,3 +81,11 @@ def test_a_node_is_killed_in_the_middle(cluster, tmp_path, out):
     assert (process.returncode, "4 done, 0 already finished, 1 failed" in errors) == (1, True), errors
     run("filter", tmp_path / "in", "-o", tmp_path / "local", status=1)
     assert tree(out) == tree(tmp_path / "local")
+
+
+def test_a_fetch_is_dealt_out_to_the_nodes(cluster, tmp_path):
+    with NameServer() as names, Site("127.0.0.1", {"/robots.txt": REFUSAL}) as site:
+        (tmp_path / "hosts.txt").write_text("\n".join(site.named(f"s{n}") for n in range(20)))
+        options = ["--allow-private", "--resolver", names.address, "--only", "robots.txt", "-j", 3]
+        said = run("sites", "fetch", tmp_path / "hosts.txt", "-o", tmp_path / "s", "--ray", cluster.address, *options)
+    assert ("20 refuse training" in said.stderr, len(site.requests)) == (True, 20)

@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 import s3fs
 
 import warcfilter
-from tests.builders import NOAI, capture, gz, record, run, tree, write
+from tests.builders import NOAI, capture, gz, record, run, store_of, tree, write
 from tests.servers import s3_server
 from warcfilter.storage import remote_file, remote_folder
 
@@ -111,3 +112,25 @@ def test_upload_parts_are_equal_in_size(s3, monkeypatch):
             new.file.write(bytes(size))
         parts = s3.call_s3("list_parts", Bucket="crawl", Key="parts/file", UploadId=new.file.mpu["UploadId"])["Parts"]
     assert [part["Size"] for part in parts] == [5 << 20] * 4
+
+
+def test_a_store_is_copied_once_and_again_when_it_has_changed(s3, tmp_path):
+    def downloads():
+        logged = (s3.folder / "log").stat().st_size
+        said = run(
+            "scan", s3.folder / "in", "-o", tmp_path / "out", "--sites", "s3://crawl/sites", "--overwrite", "-j", 2
+        )
+        assert "slower" not in said.stderr
+        return (s3.folder / "log").read_text()[logged:].count("GET /crawl/sites/sites-")
+
+    def upload(*hosts):
+        store = store_of(tmp_path / "sites", *hosts)
+        for path in store.iterdir():
+            s3.pipe(f"crawl/sites/{path.name}", path.read_bytes())
+
+    assert "is not a site store" in run("explain", "a.example", "--sites", "s3://crawl/sites", status=2).stderr
+    for hosts in (["a.example"], ["a.example", "b.example"]):
+        upload(*hosts)
+        assert (downloads(), downloads()) == (1, 0)
+        judge = pickle.loads(pickle.dumps(warcfilter.load_judge(sites="s3://crawl/sites")))
+        assert judge.url("b.example").dropped == ("b.example" in hosts)

@@ -1,7 +1,6 @@
 from .commands.apply import apply as apply
 from .commands.explain import explain as explain
 from .commands.export import export as export
-from .commands.fetch import FetchSummary as FetchSummary
 from .commands.fetch import fetch_sites as fetch_sites
 from .commands.filter import filter as filter
 from .commands.judging import captures as captures
@@ -16,6 +15,8 @@ from .commands.stats import stats as stats
 from .commands.verify import verify as verify
 from .errors import UsageError as UsageError
 from .errors import WarcfilterError as WarcfilterError
+from .fetch.summary import FetchFailedError as FetchFailedError
+from .fetch.summary import FetchSummary as FetchSummary
 from .index.compact import compact as compact
 from .jobs.running import FilesFailedError as FilesFailedError
 from .jobs.running import Summary as Summary

@@ -1,6 +1,7 @@
 """Times as crawls and datasets spell them. One that is missing, ambiguous or a placeholder is None: any time."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from numbers import Real
@@ -80,3 +81,15 @@ def plausible_times(times: NDArray[np.int64]) -> NDArray[np.int64]:
 
 def _is_plausible(time: Any) -> Any:
     return (time > _START_OF_THE_WEB) & (time < (now() + 86400) * 1000)
+
+
+def seconds_to_wait(retry_after: str) -> float | None:
+    """Read the value of a `Retry-After` header, which is a number of seconds or a date."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    with suppress(ValueError, OverflowError):
+        if retry_after.strip().isdecimal():
+            return float(retry_after)
+        if date := parsedate_tz(retry_after):
+            return max(0, mktime_tz(date) - now())
+    return None

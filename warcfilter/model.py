@@ -78,6 +78,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     captured: datetime | None = None
     line: int | None = None
     tdm_policy: str | None = None
+    unverified: bool = False
+    """Whether the site file came over a connection whose certificate could not be verified."""
 
 
 def quote(carrier: str, text: str, tdm_policy: str | None = None) -> Evidence:

@@ -121,28 +121,39 @@ def build_command(**arguments: Any) -> None:
 @click.argument("inputs", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("-o", "--out", "store", required=True, metavar="STORE", help="The store's folder, new or not.")
 @click.option("--contact", metavar="URL|EMAIL", help="How publishers can reach you. It goes into the User-Agent.")
-@options.wishes
+@options.wanted_files
 @click.option("--allow-private", is_flag=True, help="Connect also to private and local addresses.")
-@click.option("--connections", type=click.IntRange(1), default=500, show_default=True, help="Sites at once.")
+@click.option("--connections", type=click.IntRange(1), metavar="N", help="Sites at once.  [default: 500 for each core]")
 @click.option("--timeout", type=float, default=20, show_default=True, help="The seconds that a whole reply may take.")
-@options.jobs
-def fetch_command(**arguments: Any) -> None:
+@click.option("--resolver", metavar="ADDRESS", help="Look names up here, and not at the system's name servers.")
+@options.together(options.jobs, options.machines, options.as_json)
+def fetch_command(as_json: bool, **arguments: Any) -> None:
     """Ask the hosts of a dataset for today's robots.txt and other site files, and add them to a store.
 
     A SOURCE is a dataset, an index, or a .txt file of URLs or hosts. This is the only command that contacts
-    publishers. Run it again to resume, or to try the failed sites once more.
+    publishers. Run it again to resume, or to refresh: it asks for whatever is unanswered or over a day old.
 
     \b
     Example:
       warcfilter sites fetch fineweb -o sites --contact data@example.org
     """
-    tell(*fetch_lines(warcfilter.fetch_sites(**arguments, progress=True)))
+    from warcfilter.cli.formats import pretty_json
+
+    try:
+        summary = warcfilter.fetch_sites(**arguments, progress=True)
+    except warcfilter.FetchFailedError as error:
+        summary = error.summary
+    tell(*fetch_lines(summary))
+    if as_json:
+        click.echo(pretty_json(summary))
+    if summary.error:
+        raise warcfilter.FetchFailedError(summary)
 
 
 @sites_group.command("urls", cls=options.Command)
 @click.argument("index", nargs=-1, required=True, metavar="SOURCE...")
 @click.option("--sites", metavar="STORE", help="List only what this store lacks.")
-@options.wishes
+@options.wanted_files
 def urls_command(**arguments: Any) -> None:
     """List the site files and licences that `sites fetch` would ask for, for a fetcher of your own.
 

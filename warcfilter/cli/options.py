@@ -100,7 +100,7 @@ jobs = click.option(
 url_column = click.option(
     "--url-column", multiple=True, metavar="NAME", help="A column with a URL or a list of URLs; repeatable."
 )
-wishes = together(
+wanted_files = together(
     click.option(
         "--only", multiple=True, metavar="KIND", help="Only this kind of file, such as robots.txt; repeatable."
     ),
@@ -110,15 +110,19 @@ wishes = together(
     ),
     url_column,
 )
+machines = together(
+    click.option("--shard", type=_shard, metavar="I/N", help="Do only this share of the inputs; I counts from 0."),
+    click.option(
+        "--ray", is_flag=False, flag_value="", callback=_ray, metavar="[ADDRESS]", help="Run on a Ray cluster."
+    ),
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 work = together(
     jobs,
     click.option("--paths", metavar="FILE", help="A listing of inputs, such as warc.paths.gz."),
     click.option("--base", metavar="URL", help="The folder or URL that the listed paths, or a crawl's, are below."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Take only the first N inputs."),
-    click.option("--shard", type=_shard, metavar="I/N", help="Do only this share of the inputs; I counts from 0."),
-    click.option(
-        "--ray", is_flag=False, flag_value="", callback=_ray, metavar="[ADDRESS]", help="Run on a Ray cluster."
-    ),
+    machines,
 )
 dataset = together(
     index,

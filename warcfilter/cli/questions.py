@@ -11,7 +11,6 @@ from warcfilter.cli.terminal import show, tell
 from warcfilter.errors import redact
 
 _ENDINGS_OF_OTHER_FORMATS = ("tsv", "json", "ndjson", "pq", "arrow", "xlsx", "html", "gz", "zst", "xz", "bz2", "zip")
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _changed = click.option(
     "--changed", is_flag=True, help="Only the rows whose verdict under the given rules is not the stored one."
 )
@@ -23,7 +22,7 @@ _top = click.option(
 @options.command("explain")
 @click.argument("url")
 @options.index
-@options.together(options.rules, _as_json)
+@options.together(options.rules, options.as_json)
 def explain_command(url: str, as_json: bool, **arguments: Any) -> None:
     """Show each capture of a page, with its verdict and the evidence.
 
@@ -95,7 +94,7 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
     default="table",
     help="How to print the table of --by.",
 )
-@options.together(_changed, options.rules, _as_json)
+@options.together(_changed, options.rules, options.as_json)
 def stats_command(as_json: bool, form: str, **arguments: Any) -> None:
     """Show totals, and the loss by signal, agent, host and preset.
 

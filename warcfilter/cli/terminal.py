@@ -71,19 +71,20 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
 def fetch_lines(summary: warcfilter.FetchSummary) -> Iterator[str]:
     from warcfilter.reports.wording import share
 
-    total = summary.sites.total() - summary.sites["refused"]
-    yield f"Sites: {total:,}, of which this run asked {min(summary.asked, total):,}"
+    yield f"Sites: {summary.all_sites:,}, of which this run asked {summary.asked:,}"
     meanings = {
         "answered": "answered",
-        "refused": "of those refused training for their home page",
         "blocked": "blocked us",
         "failed": "failed",
+        "older": "of the blocked and failed have an older answer, which still counts",
+        "refused": "refuse training for their home page",
     }
-    for kind, words in meanings.items():
-        yield f"  {summary.sites[kind]:>9,} {words} ({share(summary.rows[kind], summary.all_rows)} of the rows)"
-    if summary.causes:
-        yield "No reply: " + ", ".join(f"{count:,} {cause}" for cause, count in summary.causes.most_common())
+    for state, words in meanings.items():
+        if summary.sites[state] or state not in ("older", "refused"):
+            yield f"  {summary.sites[state]:>9,} {words} ({share(summary.rows[state], summary.all_rows)} of the rows)"
+    for kind, outcomes in sorted(summary.files.items(), key=lambda item: (item[0] != "robots.txt", item[0])):
+        yield f"{kind}: " + "; ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
     if summary.causes["not a public address"]:
         yield "If those addresses are your own, give --allow-private."
     if summary.sites["blocked"] or summary.sites["failed"]:
-        yield "What blocked and failed sites want is unknown. Running this again asks the failed ones once more."
+        yield "What blocked and failed sites want today is unknown. Running this again asks them once more."

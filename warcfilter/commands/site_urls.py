@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError
 from warcfilter.jobs.origins import Site, sites_of
-from warcfilter.rules.loading import local_store, open_store
+from warcfilter.rules.loading import open_store
 from warcfilter.signals import SITE_PATHS
-from warcfilter.sites.wishes import Wishes
+from warcfilter.sites.wanted import WantedFiles
 from warcfilter.storage.locations import Location, Locations, as_list
 from warcfilter.urls import Url, parse_typed_url
 
@@ -28,14 +28,16 @@ def site_urls(
     """
     if older_than is not None and sites is None:
         raise UsageError("--older-than needs the store whose files it is about; give it with --sites")
-    wishes = Wishes(only, older_than, None if sites is None else open_store(local_store(sites)))
-    return _once_each(sites_of(index, top, Columns(urls=tuple(as_list(url_column))), {}, largest_first=False), wishes)
+    wanted = WantedFiles(only, older_than)
+    if sites is not None:
+        wanted = wanted.beyond(open_store(sites))
+    return _once_each(sites_of(index, top, Columns(urls=tuple(as_list(url_column))), {}, largest_first=False), wanted)
 
 
-def _once_each(sites: Iterable[Site], wishes: Wishes) -> Iterator[str]:
+def _once_each(sites: Iterable[Site], wanted: WantedFiles) -> Iterator[str]:
     licences = set[Url]()
     for site in sites:
-        for url in wishes.missing(parse_typed_url(site.address)[0]):
+        for url in wanted.missing(parse_typed_url(site.address)[0]):
             if url.path in SITE_PATHS:
                 yield str(url)
             else:

@@ -12,7 +12,7 @@ from warcfilter.jobs.running import Summary
 from warcfilter.jobs.site_inputs import TABLE_NAME, add_fetched, add_inputs, fetch_lock
 from warcfilter.rules.loading import local_store, open_store, refuse_unknown
 from warcfilter.sites.builder import building
-from warcfilter.sites.format import DATABASE, FETCH_STARTED, FETCHED, open_finished, pending_inputs, stored_facts
+from warcfilter.sites.format import DATABASE, FETCHED, fetch_markers, open_finished, pending_inputs, stored_facts
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
@@ -45,10 +45,10 @@ def build_sites(
         others or any(folder.glob("*.sqlite")) or (folder / FETCHED).exists()
     )
     everything = [] if is_upkeep else _gather(inputs, work, summary.notes)
-    if give_up and (folder / FETCH_STARTED).exists():
-        with fetch_lock(folder):
+    for marker in fetch_markers(folder) if give_up else ():
+        with fetch_lock(marker):
             add_fetched(folder, work)
-            (folder / FETCH_STARTED).unlink(missing_ok=True)
+            marker.unlink(missing_ok=True)
     with building(folder, "{}-of-{}".format(*work.get("shard") or (0, 1)), give_up) as builder:
         builder.expect(everything)
         add_inputs(builder, own_share(everything, work), work, summary, Limits(max_record_size, salvage))

@@ -1,38 +1,67 @@
-"""One polite, guarded and bounded GET. Knows nothing of what a site file means."""
+"""Looks names up with c-ares, and makes one guarded and bounded GET with libcurl. Knows no manners and no site file."""
 
 import asyncio
 import errno
+import os
+import re
 import socket
 import ssl
-import time
 import urllib.request
-from collections import Counter
-from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-import aiohttp
-from aiohttp.abc import AbstractResolver, ResolveResult
+import aiodns
+import pycares
+import pycurl
 from msgspec import Struct
-from yarl import URL
 
-from warcfilter.errors import WarcfilterError, describe
-from warcfilter.fetch.addresses import is_public, literal_address
+from warcfilter.errors import WarcfilterError
+from warcfilter.fetch.addresses import BAD_PORTS, is_public, literal_address, may_be_public
 from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE
 from warcfilter.urls import Url
 from warcfilter.version import __version__
 
 AGENT = "warcfilter"
-CONNECTIONS_TO_AN_ADDRESS = 4
-_LONGEST_HEADER = 32 << 10
-_MOST_DRAINED = 64 << 10
-_OUR_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.ENETDOWN)
-NO_SUCH_NAME, NO_CONNECTION, NOT_PUBLIC = "name not found", "no connection", "not a public address"
+
+# Why a site gave no reply.
+NO_SUCH_NAME = "name not found"
+NO_ADDRESS = "name without an address"
+NO_LOOK_UP = "name server failed"
+NOT_PUBLIC = "not a public address"
+BAD_PORT = "not a web port"
+NO_CONNECTION = "no connection"
+REFUSED = "connection refused"
+TIMED_OUT = "timed out"
+BAD_TLS = "bad certificate or TLS"
+BROKEN = "broken reply"
+OUR_CHOICE = (NOT_PUBLIC, BAD_PORT)
+"""These say nothing about the network."""
+
+_OUR_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_CAUSES_IN_DNS = {
+    aiodns.error.ARES_ENOTFOUND: NO_SUCH_NAME,
+    aiodns.error.ARES_EBADNAME: NO_SUCH_NAME,
+    aiodns.error.ARES_ENODATA: NO_ADDRESS,
+}
+_SOCKS_FAILED = 97  # CURLE_PROXY, for which pycurl has no name.
+_TRIES_OF_A_NAME = 6  # c-ares waits twice as long each time, from as little as a quarter of a second.
+_WITHOUT_SORTING = 1 << 7  # ARES_AI_NOSORT, since sorting opens a socket for each address.
+_HEAD = re.compile(rb"(?ims)^(HTTP/.*?\n)(\r?\n|\Z)")
+_CHUNKED = re.compile(rb"(?im)^transfer-encoding[ \t]*:")
+_CODING = re.compile(rb"(?im)^(?=content-encoding[ \t]*:)")
+_FRAMING = re.compile(rb"(?im)^(?=(?:transfer-encoding|content-length)[ \t]*:)")
 
 
 class FetchError(Exception):
-    """A site gave no reply. The message is one of a few causes, so that they can be counted."""
+    """A site gave no reply, for one of a few causes that can be counted."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+
+class BadCertificateError(FetchError):
+    pass
 
 
 class LocalTroubleError(WarcfilterError):
@@ -42,184 +71,240 @@ class LocalTroubleError(WarcfilterError):
 class Reply(Struct):
     url: Url
     status: int
-    headers: Sequence[tuple[bytes, bytes]]
+    head: bytes
+    """The status line and the header lines."""
     body: bytes
     """Without chunks, but still compressed if it was sent so."""
     address: str
+    is_verified: bool
     cut_by: str = ""
     """Why the body is not whole, in the words of `WARC-Truncated`."""
 
-
-class _Turns:
-    """A semaphore for each key, which exists only while it is in use."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._semaphores, self._users = most, dict[str, asyncio.Semaphore](), Counter[str]()
-
-    @asynccontextmanager
-    async def take(self, key: str) -> AsyncIterator[None]:
-        self._users[key] += 1
-        try:
-            async with self._semaphores.setdefault(key, asyncio.Semaphore(self._most)):
-                yield
-        finally:
-            self._users[key] -= 1
-            if not self._users[key]:
-                del self._users[key], self._semaphores[key]
+    def cut_to(self, start: bytes) -> None:
+        """Keep only the start of the body, which is given decoded."""
+        if start != self.body:
+            self.head = _CODING.sub(b"X-Crawler-", self.head)
+            self.body = start
+            self.cut_by = "unspecified"
 
 
-class _Resolved(AbstractResolver):
-    """Gives aiohttp the addresses that were checked, so that a second look-up cannot lead elsewhere."""
+class ClientSettings(NamedTuple):
+    contact: str | None
+    allow_private: bool
+    timeout: float
+    resolver: str | None
 
-    def __init__(self, addresses: list[str]) -> None:
-        self._addresses = addresses
+    @property
+    def user_agent(self) -> str:
+        contact = f"; +{self.contact}" if self.contact else ""
+        return f"{AGENT}/{__version__} (reads opt-outs only{contact})"
 
-    async def resolve(self, host: str, port: int = 0, family: int = 0) -> list[ResolveResult]:
-        families = (socket.AF_INET6 if ":" in address else socket.AF_INET for address in self._addresses)
-        return [
-            ResolveResult(hostname=host, host=address, port=port, family=family, proto=0, flags=socket.AI_NUMERICHOST)
-            for address, family in zip(self._addresses, families, strict=True)
-        ]
 
-    async def close(self) -> None:
-        pass
+def proxies() -> dict[str, str]:
+    return {scheme: url for scheme, url in urllib.request.getproxies().items() if scheme in ("http", "https", "all")}
 
 
 class Client:
-    def __init__(self, contact: str | None, allow_private: bool, timeout: float) -> None:
-        self.user_agent = f"{AGENT}/{__version__} (reads opt-outs only{f'; +{contact}' if contact else ''})"
-        self.allow_private, self.timeout = allow_private, timeout
-        self.proxies = {
-            name: url for name, url in urllib.request.getproxies().items() if name in ("http", "https", "all")
-        }
-        self.tls = ssl.create_default_context()
-        self.hosts, self.addresses = _Turns(1), _Turns(CONNECTIONS_TO_AN_ADDRESS)
-        self._look_ups, self._rest = ThreadPoolExecutor(1), 0.0
+    """What all the requests of one event loop share."""
 
-    def limit_look_ups(self, most: int, is_slow: bool) -> None:
-        """A resolver that fails at once would otherwise be asked the faster, the more it fails."""
-        self._look_ups.shutdown(wait=False)
-        self._look_ups, self._rest = ThreadPoolExecutor(most), 0.1 / most if is_slow else 0
-
-    def _look_up(self, host: str) -> list[Any]:
-        try:
-            return socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-        except socket.gaierror:
-            time.sleep(self._rest)
-            raise
-
-    def proxy_for(self, url: Url) -> str | None:
-        proxy = self.proxies.get(url.scheme) or self.proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass(url.origin.partition("//")[2]):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
-
-    async def addresses_of(self, host: str, is_proxied: bool) -> list[str]:
-        """Those that we may connect to, IPv4 first. A proxy looks names up by itself."""
-        if literal := literal_address(host):
-            found = [literal]
-        elif is_proxied:
-            return []
-        else:
-            try:
-                answers = await asyncio.get_running_loop().run_in_executor(self._look_ups, self._look_up, host)
-            except (OSError, UnicodeError) as error:
-                raise _meaning(error, NO_SUCH_NAME) from None
-            found = sorted({str(answer[4][0]) for answer in answers}, key=lambda address: (":" in address, address))
-        if not (allowed := [address for address in found if self.allow_private or is_public(address)]):
-            raise FetchError(NOT_PUBLIC)
-        return allowed
-
-    def guarded_socket(self, info: Any) -> socket.socket:
-        """The last check is on the address that is really used."""
-        family, kind, protocol, _, address = info
-        if not (self.allow_private or is_public(address[0])):
-            raise FetchError(NOT_PUBLIC)
-        return socket.socket(family, kind, protocol)
-
-
-class Connection:
-    """Talks to one origin at a time. Since it never waits for a host while it holds another, no two can deadlock."""
-
-    def __init__(self, client: Client) -> None:
-        self._client, self._stack = client, AsyncExitStack()
-        self.origin, self._address = "", ""
-        self._session: aiohttp.ClientSession | None = None
+    def __init__(self, settings: ClientSettings) -> None:
+        self.settings = settings
+        self.multi = pycurl.AsyncCurlMulti()
+        self.options = _usual_options(settings)
+        self._proxies = proxies()
+        self._resolver = self.new_resolver()
 
     async def aclose(self) -> None:
-        self.origin, self._session = "", None
-        await self._stack.aclose()
+        await self.multi.aclose()
+        await self._resolver.close()
 
-    async def wait_for_turn(self, url: Url) -> None:
-        if url.origin != self.origin:
-            await self.aclose()
-            await self._stack.enter_async_context(self._client.hosts.take(url.host))
-            self.origin = url.origin
+    def new_resolver(self) -> aiodns.DNSResolver:
+        """Make one that remembers nothing yet. It adds no search domain, since the names are strangers'."""
+        servers = [self.settings.resolver] if self.settings.resolver else None
+        flags = pycares.ARES_FLAG_NOSEARCH
+        return aiodns.DNSResolver(servers, flags=flags, tries=_TRIES_OF_A_NAME, socket_receive_buffer_size=1 << 20)
 
-    async def get(self, url: Url) -> Reply:
-        await self.wait_for_turn(url)
-        proxy = self._client.proxy_for(url)
-        session = self._session = self._session or await self._open(url.host, proxy)
-        reply = None
+    def proxy_for(self, url: Url) -> str:
+        proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
+        if not proxy or urllib.request.proxy_bypass(url.origin.partition("//")[2]):
+            return ""
+        # Every proxy looks the names up itself, since libcurl would do so past our guard.
+        return proxy.replace("socks5://", "socks5h://").replace("socks4://", "socks4a://")
+
+    def may_reach(self, address: str) -> bool:
+        return self.settings.allow_private or is_public(address)
+
+    async def addresses_of(self, url: Url, resolver: aiodns.DNSResolver | None = None) -> list[str]:
+        """Give up to two addresses to which we may connect, in the order to try. Behind a proxy, a name is one."""
+        if url.port and int(url.port) in BAD_PORTS:
+            raise FetchError(BAD_PORT)
+        if literal := literal_address(url.host):
+            found = [literal]
+        elif not self.proxy_for(url):
+            found = await self._look_up(url.host, resolver or self._resolver)
+        elif self.settings.allow_private or may_be_public(url.host):
+            return [url.host]
+        else:
+            raise FetchError(NOT_PUBLIC)
+        allowed = sorted(filter(self.may_reach, found), key=lambda address: (":" in address, address))
+        if not allowed:
+            raise FetchError(NOT_PUBLIC)
+        return list(dict.fromkeys([allowed[0], allowed[-1]]))  # If there is IPv6 too, the last is of that kind.
+
+    async def _look_up(self, name: str, resolver: aiodns.DNSResolver) -> list[str]:
         try:
-            async with (
-                asyncio.timeout(self._client.timeout),
-                session.get(URL(str(url), encoded=True), allow_redirects=False, proxy=proxy) as response,
-            ):
-                if proxy and response.status == 407:
-                    raise LocalTroubleError("the proxy asks for credentials")
-                reply = Reply(url, response.status, response.raw_headers, b"", self._address)
-                await _read_body(response, reply)
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            if reply is None:
-                raise _meaning(error, NO_CONNECTION) from None
-            reply.cut_by = "time" if isinstance(error, TimeoutError) else "disconnect"
+            async with asyncio.timeout(max(self.settings.timeout / 2, 5)):
+                found = await resolver.getaddrinfo(name, type=socket.SOCK_STREAM, flags=_WITHOUT_SORTING)
+        except aiodns.error.DNSError as error:
+            raise FetchError(_CAUSES_IN_DNS.get(error.args[0], NO_LOOK_UP)) from None
+        except TimeoutError:
+            raise FetchError(NO_LOOK_UP) from None
+        except UnicodeError:
+            raise FetchError(NO_SUCH_NAME) from None
+        return [node.addr[0].decode() for node in found.nodes]
+
+
+def _usual_options(settings: ClientSettings) -> dict[int, Any]:
+    options: dict[int, Any] = {
+        pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
+        pycurl.HTTP_VERSION: pycurl.CURL_HTTP_VERSION_1_1,
+        pycurl.USERAGENT: settings.user_agent,
+        pycurl.HTTPHEADER: ["Accept-Encoding: gzip"],  # We decode it ourselves, within our own limits.
+        pycurl.TIMEOUT_MS: max(1, int(1000 * settings.timeout)),
+        pycurl.CONNECTTIMEOUT_MS: max(1, int(1000 * min(settings.timeout, max(settings.timeout / 2, 5)))),
+        pycurl.COOKIEFILE: "",
+        pycurl.NOPROXY: "",
+        pycurl.SSL_SESSIONID_CACHE: False,
+        # The files are public, so a key that would withstand quantum computers is not worth a fifth of the handshake.
+        pycurl.SSL_EC_CURVES: "X25519:P-256:P-384:P-521",
+        pycurl.DNS_CACHE_TIMEOUT: 1,
+    }
+    # libcurl loads a file of authorities once for all connections, but only if it has no folder of them too.
+    paths = ssl.get_default_verify_paths()
+    folder = paths.capath if os.environ.get("SSL_CERT_DIR") or not paths.cafile else None
+    options |= {pycurl.CAINFO: paths.cafile, pycurl.PROXY_CAINFO: paths.cafile} if paths.cafile else {}
+    options |= {pycurl.CAPATH: folder, pycurl.PROXY_CAPATH: folder}
+    return options
+
+
+class Session:
+    """Makes requests one after the other, and returns to each site the cookies that it has set meanwhile."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._curl = pycurl.Curl()
+        for option, value in client.options.items():
+            self._curl.setopt(option, value)
+        self._curl.setopt(pycurl.OPENSOCKETFUNCTION, self._open_socket)
+        self._curl.setopt(pycurl.WRITEFUNCTION, self._take_body)
+        self._head: list[bytes] = []
+        self._curl.setopt(pycurl.HEADERFUNCTION, self._head.append)
+        self._body = bytearray()
+        self._sockets: list[socket.socket] = []
+        self._proxy = ""
+        self._refusal: Exception | None = None
+        """Why we gave libcurl no socket."""
+
+    def hang_up(self) -> None:
+        """libcurl would keep the connection open for later, which a site's server must pay for."""
+        while self._sockets:
+            with self._sockets.pop() as ours, suppress(OSError):
+                ours.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        self._curl.close()
+
+    async def connect(self, url: Url, address: str) -> None:
+        """Open a connection, and send nothing."""
+        self._curl.setopt(pycurl.CONNECT_ONLY, True)
+        port = url.port or ("443" if url.scheme == "https" else "80")
+        try:
+            await self._perform(url, f"http://{url.host}:{port}/", address)
+        except pycurl.error as error:
+            raise self._meaning(error.args[0]) from None
+
+    async def get(self, url: Url, address: str, verifies: bool) -> Reply:
+        self._curl.setopt(pycurl.SSL_VERIFYPEER, verifies)
+        self._curl.setopt(pycurl.SSL_VERIFYHOST, 2 * verifies)
+        code = pycurl.E_OK
+        try:
+            await self._perform(url, str(url), address)
+        except pycurl.error as error:
+            code = error.args[0]
+        status = self._curl.getinfo(pycurl.RESPONSE_CODE)
+        if self._proxy and 407 in (status, self._curl.getinfo(pycurl.HTTP_CONNECTCODE)):
+            raise LocalTroubleError("the proxy asks for credentials")
+        head = self._last_head() if status >= 200 else None
+        if head is None:
+            raise self._meaning(code)
+        reply = Reply(url, status, head, bytes(self._body), literal_address(address) or "", verifies)
+        if code:
+            reply.cut_by = {pycurl.E_WRITE_ERROR: "length", pycurl.E_OPERATION_TIMEDOUT: "time"}.get(code, "disconnect")
         return reply
 
-    async def _open(self, host: str, proxy: str | None) -> aiohttp.ClientSession:
-        client = self._client
-        addresses = await client.addresses_of(host, bool(proxy))
-        self._address = addresses[0] if addresses else ""
-        await self._stack.enter_async_context(client.addresses.take(self._address or host))
-        # The user has chosen the proxy, so its own address is not guarded.
-        direct: Any = {} if proxy else {"resolver": _Resolved(addresses), "socket_factory": client.guarded_socket}
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=client.tls, use_dns_cache=False, happy_eyeballs_delay=3, **direct),
-            headers={"User-Agent": client.user_agent, "Accept-Encoding": "gzip"},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            auto_decompress=False,
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
-        )
-        return await self._stack.enter_async_context(session)
+    async def _perform(self, url: Url, target: str, address: str) -> None:
+        self._head.clear()
+        self._body.clear()
+        self._refusal = None
+        self._proxy = self._client.proxy_for(url)
+        # Pinning the address that was checked keeps a second look-up from leading elsewhere.
+        pin = f"::[{address}]:" if ":" in address else f"::{address}:"
+        self._curl.setopt(pycurl.URL, target.encode(errors="replace"))
+        self._curl.setopt(pycurl.PROXY, self._proxy)
+        self._curl.setopt(pycurl.CONNECT_TO, [] if self._proxy else [pin])
+        try:
+            await self._client.multi.perform(self._curl)
+        except asyncio.CancelledError:
+            with suppress(RuntimeError):  # The library does this too, but only after we have closed the handle.
+                self._client.multi.remove_handle(self._curl)
+            raise
 
+    def _open_socket(self, _purpose: int, target: Any) -> socket.socket | int:
+        """The last check is on the address that is really used. The user has chosen the proxy, so that is exempt."""
+        family, kind, protocol, (address, port, *_) = target
+        if not self._proxy and (port in BAD_PORTS or not self._client.may_reach(address)):
+            self._refusal = FetchError(NOT_PUBLIC)
+            return pycurl.SOCKET_BAD
+        try:
+            opened = socket.socket(family, kind, protocol)
+        except OSError as error:
+            if error.errno in _OUR_ERRORS:
+                problem = f"this machine cannot open connections ({error.strerror}); try a smaller --connections"
+                self._refusal = LocalTroubleError(problem)
+            return pycurl.SOCKET_BAD
+        self._sockets.append(opened)
+        return opened
 
-async def _read_body(response: aiohttp.ClientResponse, reply: Reply) -> None:
-    """The body of an error or a redirect is read only so that the connection can be used again."""
-    limit, body = MAX_SITE_FILE_SIZE if 200 <= reply.status < 300 else _MOST_DRAINED, bytearray()
-    try:
-        while len(body) <= limit and (piece := await response.content.readany()):
-            body += piece
-    finally:
-        reply.body = bytes(body[: limit + 1])
-    reply.cut_by = "length" if len(body) > limit else ""
+    def _take_body(self, piece: bytes) -> int | None:
+        """Take one byte past the limit, which tells that the file is cut, and then end the transfer."""
+        self._body += piece[: MAX_SITE_FILE_SIZE + 1 - len(self._body)]
+        return -1 if len(self._body) > MAX_SITE_FILE_SIZE else None
 
+    def _last_head(self) -> bytes | None:
+        """A proxy's head and interim ones may come first. Give None unless the last is whole."""
+        heads = _HEAD.findall(b"".join(self._head))
+        head, blank_line = heads[-1] if heads else (b"", b"")
+        if not blank_line:
+            return None
+        # libcurl has joined the chunks, so those headers no longer describe the body.
+        return _FRAMING.sub(b"X-Crawler-", head) if _CHUNKED.search(head) else head
 
-def _meaning(error: Exception, usual_cause: str) -> Exception:
-    if getattr(error, "errno", None) in _OUR_ERRORS and not isinstance(error, ssl.SSLError | socket.gaierror):
-        return LocalTroubleError(
-            f"this machine cannot open connections ({describe(error)}); try a smaller --connections"
-        )
-    if isinstance(error, aiohttp.ClientProxyConnectionError):
-        return LocalTroubleError("the proxy cannot be reached")
-    if isinstance(error, aiohttp.ClientHttpProxyError):
-        return LocalTroubleError("the proxy asks for credentials") if error.status == 407 else FetchError(usual_cause)
-    if isinstance(error, aiohttp.ClientSSLError):
-        return FetchError("bad certificate or TLS")
-    if isinstance(error, TimeoutError):
-        return FetchError("timed out")
-    if getattr(error, "errno", None) == errno.ECONNREFUSED:
-        return FetchError("connection refused")
-    is_unreached = usual_cause == NO_SUCH_NAME or isinstance(error, aiohttp.ClientConnectorError)
-    return FetchError(usual_cause if is_unreached else "broken reply")
+    def _meaning(self, code: int) -> Exception:
+        if self._refusal:
+            return self._refusal
+        if self._proxy and code in (pycurl.E_COULDNT_RESOLVE_PROXY, pycurl.E_COULDNT_CONNECT):
+            return LocalTroubleError("the proxy cannot be reached")
+        if code == pycurl.E_SSL_CACERT_BADFILE:
+            return LocalTroubleError("the certificate authorities cannot be read; check SSL_CERT_FILE")
+        if code == pycurl.E_PEER_FAILED_VERIFICATION:
+            return BadCertificateError(BAD_TLS)
+        if code == pycurl.E_SSL_CONNECT_ERROR:
+            return FetchError(BAD_TLS)
+        if code == pycurl.E_OPERATION_TIMEDOUT:
+            return FetchError(TIMED_OUT)
+        if code == pycurl.E_COULDNT_CONNECT:
+            is_refused = self._curl.getinfo(pycurl.OS_ERRNO) == errno.ECONNREFUSED
+            return FetchError(REFUSED if is_refused else NO_CONNECTION)
+        is_from_proxy = code == _SOCKS_FAILED or self._curl.getinfo(pycurl.HTTP_CONNECTCODE) >= 300
+        return FetchError(NO_CONNECTION if is_from_proxy else BROKEN)

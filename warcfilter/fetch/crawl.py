@@ -1,189 +1,259 @@
-"""Visits many sites at once, and tells their failures from our own."""
+"""Visits many sites at once, on one core.
+
+The sites wait on the disk, so that memory does not grow with their number. Those that were never asked go first, and
+then those that were asked longest ago, so a run that is restarted goes on where it was. A site that must wait for a
+crowded address, or that fails in a way that may pass, goes into a further round.
+"""
 
 import asyncio
 import resource
-import tempfile
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, aclosing, suppress
-from itertools import islice
-from typing import IO
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, closing
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec import json
 
-from warcfilter.fetch.addresses import literal_address
+from warcfilter.errors import WarcfilterError
 from warcfilter.fetch.archive import Archive
-from warcfilter.fetch.client import (
-    NO_CONNECTION,
-    NO_SUCH_NAME,
-    NOT_PUBLIC,
-    Client,
-    Connection,
-    FetchError,
-    LocalTroubleError,
-)
-from warcfilter.fetch.visit import Memory, Visit
+from warcfilter.fetch.client import OUR_CHOICE, Client, ClientSettings
+from warcfilter.fetch.connection import Connection, CrowdedError
+from warcfilter.fetch.network import Network, Proof
+from warcfilter.fetch.queues import Queues
+from warcfilter.fetch.summary import FetchSummary, Turn, Visited
+from warcfilter.fetch.visit import ResultCache, Visit, twins_of
 from warcfilter.signals.convention import ROBOTS_TXT
-from warcfilter.sites.wishes import Wishes
-from warcfilter.urls import Url, parse_typed_url
+from warcfilter.sites.history import NEWEST
+from warcfilter.sites.outcomes import ANSWERED, FINAL
+from warcfilter.sites.wanted import WantedFiles
+from warcfilter.storage.streams import Progress
+from warcfilter.urls import Url, parse_typed_url, parse_url
 
-_LOOK_UPS_AT_ONCE = (64, 8, 2, 1, 1, 1)
-"""For the first pass, and for each further pass over the names that were not found."""
-_SAMPLED_NAMES = 20
-_FAILURES_IN_A_ROW = 100
-_PAUSES = (0, 1, 4)
-_DOUBTFUL = (NO_SUCH_NAME, NO_CONNECTION)
+_MOST_WAITING = 5000
+_SECONDS_BETWEEN_ROUNDS = 1.0
 _SPARE_FILES = 200
+_FILES_FOR_A_CONNECTION = 4  # libcurl copies each socket, and closes its copy a little later.
 
 
-class Crawl:
+class CrawlSettings(NamedTuple):
+    store: Path
+    client: ClientSettings
+    connections: int
+    processes: int
+    """How many crawls run side by side, and so share each platform's patience."""
+
+
+class Crawled(NamedTuple):
+    summary: FetchSummary
+    doubted: list[Visited]
+    """The visits whose failures nothing in this crawl has borne out. They are neither recorded nor counted."""
+    proof: Proof
+
+
+def crawl(
+    settings: CrawlSettings, wanted: WantedFiles, sites: Iterable[tuple[str, int]], progress: Progress
+) -> Crawled:
+    """Visit some sites, each given with its rows, and archive the replies."""
+
+    async def run() -> Crawled:
+        async with aclosing(Client(settings.client)) as client:
+            with closing(Archive(settings.store, settings.client.user_agent)) as archive, closing(_Rounds()) as rounds:
+                return await _Crawl(settings, client, archive, wanted, rounds, progress).run(sites)
+
+    return _run_in_a_thread(run)
+
+
+class _Rounds:
+    """The turns that are still to come, in a temporary file."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("")
+        self._database.execute("CREATE TABLE coming (last_tried, turn)")
+        self.has_next = False
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, turn: Turn, last_tried: int = 0) -> None:
+        self._database.execute("INSERT INTO coming VALUES (?, ?)", (last_tried, json.encode(turn)))
+        self.has_next = True
+
+    def next_round(self) -> Iterator[Turn]:
+        """Give the turns that have been added so far. Those that are added meanwhile make up the round after."""
+        self._database.executescript("""
+            DROP TABLE IF EXISTS present;
+            CREATE TABLE present AS SELECT turn FROM coming ORDER BY last_tried, rowid;
+            DELETE FROM coming;
+        """)
+        self.has_next = False
+        return (_decode_turn(turn) for (turn,) in self._database.execute("SELECT turn FROM present"))
+
+
+_decode_turn = json.Decoder(Turn).decode
+
+
+class _Crawl:
     def __init__(
-        self, client: Client, archive: Archive, wishes: Wishes, connections: int, advance: Callable[[], object]
+        self,
+        settings: CrawlSettings,
+        client: Client,
+        archive: Archive,
+        wanted: WantedFiles,
+        rounds: _Rounds,
+        progress: Progress,
     ) -> None:
-        self._client, self._archive, self._wishes, self._advance = client, archive, wishes, advance
-        self._connections, self._memory = _with_enough_files(connections), Memory()
-        self._pending: list[tuple[Url, str]] = []
-        """Failures are archived only once the network is known to have been working."""
-        self._witnesses: deque[Url] = deque(maxlen=3)
-        """Sites that have answered, now or before."""
-        self._in_a_row, self._has_answer = 0, False
-        self._checking = asyncio.Lock()
-        self.asked, self.causes = 0, Counter[str]()
+        self._client = client
+        self._archive = archive
+        self._wanted = wanted
+        self._rounds = rounds
+        self._progress = progress
+        connections = _with_enough_files(settings.connections)
+        self._queues = Queues(connections, settings.processes)
+        self._room = asyncio.Semaphore(connections + _MOST_WAITING)
+        self._network = Network(client, self._believe, self._forget, partial(self._queues.forgive, silent_too=True))
+        self._cache = ResultCache()
+        self._summary = FetchSummary()
+        self._finished = 0
 
-    async def run(self, sites: Iterable[str]) -> None:
-        """An overwhelmed resolver says that names do not exist, so those are tried again, ever more slowly."""
-        with ExitStack() as stack:
-            for number, look_ups in enumerate(_LOOK_UPS_AT_ONCE):
-                self._client.limit_look_ups(look_ups, is_slow=number > 0)
-                not_found = stack.enter_context(tempfile.TemporaryFile("w+"))
-                await self._pass(iter(sites), not_found, is_first=not number)
-                left = sum(1 for _ in _lines(not_found))
-                await asyncio.sleep(_PAUSES[1] if left else 0)
-                sample = islice(_lines(not_found), 0, None, 1 + left // _SAMPLED_NAMES)
-                is_worth_a_pass = left and (not number or await self._finds_any(sample))
-                sites = _lines(not_found)
-                if not is_worth_a_pass:
-                    break
-            await self._check_what_is_left(left)
-            for site in sites:
-                self._pending.append((_robots_txt(parse_typed_url(site)[0]), NO_SUCH_NAME))
-                self._archive_failures()
-                self._advance()
-            self._archive_failures()
-
-    async def _finds_any(self, sites: Iterable[str]) -> bool:
-        """Ask for a few names one by one, while nothing else burdens the resolver."""
-        for site in sites:
-            with suppress(FetchError):
-                return bool(await self._client.addresses_of(parse_typed_url(site)[0].host, is_proxied=False))
-        return False
-
-    async def _check_what_is_left(self, names_not_found: int) -> None:
-        causes = {cause for _, cause in self._pending} | ({NO_SUCH_NAME} if names_not_found else set())
-        if not self._has_answer and causes.intersection(_DOUBTFUL) and causes <= {*_DOUBTFUL, "timed out"}:
-            await self._check_the_network()
-        if names_not_found >= _FAILURES_IN_A_ROW and all(literal_address(each.host) for each in self._witnesses):
-            raise LocalTroubleError(f"none of {names_not_found:,} names was found; does this machine have DNS?")
-
-    async def _pass(self, sites: Iterator[str], not_found: IO[str], is_first: bool) -> None:
-        async def work() -> None:
-            for site in sites:
-                if await self._visit(site, is_first):
-                    self._advance()
-                else:
-                    not_found.write(f"{site}\n")
-
-        workers = [asyncio.create_task(work()) for _ in range(self._connections)]
+    async def run(self, sites: Iterable[tuple[str, int]]) -> Crawled:
         try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.wait(workers)
+            await self._plan(sites)
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(self._network.watch())
+                await self._visit_all()
+                watching.cancel()
+        except* WarcfilterError as errors:
+            self._summary.error = str(_first_of(errors))
+        return Crawled(self._summary, list(self._network.doubted), self._network.proof)
 
-    async def _visit(self, site: str, is_first: bool) -> bool:
-        """Give False if the site's name was not found. A bare host is asked by https and, failing that, by http."""
-        origins = parse_typed_url(site)
-        if not all(wanted := [self._wishes.missing(origin) for origin in origins]):
-            self._note_witness(origins[0], is_stored=True)
-            await asyncio.sleep(0)
-            return True
-        async with self._checking:
-            if self._in_a_row >= _FAILURES_IN_A_ROW:
-                await self._check_the_network()
-        for origin, urls in zip(origins, wanted, strict=True):
-            connection = Connection(self._client)
-            visit = Visit(connection, self._archive, self._memory, self._wishes.store)
-            try:
-                await visit.run(origin, urls, self._wishes.wants_licence)
-                cause = ""
-                break
-            except FetchError as error:
-                if (cause := str(error)) in (NO_SUCH_NAME, NOT_PUBLIC) or visit.has_answer:
-                    break
-            finally:
-                await connection.aclose()
-        self.asked += is_first and bool(cause or visit.has_answer)
-        if cause and cause != NO_SUCH_NAME:
-            self._pending.append((_robots_txt(origins[0]), cause))
-        if visit.has_answer:
-            self._has_answer = True
-            self._note_witness(origin)
-            self._archive_failures()
-        elif cause and cause != NOT_PUBLIC:
-            self._in_a_row += is_first or cause != NO_SUCH_NAME
-        return cause != NO_SUCH_NAME
+    async def _plan(self, sites: Iterable[tuple[str, int]]) -> None:
+        store = self._wanted.store
+        for number, (address, rows) in enumerate(sites):
+            last_tried = 0
+            if store:
+                robots_txt = parse_typed_url(address)[0].origin + ROBOTS_TXT
+                last_tried = store.last_tried(robots_txt)
+                answer = store.last_answer(robots_txt) if self._network.needs_good_sites else None
+                if answer and answer.is_real:
+                    self._network.add_good_site(parse_url(robots_txt))
+            self._rounds.add(Turn(address, rows, {}, is_last=False), last_tried)
+            if not number % 1000:
+                await asyncio.sleep(0)  # An interruption is heard only here.
 
-    def _note_witness(self, origin: Url, is_stored: bool = False) -> None:
-        if is_stored:
-            store = self._wishes.store
-            latest = store and len(self._witnesses) < 3 and store.latest_reply(str(_robots_txt(origin)))
-            if not (latest and latest.is_real):
-                return
-        if len(self._witnesses) < 3 or literal_address(origin.host) is None:  # A name vouches for DNS too.
-            self._witnesses.append(origin)
+    async def _visit_all(self) -> None:
+        await self._visit_round(may_put_off=True)
+        while self._rounds.has_next:
+            await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
+            self._queues.forgive(silent_too=False)
+            await self._visit_round(may_put_off=False)
 
-    async def _check_the_network(self) -> None:
-        """Many failures in a row may be dead sites, or our own network. A site that has answered before tells which."""
-        for pause in _PAUSES:
-            await asyncio.sleep(pause)
-            if not self._in_a_row or await self._reaches_a_witness():
-                self._archive_failures()
-                return
-        [(commonest, _)] = Counter([cause for _, cause in self._pending] or [NO_SUCH_NAME]).most_common(1)
-        raise LocalTroubleError(
-            f"no site can be reached ({commonest}), so the trouble is probably on this side: check the network, "
-            "DNS, proxy variables and certificates. None of these sites was recorded as dead"
+    async def _visit_round(self, may_put_off: bool) -> None:
+        async with asyncio.TaskGroup() as visits:
+            for turn in self._rounds.next_round():
+                await self._network.is_up.wait()
+                await self._room.acquire()
+                await self._queues.slots.acquire()
+                visits.create_task(self._take_turn(turn, may_put_off))
+                await asyncio.sleep(0)  # If the core is busy, this keeps new visits from starving those under way.
+        await self._network.check()
+
+    async def _take_turn(self, turn: Turn, may_put_off: bool) -> None:
+        try:
+            visited = await self._visit(turn, may_put_off)
+        except CrowdedError:
+            self._rounds.add(turn)
+        else:
+            if not visited.is_over:
+                done = {name: outcome for name, outcome in visited.outcomes.items() if outcome in FINAL}
+                self._rounds.add(turn._replace(done=done, is_last=True))
+            if all(cause in OUR_CHOICE for _, cause in visited.failures):
+                self._believe(visited)
+            else:
+                self._network.doubt(visited)
+        self._queues.slots.release()
+        self._room.release()
+
+    async def _visit(self, turn: Turn, may_put_off: bool) -> Visited:
+        spellings = parse_typed_url(turn.address)
+        started = time.monotonic()
+        heard = partial(self._network.note_reply, started)
+        with closing(Connection(self._client, self._queues, may_put_off, heard)) as connection:
+            visit = Visit(connection, self._archive, self._cache, self._wanted, turn.done)
+            await visit.run(spellings)
+        answered_last_time, has_older_answer = self._past_of(spellings[0])
+        return Visited(
+            turn,
+            visit.outcomes,
+            visit.failures,
+            visit.stored_outcome,
+            visit.has_asked or turn.is_last,
+            answered_last_time,
+            has_older_answer,
+            is_over=turn.is_last or not visit.deserves_another_turn,
+            started=started,
+            ended=time.monotonic(),
         )
 
-    async def _reaches_a_witness(self) -> bool:
-        for origin in list(self._witnesses):
-            with suppress(FetchError):
-                async with aclosing(Connection(self._client)) as connection:
-                    return bool(await connection.get(_robots_txt(origin)))
-        return False
+    def _past_of(self, origin: Url) -> tuple[bool, bool]:
+        """Tell whether a site answered the last request for its robots.txt, and whether it ever answered one."""
+        store = self._wanted.store
+        if not store:
+            return False, False
+        urls = [twin.origin + ROBOTS_TXT for twin in twins_of(origin)]
+        last_tried = store.last_tried(urls[0])
+        last_answers = (answer for answer in map(store.last_answer, urls) if answer and last_tried)
+        last_answer = next((answer for answer in last_answers if answer.time > last_tried - 86400), None)
+        if last_answer and last_answer.outcome in ANSWERED:
+            return True, True
+        return False, any(answer.outcome in ANSWERED for url in urls for answer in store.fetch(url, NEWEST))
 
-    def _archive_failures(self) -> None:
-        for url, cause in self._pending:
+    def _believe(self, visited: Visited) -> None:
+        for url, cause in visited.failures:
             self._archive.add_failure(url, cause)
-            self.causes[cause] += 1
-        self._pending, self._in_a_row = [], 0
+        if visited.is_over:
+            self._summary.count(visited)
+            self._finished += 1
+            self._progress(self._finished)
+
+    def _forget(self, visited: Visited) -> None:
+        if visited.is_over:
+            self._rounds.add(visited.turn)
 
 
-def _robots_txt(origin: Url) -> Url:
-    return replace(origin, path=ROBOTS_TXT)
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
-    file.seek(0)
-    return map(str.strip, file)
+def _run_in_a_thread[Result](start: Callable[[], Coroutine[Any, Any, Result]]) -> Result:
+    """A signal must not raise its error inside one of libcurl's callbacks. A notebook has a loop already, too."""
+    is_interrupted = threading.Event()
+
+    async def run() -> Result:
+        task = asyncio.create_task(start())
+        while not task.done():
+            await asyncio.wait([task], timeout=0.1)
+            if is_interrupted.is_set() and not task.cancelling():
+                task.cancel()
+        return task.result()
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(lambda: asyncio.run(run())).result()
+        finally:
+            is_interrupted.set()
 
 
 def _with_enough_files(connections: int) -> int:
-    """Raise the limit on open files as far as is needed and allowed, and give the connections that fit under it."""
+    """Raise the limit on open files as far as is allowed, and give the connections that fit under it."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * connections + _SPARE_FILES
-    if soft < wanted:
+    wanted = _FILES_FOR_A_CONNECTION * (connections + _MOST_WAITING) + _SPARE_FILES
+    if soft != resource.RLIM_INFINITY and soft < wanted:
         soft = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return max(1, min(connections, (soft - _SPARE_FILES) // 2))
+        return max(1, min(connections, (soft - _SPARE_FILES) // _FILES_FOR_A_CONNECTION))
+    return connections

@@ -154,14 +154,20 @@ def crawl_listing(crawl: str, part: str, work: Work) -> list[str]:
         raise MissingFileError(f"there is no crawl {crawl} with {part} files ({error}); {advice}") from None
 
 
+def shard_of(work: Work) -> tuple[int, int]:
+    """Give this run's number among the shards, and how many there are."""
+    number, count = work.get("shard") or (0, 1)
+    if not 0 <= number < count:
+        raise UsageError(f"there is no shard {number} of {count}; they are numbered from 0")
+    return number, count
+
+
 def own_share(everything: list[Source], work: Work) -> list[Source]:
     """A shard's inputs. Shares of the sorted names are even, and the same on every machine.
 
     A crawl is cut into runs, so that a shard needs the site files of few segments. Other inputs are dealt out.
     """
-    number, count = work.get("shard") or (0, 1)
-    if not 0 <= number < count:
-        raise UsageError(f"there is no shard {number} of {count}; they are numbered from 0")
+    number, count = shard_of(work)
     if count == 1:
         return everything
     in_order = sorted(everything, key=lambda source: source.name)

@@ -33,7 +33,7 @@ from warcfilter.rules.policy import PRESETS
 from warcfilter.runners.task import Failure
 from warcfilter.signals import rsl
 from warcfilter.storage.locations import STDIN, Locations, Source, as_list
-from warcfilter.storage.opening import read_text
+from warcfilter.storage.opening import read_in_pieces
 from warcfilter.storage.streams import Progress
 from warcfilter.urls import is_web_address, parse_typed_url, parse_url
 
@@ -71,7 +71,8 @@ def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, 
     def batches() -> Iterator[pa.RecordBatch]:
         for view in views:
             yield from _in_index(view.index, with_licences=not top)
-        yield from map(_in_list, lists)
+        for name in lists:
+            yield from _in_list(name)
         for _, counts in run(partial(_in_dataset, columns), datasets, work):
             if isinstance(counts, Failure):
                 raise WarcfilterError(str(counts))
@@ -124,17 +125,20 @@ def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch([links, [0] * len(links)], _SCHEMA)
 
 
-def _in_list(name: str) -> pa.RecordBatch:
-    """A URL or a host on each line."""
-    counts = Counter[str]()
-    for number, line in enumerate(read_text(name).splitlines(), 1):
-        if not (entry := line.strip().strip('"')) or entry.startswith("#"):
-            continue
-        url, *twin = parse_typed_url(entry)
-        if not is_web_address(url) or not ("." in url.host or literal_address(url.host)):
-            raise UsageError(f"{redact(name)}, line {number}: {entry[:100]!r} is not one URL or host")
-        counts[url.origin.removeprefix("https:") if twin else url.origin] += 1
-    return pa.record_batch([list(counts), list(counts.values())], _SCHEMA)
+def _in_list(name: str) -> Iterator[pa.RecordBatch]:
+    """Read a URL or a host from each line."""
+    number = 0
+    for piece in read_in_pieces(name):
+        counts = Counter[str]()
+        for line in piece.splitlines():
+            number += 1
+            if not (entry := line.strip().strip('"')) or entry.startswith("#"):
+                continue
+            url, *twin = parse_typed_url(entry)
+            if not is_web_address(url) or not ("." in url.host or literal_address(url.host)):
+                raise UsageError(f"{redact(name)}, line {number}: {entry[:100]!r} is not one URL or host")
+            counts[url.origin.removeprefix("https:") if twin else url.origin] += 1
+        yield pa.record_batch([list(counts), list(counts.values())], _SCHEMA)
 
 
 def _in_dataset(columns: Columns, source: Source, progress: Progress) -> pa.RecordBatch:

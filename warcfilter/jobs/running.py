@@ -76,14 +76,14 @@ class FilesFailedError(WarcfilterError):
 
 
 def run[Result](
-    job: Job[Result], sources: Sequence[Source], work: Work, output: Output | None = None
+    job: Job[Result], sources: Sequence[Source], work: Work, output: Output | None = None, unit: str = "B"
 ) -> Generator[tuple[Source, Result | Failure]]:
     jobs = work.get("jobs")
     if jobs is not None and jobs < 1:
         raise UsageError("the number of jobs must be at least 1")
     if jobs and jobs > CONNECTIONS and not work.get("ray"):
         sources = [replace(source, connections=jobs) for source in sources]
-    with Bar(sources, work.get("progress", False)) as bar, ExitStack() as stack:
+    with Bar(sources, work.get("progress", False), unit) as bar, ExitStack() as stack:
         if (ray := work.get("ray")) and sources:
             from warcfilter.runners.ray import run_on_ray
 

@@ -11,7 +11,7 @@ from warcfilter.jobs.running import Summary, run
 from warcfilter.runners.task import Failure
 from warcfilter.sites.builder import Builder, building
 from warcfilter.sites.collecting import collect_site_files
-from warcfilter.sites.format import FETCH_STARTED
+from warcfilter.sites.format import fetch_markers
 from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Progress
@@ -41,8 +41,17 @@ def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary:
     summary.counts.captures = builder.captures_added
 
 
-def fetch_lock(store: Path) -> AbstractContextManager[bool]:
-    return locked(f"{store / FETCH_STARTED}.lock", busy=f"Another fetch is writing to {store}. Waiting for it.")
+def fetch_lock(marker: Path) -> AbstractContextManager[bool]:
+    return locked(f"{marker}.lock", busy=f"Another fetch is writing to {marker.parent.parent}. Waiting for it.")
+
+
+def clear_fetch_markers(store: Path, but_for: str) -> None:
+    """Forget the interrupted fetches, but for the shards of one whose number of shards is spelt `but_for`."""
+    for marker in fetch_markers(store):
+        if marker.name.partition("-of-")[2] != but_for:
+            with locked(f"{marker}.lock", wait=False) as is_over:
+                if is_over:
+                    marker.unlink(missing_ok=True)
 
 
 def add_fetched(store: Path, work: Work) -> None:
@@ -51,8 +60,8 @@ def add_fetched(store: Path, work: Work) -> None:
 
     if files := archived_files(store):
         summary = Summary()
+        local_work = Work(jobs=None if work.get("ray") else work.get("jobs"), progress=work.get("progress", False))
         with building(store, "fetched") as builder:
-            add_inputs(
-                builder, files, Work(jobs=work.get("jobs"), progress=work.get("progress", False)), summary, Limits()
-            )
+            # Whatever a damaged file has lost is lacking, and so is asked for again.
+            add_inputs(builder, files, local_work, summary, Limits(salvage=True))
         summary.checked()

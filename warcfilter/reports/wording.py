@@ -58,7 +58,7 @@ COVERAGE = {
     "borrowed": "only its http, https or www. twin's was captured",
     "absent": "the site has none (404 or 410)",
     "blocked": "the site blocks the crawler",
-    "failing": "every capture failed, was a web page, or redirected to nothing captured",
+    "failing": "every capture failed, was unverified or a web page, or redirected to nothing captured",
     "uncaptured": "the site's robots.txt is not among the site files that were used",
     "unchecked": "no site files were checked",
 }
@@ -94,7 +94,8 @@ def source(statement: Statement) -> str:
         return ""
     line = f", line {evidence.line}" if evidence.line else ""
     captured = f", captured {evidence.captured:%Y-%m-%d %H:%M} UTC" if evidence.captured else ""
-    return f"{evidence.url or evidence.carrier}{line}{captured}"
+    doubt = ", without a valid certificate" if evidence.unverified else ""
+    return f"{evidence.url or evidence.carrier}{line}{captured}{doubt}"
 
 
 def size(count: float) -> str:

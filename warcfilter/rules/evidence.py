@@ -130,7 +130,7 @@ class Sources:
     def with_unread_licences(self, findings: Findings) -> Findings:
         """Say which of the licences that a page links to are in none of the stores."""
         links = [str(statement.link) for statement in findings.statements if rsl.is_pointer(statement)]
-        unread = [link for link in links if all(file.content.licence is None for file in self._fetch(link, None))]
+        unread = [link for link in links if not any(map(_is_a_verified_licence, self._fetch(link, None)))]
         if not unread:
             return findings
         return add_up(findings, Findings(tuple(map(rsl.unread_licence, unread)), unmatched=True))
@@ -185,6 +185,10 @@ def _is_about(statement: Statement, url: Url, is_page: bool) -> bool:
     if statement.about is None or statement.inherited:
         return is_page
     return statement.about == str(url) or (is_page and is_same_page(parse_url(statement.about), url))
+
+
+def _is_a_verified_licence(file: Answer) -> bool:
+    return file.content.licence is not None and not file.is_unverified
 
 
 def _is_unmatched(findings: Findings) -> bool:

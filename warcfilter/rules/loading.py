@@ -17,7 +17,8 @@ from warcfilter.rules.judge import Judge
 from warcfilter.rules.policy import PRESETS, Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import SIGNALS
-from warcfilter.sites.format import FETCH_STARTED
+from warcfilter.sites.format import fetch_markers
+from warcfilter.sites.remote import open_remote_store
 from warcfilter.sites.store import SiteStore
 from warcfilter.storage.locations import Location, Locations, as_list, normalise, scheme
 from warcfilter.storage.opening import read_text
@@ -51,7 +52,7 @@ def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge
         raise UsageError(f"--forget takes deny or sites, and not {min(unknown)!r}")
     return Judge(
         msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
-        () if sites is None or sites is False else (open_store(local_store(sites)),),
+        () if sites is None or sites is False else (open_store(sites),),
         DenyList((redact(name), read_text(name)) for name in deny) if deny else None,
         tuple(each for each in get_args(Forgettable) if each in forget),
     )
@@ -92,8 +93,12 @@ def one_policy(several: Iterable[Settings]) -> Policy:
     return policies.pop()
 
 
-def open_store(folder: Path) -> SiteStore:
-    if (folder / FETCH_STARTED).exists():
+def open_store(location: Location) -> SiteStore:
+    """Open a finished store. One that is given by its URL is copied to the cache."""
+    if scheme(url := normalise(location)):
+        return open_remote_store(url)
+    folder = Path(url).absolute()
+    if fetch_markers(folder):
         raise UsageError(
             f"the site store {folder} is unfinished: a fetch is running, or was interrupted; run the same "
             f"`warcfilter sites fetch` again, or do without the rest by `warcfilter sites build -o {folder} --give-up`"
@@ -102,8 +107,9 @@ def open_store(folder: Path) -> SiteStore:
 
 
 def local_store(location: Location) -> Path:
+    """Give the folder of a store that is to be written."""
     if scheme(path := normalise(location)):
-        raise UsageError("a site store must be a folder on a local or mounted disk; copy it there first")
+        raise UsageError("a site store is written on a local or mounted disk; upload its folder afterwards")
     return Path(path).absolute()
 
 

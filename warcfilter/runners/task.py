@@ -41,7 +41,8 @@ def attempt[Result](job: Job[Result], source: Source, progress: Progress) -> Res
 class Bar:
     """Shows bytes and time left, or files where the inputs' sizes are unknown. Only on a terminal."""
 
-    def __init__(self, sources: Sequence[Source], visible: bool) -> None:
+    def __init__(self, sources: Sequence[Source], visible: bool, unit: str = "B") -> None:
+        """`unit` is that of the inputs' sizes."""
         sizes = [source.size or 0 for source in sources]
         self._counts_bytes = len(sources) == 1 or sum(map(bool, sizes)) > len(sizes) / 2
         self._finished = 0
@@ -50,7 +51,7 @@ class Bar:
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # No thread, since workers may be forked.
-            total, unit = (sum(sizes) or None, "B") if self._counts_bytes else (len(sources), "file")
+            total, unit = (sum(sizes) or None, unit) if self._counts_bytes else (len(sources), "file")
             self._bar = tqdm(total=total, unit=unit, unit_scale=self._counts_bytes, leave=False, miniters=1)
 
     def __enter__(self) -> Self:

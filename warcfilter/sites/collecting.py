@@ -12,18 +12,20 @@ from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent, parse_site_file
 from warcfilter.sites.additions import Additions, Body, CaptureRow, hash_of, input_stamp
 from warcfilter.sites.format import (
-    CUT,
     FAILED,
     FETCH_ERROR,
+    MISLABELLED,
     NO_RULES,
     NO_TEXT,
     NOT_A_SITE_FILE,
-    UNDECODABLE,
+    UNVERIFIED,
+    UNVERIFIED_FIELD,
     Key,
     Revisit,
     pack,
     pack_outline,
 )
+from warcfilter.sites.outcomes import status_to_store
 from warcfilter.storage.locations import Source
 from warcfilter.storage.opening import open_source
 from warcfilter.storage.streams import Progress
@@ -64,8 +66,9 @@ def add_record(additions: Additions, record: Record, capture: Capture) -> None:
     status = capture.status or 200
     if record.type == "response" and not _has_whole_head(record, capture):
         capture = replace(capture, is_truncated=True)
+    is_verified = UNVERIFIED_FIELD not in record.headers
     if 300 <= status < 400 and (target := redirect_target(capture)):
-        add_capture(additions, capture, status, target)
+        add_capture(additions, capture, status, target, is_verified)
     elif record.type == "revisit" and status < 400:
         # It repeats another capture, which is like a redirect to that one's URL and time.
         original = record.headers.get_bytes(WarcHeader.WARC_REFERS_TO_TARGET_URI) or b""
@@ -74,27 +77,28 @@ def add_record(additions: Additions, record: Record, capture: Capture) -> None:
         keys = tuple(hash_of(name.encode()) for name in names if name)
         add_capture(additions, capture, _FOUND, str(Revisit(_target(capture, original), (time or 0) // 1000, keys)))
     else:
-        add_capture(additions, capture, status)
+        add_capture(additions, capture, status, is_verified=is_verified)
 
 
-def add_capture(additions: Additions, capture: Capture, status: int, target: str = "") -> None:
+def add_capture(
+    additions: Additions, capture: Capture, status: int, target: str = "", is_verified: bool = True
+) -> None:
     if (
         capture.address.scheme not in ("http", "https")
         or len(capture.url) > _MAX_URL_LENGTH
         or copy_prefix(capture.url)
     ):
         return
-    key, body = Key.of(capture.address, SITE_PATHS), NO_RULES
-    if 200 <= status < 300:
-        if capture.content is None:
-            status = UNDECODABLE
-        elif not (body := _add_body(additions, capture.content, is_site_file=bool(key.path))):
+    key = Key.of(capture.address, SITE_PATHS)
+    status = status_to_store(capture, status, is_verified)
+    body = NO_RULES
+    if (200 <= status < 300 or status in (MISLABELLED, UNVERIFIED)) and capture.content is not None and not target:
+        body = _add_body(additions, capture.content, is_site_file=bool(key.path))
+        if body:
+            names = filter(None, (capture.record_id, capture.digest))
+            additions.originals |= {hash_of(name.encode()): (status, body) for name in names}
+        elif status != UNVERIFIED:
             status = NOT_A_SITE_FILE
-        else:
-            status = CUT if _is_cut(capture) else status
-            additions.originals |= {
-                hash_of(name.encode()): (status, body) for name in (capture.record_id, capture.digest) if name
-            }
     seconds = (plausible(milliseconds(capture.fetch_time)) or 0) // 1000
     additions.captures.append(CaptureRow(*key, seconds, status, target, body))
 
@@ -104,12 +108,6 @@ def _has_whole_head(record: Record, capture: Capture) -> bool:
     if capture.status is None:
         return bool(capture.content)
     return bool(capture.content) or find_blank_line(record.block, 0, MAX_HEAD_SIZE) is not None
-
-
-def _is_cut(capture: Capture) -> bool:
-    is_coded = bool(capture.content) and "content-encoding" in capture.headers
-    promised = "" if is_coded else capture.headers.get("content-length", [""])[0]
-    return capture.is_truncated or (promised.isdecimal() and int(promised[:20]) > len(capture.content or b""))
 
 
 def _add_body(additions: Additions, body: memoryview, is_site_file: bool) -> int:

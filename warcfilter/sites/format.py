@@ -29,7 +29,7 @@ STAGING = "staging-{}.sqlite"
 FETCHED = "fetched"
 """The subfolder with the replies that `sites fetch` got."""
 FETCH_STARTED = f"{FETCHED}/started"
-"""This file exists while a fetch is unfinished, and has the time at which that began."""
+"""This file exists while a fetch is unfinished. Each shard of a fetch has its own, such as `started-0-of-4`."""
 
 TABLES = {
     "captures": """(
@@ -65,6 +65,12 @@ CUT = 206
 """The status of a capture that holds only the start of its file, as in HTTP."""
 NOT_A_SITE_FILE = 1
 """The status of a page or a picture that was captured beside the site files, and whose body is not kept."""
+UNVERIFIED = 3
+"""The status of a file, a redirect or a 404 that came with a bad certificate, and so may come from anyone."""
+UNVERIFIED_FIELD = "WARC-Certificate-Error"
+"""Marks the record of such a reply."""
+MISLABELLED = 4
+"""The status of a file with rules that was sent as a 404 or a 410."""
 SAMPLED_INPUTS = 32
 
 _decode = msgspec.msgpack.Decoder(SiteContent).decode
@@ -213,6 +219,11 @@ def outline_of(content: SiteContent) -> Outline:
 
 def unpack(packed: bytes) -> SiteContent:
     return _decode(lz4.block.decompress(packed))
+
+
+def fetch_markers(folder: Path) -> list[Path]:
+    """Give the marker of each fetch that is running, or was interrupted."""
+    return [path for path in folder.glob(f"{FETCH_STARTED}*") if not path.suffix]
 
 
 def open_finished(folder: Path) -> sqlite3.Connection:

@@ -6,7 +6,8 @@ word that there is none. All that we pass on the way counts too. If nothing real
 in the same way. A page without a date may have been fetched at any time, so for it every capture counts.
 
 A redirect is answered by the same search among the captures of its target. Such an answer is only as new as the older
-of the two, so an old copy of the target lifts nothing that the site has said since.
+of the two, so an old copy of the target lifts nothing that the site has said since. Nor is it real if the redirect
+was unverified.
 """
 
 import sqlite3
@@ -26,7 +27,29 @@ from warcfilter.signals import SITE_PATHS, read_site_statements
 from warcfilter.signals.convention import ROBOTS_TXT, SiteContext
 from warcfilter.signals.parsers.rule_sets import matchable_path
 from warcfilter.signals.parsers.site_file import SiteContent, SiteFile, Syntax
-from warcfilter.sites.format import CUT, NO_RULES, NOT_A_SITE_FILE, Key, Reply, Revisit, site_and_twin, unpack
+from warcfilter.sites.format import (
+    CUT,
+    FAILED,
+    MISLABELLED,
+    NO_RULES,
+    NOT_A_SITE_FILE,
+    UNVERIFIED,
+    Key,
+    Reply,
+    Revisit,
+    site_and_twin,
+    unpack,
+)
+from warcfilter.sites.outcomes import (
+    BLOCKED,
+    CHALLENGED,
+    NOT_VERIFIED,
+    REAL,
+    SENT_AS_ABSENT,
+    is_written_in,
+    outcome_of,
+    syntax_for,
+)
 from warcfilter.urls import Url, parse_url
 
 MAX_REDIRECTS = 10
@@ -35,7 +58,6 @@ NEWEST = 1 << 62
 SILENT = {coverage: Findings((), coverage, unmatched=True) for coverage in get_args(Coverage)}
 """The findings where a site's files say nothing. Those files never show the page, so they vouch for no row."""
 _EMPTY = SiteContent()
-_LICENCE: tuple[Syntax] = ("rsl",)
 
 
 class Answer(SiteFile, kw_only=True, gc=False):
@@ -43,10 +65,14 @@ class Answer(SiteFile, kw_only=True, gc=False):
 
     status: int
     body: int
-    is_real: bool
-    """Whether it is a whole file of the right kind, or says that there is none. Only that ends a refusal."""
+    outcome: str
     as_of: int
     """The second of its capture, or that of a redirect to it if that is earlier."""
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is a whole file of the right kind, or says that there is none. Only that ends a refusal."""
+        return self.outcome in REAL
 
 
 class SiteHistory:
@@ -86,26 +112,49 @@ class SiteHistory:
         if url.scheme not in ("https", "http"):
             return files, coverage
         site, own_twin = site_and_twin(url)
+        tries = self.replies(Key(site, ROBOTS_TXT, own_twin))
+        has_fallen_silent = bool(tries) and tries[-1].status == FAILED
         for path, twins in self._replies_of_site(site).items():
             own = self.answers(Key(site, path, own_twin), time)
             borrowed: list[Answer] = []
-            if not any(answer.is_real for answer in own):
+            if not any(answer.is_real for answer in own) or has_fallen_silent:
                 for twin in sorted(twins.keys() - {own_twin}):
                     borrowed += self.answers(Key(site, path, twin), time)
             for answer in borrowed:
                 answer.basis = "inferred"
             files[path] = own + borrowed
+            for answer in files[path]:
+                if answer.outcome == SENT_AS_ABSENT:
+                    answer.basis = "malformed"
             if path == ROBOTS_TXT:
                 coverage = _coverage(own, borrowed, was_tried=own_twin in twins)
+        if len(files) > 1:
+            self._leave_out_echoes(site, files)
         return files, coverage
+
+    def _leave_out_echoes(self, site: str, files: dict[str, list[Answer]]) -> None:
+        """Some servers send their robots.txt whatever is asked for. That does not make it any other file."""
+        twins = self._replies_of_site(site).get(ROBOTS_TXT, {})
+        bodies = {reply.body for replies in twins.values() for reply in replies}
+        bodies.update(answer.body for answer in files.get(ROBOTS_TXT, ()))
+        for path in files.keys() - {ROBOTS_TXT}:
+            files[path] = [answer for answer in files[path] if not (answer.body in bodies and answer.content.robots)]
 
     def fetch(self, url: str, time: int | None) -> list[Answer]:
         """Give the captures of any URL that count for a page of that time."""
         return self.answers(Key.of(parse_url(url), SITE_PATHS), time)
 
-    def latest_reply(self, url: str) -> Answer | None:
-        """Give the newest capture of a URL that says anything, at the end of its redirects."""
-        return next(iter(self.fetch(url, NEWEST)), None)
+    def last_answer(self, url: str) -> Answer | None:
+        """Give what came of the last request for a URL, at the end of its redirects, or None if that said nothing."""
+        answer = next(iter(self.fetch(url, NEWEST)), None)
+        if answer is None or self._has_just_failed(url) or self._has_just_failed(answer.url):
+            return None
+        return answer
+
+    def _has_just_failed(self, url: str) -> bool:
+        replies = self.replies(Key.of(parse_url(url), SITE_PATHS))
+        last = [reply for reply in replies if reply.time == replies[-1].time]
+        return not any(reply.target or _says_something(reply.status) for reply in last)
 
     def last_tried(self, url: str) -> int:
         """Give the second at which a URL was last asked for, with whatever result."""
@@ -115,7 +164,7 @@ class SiteHistory:
     def answers(self, key: Key, time: int | None) -> list[Answer]:
         """Give the capture that was in force, and then the others whose refusals stand, each body once."""
         replies = self.replies(key)
-        syntax = SITE_PATHS.get(key.path, _LICENCE)
+        syntax = syntax_for(key.path)
         if not replies:
             return []
         if len(replies) == 1 and replies[0].status == 200:  # By far the most common.
@@ -134,10 +183,21 @@ class SiteHistory:
         """Weigh one capture as a file that should be written in this syntax."""
         time, status, _, body = reply
         content = self.content(body)
-        is_file = any(each in syntax for each in content.syntax)
-        is_real = status in (404, 410) or (status == 200 and is_file and not content.is_cut)
-        is_cut = (status == CUT or content.is_cut) and (is_file or content.has_rules)
-        return Answer(key.url, time, content, "stated", is_cut, status=status, body=body, is_real=is_real, as_of=time)
+        is_cut = (status == CUT or content.is_cut) and (is_written_in(content, syntax) or content.has_rules)
+        is_unverified = status == UNVERIFIED
+        outcome = outcome_of(status, content, syntax)
+        return Answer(
+            key.url,
+            time,
+            content,
+            "stated",
+            is_cut,
+            is_unverified,
+            status=status,
+            body=body,
+            outcome=outcome,
+            as_of=time,
+        )
 
     def replies(self, key: Key) -> list[Reply]:
         """Give every capture of one URL, oldest first."""
@@ -230,19 +290,25 @@ class _Search:
         for answer in self.around(target, revisit.second or second, hops + 1):
             is_repeated = bool(revisit.second) and answer.time == revisit.second
             answer.as_of = reply.time if is_repeated else min(answer.as_of, reply.time)
+            if reply.status == UNVERIFIED:
+                answer.outcome = NOT_VERIFIED
+                answer.is_unverified = True
             yield answer
 
 
 def _says_something(status: int) -> bool:
     """A failure, a server's error, a request to slow down and a redirect to nowhere say nothing about a file."""
-    return 200 <= status < 300 or (400 <= status < 500 and status != 429) or status == NOT_A_SITE_FILE
+    return (
+        200 <= status < 300
+        or (400 <= status < 500 and status != 429)
+        or status in (NOT_A_SITE_FILE, UNVERIFIED, MISLABELLED)
+    )
 
 
 def _coverage(own: list[Answer], borrowed: list[Answer], was_tried: bool) -> Coverage:
-    if own and not own[0].is_real:
-        first = own[0]
-        if first.status >= 400 or first.status == 202 or "challenge" in first.content.syntax:
-            return "blocked"
+    if own and own[0].outcome in (BLOCKED, CHALLENGED):
+        return "blocked"
+    own, borrowed = ([answer for answer in some if not answer.is_unverified] for some in (own, borrowed))
     for answer in own:
         if answer.is_real or answer.content.robots or answer.content.mended_robots:
             return "absent" if answer.status >= 400 else "found"

@@ -54,15 +54,17 @@ class SiteStore(SiteHistory):
         return has_inputs and self.facts.spans(other)
 
 
-def open_table(folder: Path, database: sqlite3.Connection) -> SiteTable | None:
+def described_table(database: sqlite3.Connection) -> TableFile | None:
     """Give None if there is no table, or if other parsers or another catalogue of crawlers made it."""
     if stored_facts(database).revision != REVISION:
         return None
-    for (encoded,) in database.execute("SELECT json FROM table_file"):
-        described = json.decode(encoded, type=TableFile)
-        if described.layout == LAYOUT and (folder / described.name).is_file():
-            return SiteTable(folder, described)
-    return None
+    tables = (json.decode(encoded, type=TableFile) for (encoded,) in database.execute("SELECT json FROM table_file"))
+    return next((table for table in tables if table.layout == LAYOUT), None)
+
+
+def open_table(folder: Path, database: sqlite3.Connection) -> SiteTable | None:
+    described = described_table(database)
+    return SiteTable(folder, described) if described and (folder / described.name).is_file() else None
 
 
 def _unfinished(folder: Path, why: str) -> UsageError:

@@ -4,14 +4,13 @@ import base64
 import http.client
 import re
 import ssl
-import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import quote, unquote, urlsplit
 
+from warcfilter.dates import seconds_to_wait
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.retries import TransientError
 from warcfilter.version import __version__
@@ -96,9 +95,7 @@ class HttpObject:
             return WarcfilterError("it changed while it was being read")
         # Common Crawl throttles with 403 too. With credentials, a 403 is about those.
         if error.code in (408, 429) or error.code >= 500 or (error.code == 403 and not self._is_signed):
-            delay = error.headers.get("Retry-After", "").strip()
-            date = parsedate_tz(delay)
-            seconds = int(delay) if delay.isdecimal() else max(0, mktime_tz(date) - time.time()) if date else 0
+            seconds = seconds_to_wait(error.headers.get("Retry-After", "")) or 0
             return TransientError(status, error.code, 0 if error.code == 403 else seconds)
         return WarcfilterError(status)
 

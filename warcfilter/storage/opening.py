@@ -2,6 +2,7 @@
 
 import fcntl
 import gzip
+import io
 import os
 import sys
 import zlib
@@ -53,6 +54,15 @@ def with_version(source: Source) -> Source:
     return replace(source, size=remote.size, version=remote.version)
 
 
+def remote_version(url: str) -> str:
+    """Give a text that changes when a remote file does. A server that tells nothing gets a new one each time."""
+    from warcfilter.storage.remote_file import RemoteFile
+
+    with RemoteFile(url) as file:
+        file.read(1)
+        return file.remote.version or os.urandom(8).hex()
+
+
 def open_file(source: Source) -> IO[bytes]:
     """Open an input for a format that must seek."""
     if not scheme(source.location):
@@ -63,14 +73,23 @@ def open_file(source: Source) -> IO[bytes]:
 
 
 def read_text(location: str) -> str:
-    """Read a policy, a deny list or a listing. Common Crawl publishes its listings gzipped."""
+    """Read a policy, a deny list or a listing."""
+    return "".join(read_in_pieces(location))
+
+
+def read_in_pieces(location: str) -> Iterator[str]:
+    """Read such a text a few thousand whole lines at a time. Common Crawl publishes its listings gzipped."""
     source = Source("", normalise(location))
     try:
         with open_source(source) as stream:
-            data = stream.read()
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-        return data.replace(b"\0", b"\xff").decode("utf-8-sig")  # NUL means UTF-16.
-    except UnicodeDecodeError:
+            is_gzipped = stream.peek(2) == b"\x1f\x8b"
+            data = io.BufferedReader(stream)
+            text = io.TextIOWrapper(gzip.GzipFile(fileobj=data) if is_gzipped else data, "utf-8-sig", newline="")
+            while piece := text.read(1 << 18) + text.readline():
+                if "\0" in piece:  # That means UTF-16.
+                    raise UnicodeError
+                yield piece
+    except UnicodeError:
         raise UsageError(f"{source.shown} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, EOFError, zlib.error, WarcfilterError) as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else UsageError

@@ -29,22 +29,19 @@ _FIELD = re.compile(
 _MAX_FIELDS = 10_000
 _TEXT_SYNTAXES: dict[Syntax, re.Pattern[bytes]] = {
     "robots": re.compile(
-        rb"(?im)(?:^|\r|\xbf)[ \t]*(?:user[- ]?agent|(?:dis)?allow|sitemap|crawl-delay|content-(?:signal|usage))[ \t]*:"
+        rb"\n[ \t]*(?:user[- ]?agent|(?:dis)?allow|sitemap|crawl-delay|content-(?:signal|usage)"
+        rb"|license(?=[ \t]*:[ \t]*(?:/|http)))[ \t]*:"
     ),
-    "trust": re.compile(
-        rb"(?im)(?:^|\xbf)[ \t]*(?:member|belongto|control(?:ledby)?|contact|social|datatrainingallowed)[ \t]*="
-    ),
-    "ai": re.compile(rb"(?im)^[ \t]*(?:spec-version|site-name|training)[ \t]*:"),
-    "blank": re.compile(rb"\A(?:\xef\xbb\xbf)?(?:\s++|#[^\r\n]*+)*+\Z"),
+    "trust": re.compile(rb"\n[ \t]*(?:member|belongto|control(?:ledby)?|contact|social|datatrainingallowed)[ \t]*="),
+    "ai": re.compile(rb"\n[ \t]*(?:spec-version|site-name|training)[ \t]*:"),
+    "blank": re.compile(rb"\A(?:\s++|#[^\n]*+)*+\Z"),
 }
 _MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?\s*<")
-_CHALLENGE_WORDS = (
-    b"just a moment",
-    b"checking your browser",
-    b"attention required",
-    b"access denied",
-    b"_incapsula_",
-    b"challenge-platform",
+# Cloudflare, Imperva and others add scripts to ordinary pages too, so only what their challenges alone hold counts.
+_CHALLENGE = re.compile(
+    rb"<title>\s*(?:just a moment|attention required|access denied|one moment, please|ddos-guard|human verification)"
+    rb"|checking your browser|_cf_chl_opt|incapsula incident id|_incapsula_resource\?[cs]wudnsai|anubis_challenge"
+    rb"|/\.well-known/sgcaptcha/|captcha-delivery\.com|window\.gokuprops"
 )
 
 
@@ -131,28 +128,38 @@ class SiteFile(Struct, gc=False):
     basis: Certainty
     """`stated` for the page's own site's file that was in force, and `inferred` for any other."""
     is_cut: bool = False
+    is_unverified: bool = False
 
     def evidence(self, carrier: str, text: str, line: int | None = None, tdm_policy: str | None = None) -> Evidence:
         captured = datetime.fromtimestamp(self.time, UTC) if self.time else None
-        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, captured, line, tdm_policy)
+        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, captured, line, tdm_policy, self.is_unverified)
+
+
+def glance_at(body: memoryview) -> SiteContent:
+    """Tell what kind of file a body is, which is much quicker than reading its rules."""
+    is_cut = len(body) > MAX_SITE_FILE_SIZE
+    return SiteContent(syntax=_syntax(bytes(ascii_compatible(body[:MAX_SITE_FILE_SIZE])), is_cut), is_cut=is_cut)
 
 
 def parse_site_file(body: memoryview) -> SiteContent:
-    data = start = bytes(ascii_compatible(body[:MAX_SITE_FILE_SIZE]))
-    if (is_cut := len(body) > MAX_SITE_FILE_SIZE) and not _JSON.match(data):
+    content = glance_at(body)
+    data = bytes(ascii_compatible(body[:MAX_SITE_FILE_SIZE]))
+    if _JSON.match(data):
+        content.tdmrep = parse_tdmrep(to_text(data), content.is_cut)
+    elif content.is_cut:
         data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]  # Half a pattern would match too much.
-    content = SiteContent(
-        robots := parse_robots(data),
-        parse_tdmrep(to_text(data), is_cut) if _JSON.match(data) else [],
-        parse_rsl(to_text(data)) if _RSL.search(data, 0, 4096) else None,
-        parse_mended_robots(data, robots),
-        _parse_fields(to_text(data)) if any(map(data.lower().__contains__, (b"training", b"site-url"))) else [],
-        is_cut=is_cut,
-    )
-    content.syntax = _syntax(start, content)
-    if robots or {"robots", "blank"}.intersection(content.syntax):
+    content.robots = parse_robots(data)
+    content.mended_robots = parse_mended_robots(data, content.robots)
+    content.licence = _licence(data)
+    if any(map(data.lower().__contains__, (b"training", b"site-url"))):
+        content.fields = _parse_fields(to_text(data))
+    if content.robots or {"robots", "blank"}.intersection(content.syntax):
         content.notice = find_notice(data)
     return content
+
+
+def _licence(data: bytes) -> list[Terms] | None:
+    return parse_rsl(to_text(data)) if _RSL.search(data, 0, 4096) else None
 
 
 def _parse_fields(text: str) -> list[Field]:
@@ -166,13 +173,15 @@ def _parse_fields(text: str) -> list[Field]:
     ]
 
 
-def _syntax(data: bytes, content: SiteContent) -> tuple[Syntax, ...]:
-    if content.licence is not None:
+def _syntax(data: bytes, is_cut: bool) -> tuple[Syntax, ...]:
+    if _licence(data) is not None:
         return ("rsl",)
     if _MARKUP.match(data):
-        is_challenge = any(map(data[:20_000].lower().__contains__, _CHALLENGE_WORDS))
-        return ("challenge",) if is_challenge else ("page",)
+        return ("challenge",) if _CHALLENGE.search(data[:20_000].lower()) else ("page",)
     if _JSON.match(data):
+        text = to_text(data)
         with suppress(ValueError, RecursionError):
-            return ("tdmrep",) if json.loads(to_text(data), strict=False) == [] or content.tdmrep else ()
-    return tuple(name for name, pattern in _TEXT_SYNTAXES.items() if pattern.search(data))
+            return ("tdmrep",) if json.loads(text, strict=False) == [] or parse_tdmrep(text, is_cut) else ()
+    # A pattern that starts with a line feed is found many times faster than one that may start anywhere.
+    lines = b"\n" + data.lower().replace(b"\r", b"\n").replace(b"\xef\xbb\xbf", b"\n")
+    return tuple(name for name, pattern in _TEXT_SYNTAXES.items() if pattern.search(lines))
