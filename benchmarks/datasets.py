@@ -1,11 +1,10 @@
 """Times judging a million FineWeb-style rows of 200,000 hosts, by turns with release 0.4.0."""
 
-import compileall
 import subprocess
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, arguments, compare, finish, goal, in_release, once, script
+from benchmarks.measure import WARCFILTER, arguments, compare, finish, goal, in_release, once, run_parts, script
 from benchmarks.sites import store_of
 
 ROWS, ORIGINS = 1_000_000, 200_000
@@ -128,14 +127,7 @@ PARTS = {part.__name__: part for part in (rows, subjects, formats, questions, st
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("robots", type=Path, help="a WARC file of distinct real robots.txt files")
-    parser.add_argument("--release", type=Path, required=True, help="a checkout of release 0.4.0")
-    parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; repeatable")
-    options = parser.parse_args()
-    for checkout in (Path(__file__).parent.parent, options.release):
-        compileall.compile_dir(checkout / "warcfilter", quiet=1)
-    bench = Bench(options)
-    for name in options.only or PARTS:
-        PARTS[name](bench)
+    run_parts(parser, PARTS, Bench)
 
 
 if __name__ == "__main__":

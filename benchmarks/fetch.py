@@ -3,13 +3,12 @@
 The fetchers run on one core, and the servers on another.
 """
 
-import compileall
 import os
 import shutil
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, Cost, arguments, finish, goal, in_release, once
+from benchmarks.measure import WARCFILTER, Cost, arguments, finish, goal, in_release, once, run_parts
 from benchmarks.web import REFUSING, Web, address_of, mix
 
 SITES = 6000
@@ -76,10 +75,10 @@ def untidy(bench):
 
 
 def memory(bench):
-    """One listed host in a hundred exists."""
+    """One listed host in a hundred exists, and has nothing to store."""
     peaks = []
     for count in (bench.options.hosts // 10, bench.options.hosts):
-        hosts = (f"gone-{n}.web.test" if n % 100 else f"open-{n // 100}.web.test" for n in range(count))
+        hosts = (f"gone-{n}.web.test" if n % 100 else f"error-{n // 100}.web.test" for n in range(count))
         command = [*bench.fetch, "--only", "robots.txt", "--resolver", bench.web.quick_resolver]
         peaks.append(bench.timed("mostly dead names", hosts, command).peak_mb)
     goal("growth of the peak memory at ten times the hosts", peaks[1] / peaks[0], at_most=1.25)
@@ -90,16 +89,9 @@ PARTS = {part.__name__: part for part in (cpu, untidy, memory)}
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--release", type=Path, required=True, help="a checkout of release 0.4.0")
     parser.add_argument("--scrapy", type=Path, help="a Python that has Scrapy installed")
     parser.add_argument("--hosts", type=int, default=2_000_000, help="the longest list of hosts")
-    parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; repeatable")
-    options = parser.parse_args()
-    for checkout in (Path(__file__).parent.parent, options.release):
-        compileall.compile_dir(checkout / "warcfilter", quiet=1)
-    bench = Bench(options)
-    for name in options.only or PARTS:
-        PARTS[name](bench)
+    run_parts(parser, PARTS, Bench)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Times whole processes, start-up included."""
 
 import argparse
+import compileall
 import os
 import shutil
 import subprocess
@@ -94,6 +95,18 @@ def finish(main) -> None:
     """Run a benchmark, and fail if it has missed a goal or fallen behind a published figure."""
     main()
     sys.exit(f"Behind: {'; '.join(_behind)}" if _behind else 0)
+
+
+def run_parts(parser: argparse.ArgumentParser, parts: dict, bench_for: Callable) -> None:
+    """Run the chosen parts of a benchmark that compares this checkout with a release."""
+    parser.add_argument("--release", type=Path, required=True, help="a checkout of release 0.4.0")
+    parser.add_argument("--only", action="append", choices=parts, help="run only this part; repeatable")
+    options = parser.parse_args()
+    for checkout in (Path(__file__).parent.parent, options.release):
+        compileall.compile_dir(checkout / "warcfilter", quiet=1)
+    bench = bench_for(options)
+    for name in options.only or parts:
+        parts[name](bench)
 
 
 def in_release(checkout: Path, command: list) -> list:

@@ -480,7 +480,10 @@ def test_without_dns_no_site_is_recorded_as_dead(is_down, fetch, names, tmp_path
     assert tree(tmp_path / "sites") == {}
 
 
-def test_dead_names_before_live_ones_are_only_failures(serve, fetch):
+@pytest.mark.parametrize("most_doubted", [10_000, 20])
+def test_dead_names_before_live_ones_are_only_failures(most_doubted, serve, fetch, monkeypatch):
+    monkeypatch.setattr(network, "_MOST_DOUBTED", most_doubted)
+    monkeypatch.setattr(network, "_SECONDS_BETWEEN_CHECKS", 0.01)
     site = serve({})
     for _ in range(2):
         summary = fetch(*(f"{n}.example" for n in range(300)), site.named("z"), **ROBOTS)

@@ -147,6 +147,7 @@ class _Crawl:
 
     async def _visit_all(self) -> None:
         await self._visit_round(may_put_off=True)
+        self._network.is_first_round = False
         while self._rounds.has_next:
             await asyncio.sleep(_SECONDS_BETWEEN_ROUNDS)
             self._queues.forgive(silent_too=False)

@@ -14,7 +14,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from warcfilter.fetch.addresses import literal_address
-from warcfilter.fetch.client import BAD_TLS, BROKEN, NO_LOOK_UP, REFUSED, Client, FetchError, LocalTroubleError, Session
+from warcfilter.fetch.client import (
+    BAD_TLS,
+    BROKEN,
+    NO_LOOK_UP,
+    NO_SUCH_NAME,
+    REFUSED,
+    Client,
+    FetchError,
+    LocalTroubleError,
+    Session,
+)
 from warcfilter.fetch.summary import Visited
 from warcfilter.urls import Url
 
@@ -75,6 +85,7 @@ class Network:
         self.is_up.set()
         self.doubted: deque[Visited] = deque()
         self.proof = Proof()
+        self.is_first_round = True
 
     @property
     def needs_good_sites(self) -> bool:
@@ -117,8 +128,16 @@ class Network:
                     self._believe_until(started)
                 else:
                     await self._wait_out_outage(good_sites)
-            if len(self.doubted) > _MOST_DOUBTED:
-                raise outage_error(list(self.doubted))
+            if sum(visited.ended < started for visited in self.doubted) > _MOST_DOUBTED:
+                self._make_room()
+
+    def _make_room(self) -> None:
+        """A list may begin with any number of dead names. Those can wait until a later site has answered."""
+        causes = {cause for visited in self.doubted for _, cause in visited.failures}
+        if NO_SUCH_NAME not in causes or not self.is_first_round:
+            raise outage_error(list(self.doubted))
+        while self.doubted:
+            self._forget(self.doubted.popleft())
 
     def _believe_until(self, moment: float) -> None:
         for _ in range(len(self.doubted)):
