@@ -20,7 +20,7 @@ import trustme
 
 import warcfilter
 from tests.builders import COMMAND, chunked, jsonl, read_back, response, run, tree, write
-from tests.servers import free_port, wait_for
+from tests.servers import free_port, http_server, wait_for
 from tests.web import CONSENT, REFUSAL, RESERVATION, TDMREP, NameServer, Site, endless, raw, redirect, silent
 from warcfilter.fetch import client, crawl, network, queues
 from warcfilter.fetch.addresses import is_public, literal_address, may_be_public
@@ -608,3 +608,76 @@ def test_kills_outages_and_refreshes_end_with_the_store_of_an_undisturbed_run(se
         assert held("sites") == held("undisturbed")
         failures = b"".join(gzip.decompress(path.read_bytes()) for path in tmp_path.glob("sites/fetched/*.gz"))
         assert b"name server failed" not in failures
+
+
+def test_origins_of_one_host_do_not_deadlock(serve, fetch):
+    first = serve({})
+    with Site("127.0.0.1", {"/robots.txt": REFUSAL}) as second:
+        first.files["/robots.txt"] = lambda _: time.sleep(0.2) or redirect(f"{second.named('a')}/robots.txt")
+        others = [serve({}).url, first.named("a"), second.named("a")]
+        assert fetch(*others, connections=2).sites["refused"] == 2
+
+
+@pytest.mark.parametrize("reply", [(500, {}, ""), (503, {}, "")])
+def test_a_file_that_always_fails_hides_no_other(reply, serve, fetch):
+    site = serve({TDMREP: reply, "/ai.txt": "User-agent: *\nDisallow: /"})
+    for _ in range(2):
+        fetch(site)
+    assert fetch.verdict(site.url).reason == "ai-txt"
+
+
+def test_the_sites_behind_a_silent_address_get_their_turn_in_the_next_run(serve, fetch):
+    platform = serve({"/robots.txt": silent, ("z.at1.test", "/robots.txt"): REFUSAL})
+    sites = [serve({}).named("well"), *(platform.named(f"a{n}") for n in range(9)), platform.named("z")]
+    for _ in range(2):
+        fetch(*sites, timeout=0.2, connections=1, **ROBOTS)
+    assert fetch.verdict(platform.named("z")).dropped
+
+
+def test_terms_on_a_host_that_forbids_its_robots_txt_are_fetched(serve, fetch):
+    bucket = serve({"/robots.txt": (403, {}, ""), "/t.json": RESERVATION, "/l.xml": LICENCE})
+    sites = [serve({TDMREP: redirect(f"{bucket.url}/t.json")}), serve({"/robots.txt": f"License: {bucket.url}/l.xml"})]
+    assert fetch(*sites).sites["refused"] == 2
+
+
+def test_a_twin_does_not_excuse_an_origin_that_replied_with_an_error(serve, fetch):
+    site = serve({"/robots.txt": CONSENT, ("a.at1.test", "/robots.txt"): (500, {}, "")})
+    fetch(site.named("a"), site.named("www.a"), **ROBOTS)
+    site.files["a.at1.test", "/robots.txt"] = REFUSAL
+    assert fetch(site.named("a"), site.named("www.a"), **ROBOTS).sites["refused"] == 1
+
+
+def test_rules_that_move_from_robots_txt_to_ai_txt_count(serve, fetch):
+    rules = "User-agent: AhrefsBot\nDisallow: /"
+    site = serve({"/robots.txt": rules})
+    fetch(site)
+    site.files |= {"/robots.txt": CONSENT, "/ai.txt": rules}
+    next_second()
+    fetch(site, older_than=0)
+    assert fetch.verdict(site.url).reason == "ai-txt"
+
+
+def test_an_error_page_opens_no_path_that_was_closed(serve, fetch):
+    site = serve({"/robots.txt": "User-agent: warcfilter\nDisallow: /"})
+    fetch(site)
+    site.files["/robots.txt"] = "<html>Back soon"
+    next_second()
+    fetch(site, older_than=0)
+    assert set(site.paths) == {"/robots.txt"}
+
+
+def test_a_long_error_page_is_an_answer_and_is_not_kept(serve, fetch, tmp_path):
+    article = "Words of an article. " * 50 + "SECRET"
+    site = serve(dict.fromkeys(SITE_PATHS, " " * 300 + f"<html>{article}") | {"/ai.txt": redirect("/a"), "/a": article})
+    fetch(site)
+    assert (fetch(site).files, fetch.verdict(site.url).signals) == ({"robots.txt": {"not such a file": 1}}, [])
+    assert b"SECRET" not in b"".join(map(gzip.decompress, tree(tmp_path / "sites/fetched").values()))
+
+
+def test_a_store_on_a_web_server_is_refused_while_it_is_unfinished(serve, fetch, tmp_path):
+    fetch(site := serve({"/robots.txt": REFUSAL}))
+    with http_server(tmp_path) as server:
+        assert warcfilter.load_judge(sites=f"{server.url}/sites").url(site.url).dropped
+        (tmp_path / "sites/fetched/started").touch()
+        with pytest.raises(warcfilter.UsageError, match="during a fetch"):
+            warcfilter.load_judge(sites=f"{server.url}/sites")

@@ -95,7 +95,7 @@ rules = together(
     ),
 )
 jobs = click.option(
-    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Files at once.  [default: the usable cores]"
+    "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes at once.  [default: the usable cores]"
 )
 url_column = click.option(
     "--url-column", multiple=True, metavar="NAME", help="A column with a URL or a list of URLs; repeatable."
@@ -111,7 +111,7 @@ wanted_files = together(
     url_column,
 )
 machines = together(
-    click.option("--shard", type=_shard, metavar="I/N", help="Do only this share of the inputs; I counts from 0."),
+    click.option("--shard", type=_shard, metavar="I/N", help="Do only this share of the work; I counts from 0."),
     click.option(
         "--ray", is_flag=False, flag_value="", callback=_ray, metavar="[ADDRESS]", help="Run on a Ray cluster."
     ),

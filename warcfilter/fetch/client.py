@@ -34,6 +34,7 @@ REFUSED = "connection refused"
 TIMED_OUT = "timed out"
 BAD_TLS = "bad certificate or TLS"
 BROKEN = "broken reply"
+GIVEN_UP = "address given up"
 OUR_CHOICE = (NOT_PUBLIC, BAD_PORT)
 """These say nothing about the network."""
 

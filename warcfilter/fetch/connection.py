@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from warcfilter.dates import seconds_to_wait
 from warcfilter.fetch.client import (
+    GIVEN_UP,
     NO_CONNECTION,
     REFUSED,
     TIMED_OUT,
@@ -20,11 +21,11 @@ from warcfilter.fetch.client import (
     Session,
 )
 from warcfilter.fetch.queues import LONGEST_PAUSE, AddressQueue, Queues
-from warcfilter.sites.outcomes import BUSY, SERVER_ERROR, is_challenge
+from warcfilter.sites.outcomes import is_challenge
 from warcfilter.urls import Url
 from warcfilter.warc.records import Headers, parse_head
 
-_THROTTLING = {429: BUSY, 503: SERVER_ERROR}
+_THROTTLING = (429, 503)
 _TRIES_AFTER_A_PAUSE = 2
 _SILENCE = (TIMED_OUT, NO_CONNECTION)
 
@@ -44,7 +45,7 @@ class Connection:
         self._silent: dict[tuple[str, str], str] = {}
         """The addresses and ports that this visit has waited for in vain, each with the cause."""
         self.origin = ""
-        self._host_lock: asyncio.Lock | None = None
+        self._host_lock: asyncio.Semaphore | None = None
         self._verifies = True
         self._address = ""
         self._queue: AddressQueue | None = None
@@ -78,7 +79,7 @@ class Connection:
             except FetchError as error:
                 self._leave_address()
                 errors.append(error.cause)
-                if error.cause not in (*_SILENCE, REFUSED):
+                if error.cause not in (*_SILENCE, REFUSED, GIVEN_UP):
                     break
         raise FetchError(errors[0])
 
@@ -105,7 +106,7 @@ class Connection:
                 queue.note_reply(port, started)
                 break
             pause = short_pause(reply)
-            queue.slow_down(port, started, _THROTTLING[reply.status], pause or 0)
+            queue.slow_down(port, started, pause or 0)
             self._queues.remember(queue)
             if pause is None:
                 break
@@ -120,7 +121,7 @@ class Connection:
                 return
             await self._queues.without_a_slot(asyncio.sleep(seconds))
         self._queues.remember(queue)
-        raise FetchError(queue.last_failure)
+        raise FetchError(GIVEN_UP)
 
     async def _get_once(self, url: Url, queue: AddressQueue, port: str) -> Reply:
         self._session = self._session or Session(self._client)
@@ -133,7 +134,7 @@ class Connection:
         except FetchError as error:
             if error.cause in _SILENCE:
                 self._silent[self._address, port] = error.cause
-                queue.note_silence(port, error.cause)
+                queue.note_silence(port)
                 self._queues.remember(queue)
             raise
 

@@ -41,7 +41,6 @@ class AddressQueue:
         self._slowed_at = 0.0
         self._failures = Counter[str]()
         """How often in a row each port has failed. A firewall may hide one and not another."""
-        self.last_failure = ""
         self.has_replied = False
 
     def try_to_enter(self) -> bool:
@@ -88,11 +87,10 @@ class AddressQueue:
             self._limit = min(self._limit + 1 / _REPLIES_FOR_A_CONNECTION, most)
             self._admit()
 
-    def note_silence(self, port: str, cause: str) -> None:
+    def note_silence(self, port: str) -> None:
         self._failures[port] += 1
-        self.last_failure = cause
 
-    def slow_down(self, port: str, started: float, cause: str, retry_after: float) -> None:
+    def slow_down(self, port: str, started: float, retry_after: float) -> None:
         self.has_replied = True
         now = time.monotonic()
         pause = max(retry_after, _FIRST_PAUSE * 2 ** self._failures[port])
@@ -102,7 +100,6 @@ class AddressQueue:
             self._limit = max(1, self._limit / 2)
             self._gap = min(max(2 * self._gap, _FIRST_GAP * self._processes), _LONGEST_GAP * self._processes)
             self._failures[port] += 1
-            self.last_failure = cause
 
 
 class Queues:
@@ -111,13 +108,14 @@ class Queues:
     def __init__(self, slots: int, processes: int) -> None:
         self.slots = asyncio.Semaphore(slots)
         self._processes = processes
-        self._hosts = WeakValueDictionary[str, asyncio.Lock]()
+        self._hosts = WeakValueDictionary[str, asyncio.Semaphore]()
         self._addresses = WeakValueDictionary[str, AddressQueue]()
         self._troubled: dict[AddressQueue, None] = {}
         self._waiting = 0
 
-    def of_host(self, host: str) -> asyncio.Lock:
-        return self._hosts.setdefault(host, asyncio.Lock())
+    def of_host(self, host: str) -> asyncio.Semaphore:
+        """Unlike a lock, a semaphore counts as locked while others are waiting for it."""
+        return self._hosts.setdefault(host, asyncio.Semaphore())
 
     def of_address(self, address: str) -> AddressQueue:
         return self._addresses.get(address) or self._addresses.setdefault(address, AddressQueue(self._processes))

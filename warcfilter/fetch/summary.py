@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warcfilter.errors import WarcfilterError
+from warcfilter.fetch.client import GIVEN_UP, NO_CONNECTION, NO_LOOK_UP
 from warcfilter.signals.convention import ROBOTS_TXT
 from warcfilter.sites.outcomes import ANSWERED, BLOCKED, CHALLENGED
 from warcfilter.sites.wanted import kind_of
@@ -38,6 +39,12 @@ class Visited(NamedTuple):
     """Whether the site gets no further turn, so that this one counts."""
     started: float
     ended: float
+
+    @property
+    def failures_to_record(self) -> list[tuple[Url, str]]:
+        """A site that was not even asked must go first next time. A moment's outage shows only at the second turn."""
+        unrecorded = [GIVEN_UP] if self.is_over else [GIVEN_UP, NO_LOOK_UP, NO_CONNECTION]
+        return [(url, cause) for url, cause in self.failures if cause not in unrecorded]
 
 
 @dataclass

@@ -18,6 +18,7 @@ from warcfilter.fetch.archive import Archive
 from warcfilter.fetch.client import (
     AGENT,
     BROKEN,
+    GIVEN_UP,
     NO_ADDRESS,
     NO_CONNECTION,
     NO_LOOK_UP,
@@ -35,7 +36,7 @@ from warcfilter.signals.parsers.site_file import MAX_SITE_FILE_SIZE, SiteContent
 from warcfilter.sites import outcomes
 from warcfilter.sites.collecting import redirect_target
 from warcfilter.sites.format import FAILED, UNVERIFIED
-from warcfilter.sites.history import NEWEST
+from warcfilter.sites.history import NEWEST, Answer
 from warcfilter.sites.wanted import WantedFiles
 from warcfilter.urls import Url, is_web_address, make_url, parse_url
 from warcfilter.warc.captures import make_capture
@@ -47,9 +48,10 @@ _MAX_REDIRECTS = 5  # RFC 9309, 2.3.1.2.
 _MOST_LICENCES = 10
 _SECONDS_ROBOTS_TXT_HOLDS = 24 * 3600  # RFC 9309, 2.4.
 _BYTES_REMEMBERED = 16 << 20
-_KEPT_OF_A_PAGE = {"page": 256, "challenge": 20_000}
-_MAY_PASS = (TIMED_OUT, NO_CONNECTION, NO_LOOK_UP, BROKEN, outcomes.BUSY, outcomes.SERVER_ERROR)
-_ENDS_A_VISIT = (outcomes.BUSY, outcomes.SERVER_ERROR, outcomes.CHALLENGED)
+_KEPT_OF_A_PAGE = 256
+_KEPT_OF_A_CHALLENGE = 20_000
+_MAY_PASS = (TIMED_OUT, NO_CONNECTION, NO_LOOK_UP, BROKEN, GIVEN_UP)
+_ENDS_A_VISIT = (FAILED, 429, 503)
 
 
 @dataclass
@@ -82,8 +84,8 @@ class _Rules(NamedTuple):
     outcome: str
     contents: list[SiteContent]
 
-    def bar_to(self, url: Url) -> str | None:
-        """Tell why a URL must not be asked for, if it must not."""
+    def bar_to(self, url: Url, name: str) -> str | None:
+        """Tell why a URL must not be asked for on the way to the file of this name, if it must not."""
         site = SiteContext(url, matchable_path(url), frozenset(), {}, (), lambda _: [])
         for content in self.contents:
             for robots in filter(None, (content.robots, content.mended_robots)):
@@ -91,8 +93,9 @@ class _Rules(NamedTuple):
                     return CLOSED
         if self.outcome in (*outcomes.FINAL, outcomes.NOT_VERIFIED):
             return None
-        # To RFC 9309 such a site has no rules. But it may not want robots, so we ask only for the file that binds us.
-        return None if self.outcome == outcomes.BLOCKED and url.path == tdmrep.PATH else NOT_ASKED
+        # To RFC 9309 such a site has no rules. But it may not want robots, so we ask only for files that bind us.
+        is_binding = name == tdmrep.PATH or name not in SITE_PATHS
+        return None if self.outcome == outcomes.BLOCKED and is_binding else NOT_ASKED
 
 
 class ResultCache:
@@ -111,6 +114,8 @@ class ResultCache:
 
     def put(self, key: Url | str, result: Result) -> None:
         """A result that is put under a host stands for all its URLs."""
+        if key in self._results:
+            self._size -= _size_of(self._results[key])
         self._results[key] = result
         self._size += _size_of(result)
         while self._size > _BYTES_REMEMBERED and self._results:
@@ -158,10 +163,9 @@ class Visit:
         """Get the site's robots.txt from the first of its twins that replies, and give that twin."""
         own = spellings[0]
         twins = twins_of(own)
-        # An origin that has lately failed need not fail again before its twin's answer is used.
-        for origin in twins if self._wanted.was_tried_lately(_robots_txt(own)) else spellings:
-            if self._wanted.standing_answer(_robots_txt(origin)):
-                await self._use_stored_rules(origin)
+        # An origin that has lately given no reply need not fail again before its twin's answer is used.
+        for origin in twins if self._wanted.was_silent_lately(_robots_txt(own)) else spellings:
+            if self._takes_stored_rules(origin):
                 return origin
         failed: list[tuple[Url, str]] = []
         for origin in twins:
@@ -172,40 +176,54 @@ class Visit:
             rules = await self._rules_of(origin)
             if _robots_txt(origin) not in dict(self.failures[:1]):
                 self.failures += failed[:1]
+                self.deserves_another_turn |= rules.outcome not in outcomes.ANSWERED and _may_pass(failed)
                 self.outcomes.setdefault(ROBOTS_TXT, rules.outcome)
                 return origin
             failed += self.failures
         self.failures = failed[:1]
         self.outcomes.setdefault(ROBOTS_TXT, failed[0][1])
-        self.deserves_another_turn = any(cause in _MAY_PASS for _, cause in failed)
+        self.deserves_another_turn = _may_pass(failed)
         return own
 
-    async def _use_stored_rules(self, origin: Url) -> None:
-        """Rules that are too old to crawl by are asked for again, but only if they leave anything open to ask for."""
+    def _takes_stored_rules(self, origin: Url) -> bool:
+        """Rules that are too old to crawl by will do only if they leave nothing open to ask for."""
         stored = self._wanted.standing_answer(_robots_txt(origin))
-        assert stored is not None
+        if stored is None:
+            return False
+        rules = self._with_earlier_rules(origin, stored.outcome, stored.content)
+        if not _holds(stored):
+            missing = self._wanted.missing(origin)
+            if any(url.origin != origin.origin or not rules.bar_to(url, url.path) for url in missing):
+                return False
         self.stored_outcome = stored.outcome
-        rules = _Rules(stored.outcome, [stored.content])
-        if any(url.origin != origin.origin or not rules.bar_to(url) for url in self._wanted.missing(origin)):
-            await self._rules_of(origin)
-        else:
-            self._rules[origin.origin] = rules
+        self._rules[origin.origin] = rules
+        return True
+
+    def _with_earlier_rules(self, origin: Url, outcome: str, content: SiteContent) -> _Rules:
+        """Only a real answer opens what a site had closed to us."""
+        contents = [content]
+        if outcome not in outcomes.REAL and self._wanted.store:
+            contents += [answer.content for answer in self._wanted.store.fetch(str(_robots_txt(origin)), NEWEST)]
+        return _Rules(outcome, contents)
 
     async def _ask_for_all(self, origin: Url, wanted: Iterable[Url]) -> None:
         names = {url: _name_of(url, origin) for url in wanted}
-        licences = [url for url, name in names.items() if name != url.path]
-        waiting = [_Request(url, name) for url, name in names.items() if url not in licences[_MOST_LICENCES:]]
+        waiting = [_Request(url, name) for url, name in names.items() if name not in self.outcomes]
+        if store := self._wanted.store:  # A file that ends every visit must not keep the others from their turn.
+            waiting.sort(key=lambda request: store.last_tried(str(request.url)))
+        licences = [request for request in waiting if request.name not in SITE_PATHS]
+        self.outcomes |= {request.name: NOT_ASKED for request in licences[_MOST_LICENCES:]}
         waiting = [request for request in waiting if request.name not in self.outcomes]
         while waiting:
             # All that one origin is to be asked goes over one connection.
             waiting.sort(key=lambda request: request.url.origin != self._connection.origin)
             request = waiting.pop(0)
-            if bar := (await self._rules_of(request.url)).bar_to(request.url):
+            if bar := (await self._rules_of(request.url)).bar_to(request.url, request.name):
                 self.outcomes[request.name] = bar
                 continue
             result = await self._ask(request.url)
             outcome = request.note(result)
-            if result.status == FAILED or result.outcome(request.name) in _ENDS_A_VISIT:
+            if result.status in _ENDS_A_VISIT or result.outcome(request.name) == outcomes.CHALLENGED:
                 self._rules[request.url.origin] = _Rules(NOT_ASKED, [])
             if outcome:
                 self.outcomes[request.name] = outcome
@@ -216,8 +234,8 @@ class Visit:
         if url.origin not in self._rules:
             robots_txt = _robots_txt(url)
             stored = self._wanted.standing_answer(robots_txt)
-            if stored and stored.as_of > time.time() - _SECONDS_ROBOTS_TXT_HOLDS:
-                self._rules[url.origin] = _Rules(stored.outcome, [stored.content])
+            if stored and _holds(stored):
+                self._rules[url.origin] = self._with_earlier_rules(url, stored.outcome, stored.content)
             else:
                 self._rules[url.origin] = await self._ask_for_rules(robots_txt)
         return self._rules[url.origin]
@@ -228,9 +246,9 @@ class Visit:
         while outcome is None:
             result = await self._ask(request.url)
             outcome = request.note(result)
-        if outcome == outcomes.BLOCKED and self._wanted.store:  # What it closed to us before stays closed.
-            return _Rules(outcome, [answer.content for answer in self._wanted.store.fetch(str(robots_txt), NEWEST)])
-        return _Rules(outcome, [result.content] if result.body and self._wanted.wants_more_than_robots_txt else [])
+        if not self._wanted.wants_more_than_robots_txt:  # Then the file need not be parsed.
+            return _Rules(outcome, [])
+        return self._with_earlier_rules(robots_txt, outcome, result.content)
 
     async def _ask(self, url: Url) -> Result:
         await self._connection.wait_for_host(url)  # Another visit may be asking for this very URL.
@@ -282,6 +300,10 @@ class _Request:
         return outcomes.DEAD_END if is_dead_end else None
 
 
+def _holds(stored: Answer) -> bool:
+    return stored.as_of > time.time() - _SECONDS_ROBOTS_TXT_HOLDS
+
+
 def _robots_txt(origin: Url) -> Url:
     return replace(origin, path=ROBOTS_TXT)
 
@@ -299,13 +321,17 @@ def twins_of(origin: Url) -> list[Url]:
     return [make_url(scheme, host, origin.port, "/") for host in hosts for scheme in schemes]
 
 
+def _may_pass(failures: list[tuple[Url, str]]) -> bool:
+    return any(cause in _MAY_PASS for _, cause in failures)
+
+
 def _rules_out(failed: Url, cause: str, twin: Url) -> bool:
     """Whether one origin's failure shows that a twin need not be tried."""
     if cause in (NO_SUCH_NAME, NO_LOOK_UP):  # No name exists below one that does not (RFC 8020).
         return twin.host.endswith(failed.host)
     if cause == NO_ADDRESS:
         return twin.host == failed.host
-    return cause in (*OUR_CHOICE, *_ENDS_A_VISIT)
+    return cause in OUR_CHOICE
 
 
 def _read(reply: Reply) -> Result:
@@ -325,8 +351,11 @@ def _read(reply: Reply) -> Result:
     if 200 <= reply.status < 300 or outcomes.is_mislabelled(capture, reply.status):
         glance = result.glance = glance_at(capture.content)
         result.body = bytes(capture.content[: MAX_SITE_FILE_SIZE + 1])
-        if glance.is_web_page and not (result.content.robots or result.content.mended_robots):
-            reply.cut_to(result.body[: _KEPT_OF_A_PAGE[glance.syntax[0]]])
+        may_be_a_page = glance.is_web_page or not (glance.syntax or reply.url.path in SITE_PATHS)
+        if may_be_a_page and not (result.content.robots or result.content.mended_robots or result.content.tdmrep):
+            reply.cut_to(
+                result.body.lstrip()[: _KEPT_OF_A_CHALLENGE if "challenge" in glance.syntax else _KEPT_OF_A_PAGE]
+            )
             result.body = b""
         return result
     reply.cut_to(b"")

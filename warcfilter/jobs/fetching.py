@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -164,12 +164,13 @@ def _crawl_parts(
     # A part in which no site answered may be borne out by another.
     if not summary.error and not all(map(proof.bears_out, doubted)):
         summary.error = str(outage_error(doubted))
-    with closing(Archive(settings.store, settings.client.user_agent)) as archive:
-        for visited in doubted:
-            for url, cause in () if summary.error else visited.failures:
+    for visited in doubted:
+        if visited.is_over:
+            summary.count(visited)
+    if not summary.error:
+        with closing(Archive(settings.store, settings.client.user_agent)) as archive:
+            for url, cause in chain.from_iterable(visited.failures_to_record for visited in doubted):
                 archive.add_failure(url, cause)
-            if visited.is_over:
-                summary.count(visited)
 
 
 def _crawl_part(settings: CrawlSettings, wanted: WantedFiles, part: Source, progress: Progress) -> Crawled:

@@ -112,12 +112,10 @@ class SiteHistory:
         if url.scheme not in ("https", "http"):
             return files, coverage
         site, own_twin = site_and_twin(url)
-        tries = self.replies(Key(site, ROBOTS_TXT, own_twin))
-        has_fallen_silent = bool(tries) and tries[-1].status == FAILED
         for path, twins in self._replies_of_site(site).items():
             own = self.answers(Key(site, path, own_twin), time)
             borrowed: list[Answer] = []
-            if not any(answer.is_real for answer in own) or has_fallen_silent:
+            if not any(answer.is_real for answer in own) or (len(twins) > 1 and self.has_fallen_silent(url)):
                 for twin in sorted(twins.keys() - {own_twin}):
                     borrowed += self.answers(Key(site, path, twin), time)
             for answer in borrowed:
@@ -128,17 +126,22 @@ class SiteHistory:
                     answer.basis = "malformed"
             if path == ROBOTS_TXT:
                 coverage = _coverage(own, borrowed, was_tried=own_twin in twins)
-        if len(files) > 1:
-            self._leave_out_echoes(site, files)
+            else:
+                files[path] = [answer for answer in files[path] if not self._is_echo(site, answer)]
         return files, coverage
 
-    def _leave_out_echoes(self, site: str, files: dict[str, list[Answer]]) -> None:
+    def has_fallen_silent(self, url: Url) -> bool:
+        """Whether an origin gave no reply at all when it was last asked for its robots.txt."""
+        site, twin = site_and_twin(url)
+        replies = self.replies(Key(site, ROBOTS_TXT, twin))
+        return bool(replies) and replies[-1].status == FAILED
+
+    def _is_echo(self, site: str, answer: Answer) -> bool:
         """Some servers send their robots.txt whatever is asked for. That does not make it any other file."""
-        twins = self._replies_of_site(site).get(ROBOTS_TXT, {})
-        bodies = {reply.body for replies in twins.values() for reply in replies}
-        bodies.update(answer.body for answer in files.get(ROBOTS_TXT, ()))
-        for path in files.keys() - {ROBOTS_TXT}:
-            files[path] = [answer for answer in files[path] if not (answer.body in bodies and answer.content.robots)]
+        if not answer.content.robots:
+            return False
+        keys = (Key(site, ROBOTS_TXT, twin) for twin in self._replies_of_site(site).get(ROBOTS_TXT, ()))
+        return any(robots.body == answer.body for key in keys for robots in self.answers(key, 1000 * answer.time)[:1])
 
     def fetch(self, url: str, time: int | None) -> list[Answer]:
         """Give the captures of any URL that count for a page of that time."""

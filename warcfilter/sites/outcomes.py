@@ -72,7 +72,7 @@ def outcome_of(status: int, content: SiteContent, syntax: Collection[Syntax]) ->
         return BLOCKED
     if status >= 300:
         return DEAD_END
-    if status in (CUT, UNDECODABLE) or content.is_cut:
+    if (status in (CUT, UNDECODABLE) or content.is_cut) and not content.is_web_page:
         return CUT_SHORT
     return FOUND if status == 200 and is_written_in(content, syntax) else WRONG_KIND
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from warcfilter.errors import MissingFileError, UsageError, redact
 from warcfilter.sites.format import DATABASE, FETCH_STARTED, FETCHED, open_finished
 from warcfilter.sites.store import SiteStore, described_table
-from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import Source, is_http
-from warcfilter.storage.opening import open_folder, open_source, remote_version
+from warcfilter.storage.opening import open_folder, open_source, remote_version, with_version
 from warcfilter.storage.scratch import Cache
 
 
@@ -31,13 +30,16 @@ def open_remote_store(url: str) -> SiteStore:
         version = remote_version(f"{url}/{DATABASE}")
     except MissingFileError, FileNotFoundError:
         raise UsageError(f"{redact(url)} is not a site store; upload the folder that `sites build` made") from None
-    if not is_http(url) and _has_fetch_marker(open_folder(url)):
+    if _has_fetch_marker(url):
         raise UsageError(f"the site store {redact(url)} was uploaded during a fetch; finish that, and upload it again")
     return _CopiedStore(url, version)
 
 
-def _has_fetch_marker(store: Folder) -> bool:
-    return any(f"{FETCHED}/{name}".startswith(FETCH_STARTED) and "." not in name for name in store.names(FETCHED))
+def _has_fetch_marker(url: str) -> bool:
+    if is_http(url):  # A web server need not list its files, so a shard's marker goes unseen.
+        return with_version(Source("", f"{url}/{FETCH_STARTED}")).size is not None
+    names = open_folder(url).names(FETCHED)
+    return any(f"{FETCHED}/{name}".startswith(FETCH_STARTED) and "." not in name for name in names)
 
 
 def _download(url: str, copy: Path) -> None:

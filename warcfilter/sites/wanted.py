@@ -9,7 +9,7 @@ from warcfilter.signals import SITE_PATHS, rsl
 from warcfilter.signals.convention import ROBOTS_TXT
 from warcfilter.signals.parsers.site_file import SiteContent
 from warcfilter.sites.history import NEWEST, Answer, SiteHistory
-from warcfilter.sites.outcomes import FINAL
+from warcfilter.sites.outcomes import ANSWERED, FINAL
 from warcfilter.storage.locations import as_list
 from warcfilter.urls import Url, is_web_address, parse_url, resolve
 
@@ -69,10 +69,12 @@ class WantedFiles:
     def standing_answer(self, url: Url) -> Answer | None:
         """Give the stored answer that spares us asking for a URL, if there is one."""
         answer = self.store.last_answer(str(url)) if self.store else None
-        return answer if answer and answer.outcome in FINAL and answer.as_of > self._oldest else None
+        enough = ANSWERED if url.path == ROBOTS_TXT else FINAL
+        return answer if answer and answer.outcome in enough and answer.as_of > self._oldest else None
 
-    def was_tried_lately(self, url: Url) -> bool:
-        return self.store is not None and self.store.last_tried(str(url)) > max(self._oldest, 0)
+    def was_silent_lately(self, url: Url) -> bool:
+        store = self.store
+        return store is not None and store.has_fallen_silent(url) and store.last_tried(str(url)) > self._oldest
 
     def _lacks(self, url: Url) -> bool:
         return self.standing_answer(url) is None
