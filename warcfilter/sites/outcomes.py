@@ -82,11 +82,15 @@ def is_written_in(content: SiteContent, syntax: Collection[Syntax]) -> bool:
 
 
 def is_mislabelled(capture: Capture, status: int) -> bool:
-    """Whether a reply says that there is no file, and yet holds its rules. An error page that quotes some does not."""
+    """Whether a reply says that there is no file, and yet holds its rules.
+
+    An error page that quotes some does not count. Nor does a licence, whose absence already gives `unread-terms`.
+    """
     if status not in _ABSENT or not capture.content:
         return False
     glance = glance_at(capture.content)
-    return bool(glance.syntax) and not glance.is_web_page and parse_site_file(capture.content).has_rules
+    is_text = bool(glance.syntax) and not glance.is_web_page and "rsl" not in glance.syntax
+    return is_text and parse_site_file(capture.content).has_rules
 
 
 def _is_cut(capture: Capture) -> bool:
