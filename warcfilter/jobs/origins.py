@@ -45,7 +45,7 @@ WITH origins AS (SELECT origin, split_part(origin, '/', 3) AS host, sum(pages) A
 SELECT origin, origins.pages::BIGINT, total::BIGINT FROM origins JOIN hosts USING (host)
 ORDER BY origins.pages = 0, {order}
 """
-_RANKING_MEMORY = "120MB"  # Past this, DuckDB sorts on the disk, so a list of any length takes the same memory.
+_FIT_IN_LITTLE_MEMORY = 100 << 20
 _LARGEST_FIRST = "hosts.pages DESC, host, origins.pages DESC, origin"
 _LIST_NAME = re.compile(r"(?i)(?:\.txt|\.list|urls|hosts|domains)(?:\.gz)?$")
 
@@ -89,11 +89,14 @@ def _ranked(batches: Iterator[pa.RecordBatch], query: str) -> Iterator[Site]:
         with pa.ipc.new_stream(spool, _SCHEMA) as writer:
             for batch in batches:
                 writer.write_batch(batch)
+        size = spool.tell()
         spool.seek(0)
         from warcfilter.index.engine import Rows, connect
 
         with connect(Rows(_SCHEMA, lambda: pa.ipc.open_stream(spool))) as database:
-            database.execute(f"SET memory_limit = '{_RANKING_MEMORY}'; SET threads = 1")
+            # DuckDB takes all the memory that it may before it uses the disk. Only the longest lists need much.
+            if size < _FIT_IN_LITTLE_MEMORY:
+                database.execute("SET memory_limit = '150MB'; SET threads = 1")
             for batch in database.sql(query).to_arrow_reader(4096):
                 yield from map(Site, *(column.to_pylist() for column in batch.columns), strict=True)
 
