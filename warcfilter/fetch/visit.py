@@ -164,7 +164,8 @@ class Visit:
         own = spellings[0]
         twins = twins_of(own)
         # An origin that has lately given no reply need not fail again before its twin's answer is used.
-        for origin in twins if self._wanted.was_silent_lately(_robots_txt(own)) else spellings:
+        speakers = twins if self._wanted.was_silent_lately(_robots_txt(own)) else spellings
+        for origin in speakers:
             if self._takes_stored_rules(origin):
                 return origin
         failed: list[tuple[Url, str]] = []

@@ -311,7 +311,8 @@ def _says_something(status: int) -> bool:
 def _coverage(own: list[Answer], borrowed: list[Answer], was_tried: bool) -> Coverage:
     if own and own[0].outcome in (BLOCKED, CHALLENGED):
         return "blocked"
-    own, borrowed = ([answer for answer in some if not answer.is_unverified] for some in (own, borrowed))
+    own = [answer for answer in own if not answer.is_unverified]
+    borrowed = [answer for answer in borrowed if not answer.is_unverified]
     for answer in own:
         if answer.is_real or answer.content.robots or answer.content.mended_robots:
             return "absent" if answer.status >= 400 else "found"
