@@ -16,7 +16,7 @@ from benchmarks.measure import WARCFILTER, arguments, compare, finish, script, t
 
 COPIES = {"captions.tsv": "copy_table", "texts.csv": "copy_table", "images.tar": "copy_shard"}
 COPIES |= {"texts.jsonl.xz": "copy_compressed", "texts.jsonl.bz2": "copy_compressed"}
-PUBLISHED = {"captions.tsv": 3.2, "texts.csv": 0.9, "images.tar": 0.65, "texts.jsonl.xz": 0.9, "texts.jsonl.bz2": 1.2}
+PUBLISHED = dict(zip(COPIES, (1.25, 0.86, 0.7, 0.79, 0.88), strict=True))
 
 
 @inputs.built_once
