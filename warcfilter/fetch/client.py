@@ -176,8 +176,6 @@ def _usual_options(settings: ClientSettings) -> dict[int, Any]:
         pycurl.COOKIEFILE: "",
         pycurl.NOPROXY: "",
         pycurl.SSL_SESSIONID_CACHE: False,
-        # The files are public, so a key that would withstand quantum computers is not worth a fifth of the handshake.
-        pycurl.SSL_EC_CURVES: "X25519:P-256:P-384:P-521",
         pycurl.DNS_CACHE_TIMEOUT: 1,
     }
     # libcurl loads a file of authorities once for all connections, but only if it has no folder of them too.
