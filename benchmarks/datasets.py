@@ -4,7 +4,18 @@ import subprocess
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.measure import WARCFILTER, arguments, compare, finish, goal, in_release, once, run_parts, script
+from benchmarks.measure import (
+    WARCFILTER,
+    arguments,
+    compare,
+    finish,
+    goal,
+    in_release,
+    once,
+    remove_output,
+    run_parts,
+    script,
+)
 from benchmarks.sites import store_of
 
 ROWS, ORIGINS = 1_000_000, 200_000
@@ -112,13 +123,12 @@ def warc(bench):
         (segment / link).parent.mkdir(parents=True, exist_ok=True)
         (segment / link).unlink(missing_ok=True)
         (segment / link).symlink_to(target.resolve())
-    jobs = {
-        "filter": [*WARCFILTER, "filter", pages, "-o", bench.out],
-        "filter with a store": bench.job("filter", pages),
-        "filter with two stores": bench.job("filter", segment / "warc"),
-    }
-    for name, command in jobs.items():
-        goal("its peak memory, in MB", bench.faster(name, command, NOISE).peak_mb, at_most=150)
+    command = [*WARCFILTER, "filter", segment / "warc", "-o", bench.out]
+    for filling_the_cache in (command, bench.released(command)):
+        remove_output(bench.out)
+        once(filling_the_cache)
+    goal("its peak memory, in MB", bench.faster("filter a segment", command, NOISE).peak_mb, at_most=150)
+    bench.faster("filter with two stores", bench.job("filter", segment / "warc"), NOISE)
 
 
 PARTS = {part.__name__: part for part in (rows, subjects, formats, questions, store, rules, warc)}

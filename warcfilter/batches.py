@@ -261,5 +261,8 @@ class Reading[AnyBatch: Batch]:
         """Give the batch's values for those columns of the index that depend on the format."""
         raise NotImplementedError
 
+    def let_go(self, batch: AnyBatch) -> None:
+        """Free what a batch that is through still holds, before the next is read."""
+
     def finish(self, receipt: Any) -> None:
         """Complete the filtered file, and add to the input's receipt what only the format knows."""

@@ -50,6 +50,7 @@ def write_output(source: Source, start: Opener, judge: Judge, output: Output, **
             with start(pending.sink, ledger) as (reading, stream):
                 for batch in run_pipeline(reading, judge, part):
                     receipt.counts.count(batch, judge.policy)
+                    reading.let_go(batch)
                 if stream:
                     receipt.input, receipt.input_version = stream.content(), stream.version()
                 reading.finish(receipt)

@@ -31,7 +31,6 @@ from warcfilter.subjects import reversed_hosts
 _ROWS_PER_GROUP = 30_000
 _BYTES_PER_GROUP = 32 << 20  # Hostile URLs and tags must not fill the memory.
 _MOST_BATCHES = 256  # A pipe may bring one row at a time, and each batch has a size of its own.
-_ROWS_BETWEEN_TRIMS = 2048
 _FEW_ROWS = 15
 
 
@@ -68,9 +67,6 @@ class PartWriter:
             self._write_batches()
         elif len(self._batches) > _MOST_BATCHES:
             self._batches = [pa.concat_batches(self._batches)]
-        if size < _ROWS_BETWEEN_TRIMS and self._count % _ROWS_BETWEEN_TRIMS < size:
-            # Pages of all sizes leave holes in the C heap, which would grow with the file. This trims it.
-            pa.system_memory_pool().release_unused()
 
     def _usual_columns(self, batch: Batch) -> dict[str, pa.Array]:
         size = len(batch)

@@ -28,7 +28,7 @@ from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import Record, clean_url, keep_only_stored, size_of
 
 BATCH_GROUPS = 512
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 6 << 20
 WINDOW_GROUPS = 4096
 _WINDOW_BYTES = 32 << 20
 _EMPTY_PAYLOAD = "3I42H3S6NNFQ2MSVX7XZKYAYSCX5QBYJ"
@@ -93,7 +93,10 @@ class WarcReading(Reading[WarcBatch]):
         self._can_repeat, self._yields_captures = can_repeat, yields_captures
         self._watcher = watcher
         self._judges_strays = not yields_captures
-        self._pages, self._records, self._records_dropped = pages, 0, 0
+        self._pages = pages
+        self._records = 0
+        self._records_dropped = 0
+        self._bytes_since_trim = 0
 
     def batches(self) -> Iterator[WarcBatch]:
         """Inflating a page pushes everything else out of the processor's caches. So only the page is read at
@@ -228,6 +231,14 @@ class WarcReading(Reading[WarcBatch]):
             | dict(zip(_PLACES, zip(*places, strict=True), strict=True))
             | dict(zip(("output_record_offset", "output_record_length"), zip(*batch.written, strict=True), strict=True))
         )
+
+    def let_go(self, batch: WarcBatch) -> None:
+        self._bytes_since_trim += batch.size
+        if self._bytes_since_trim > _BATCH_BYTES:
+            # Pages of all sizes leave holes in the C heap, which would grow with the file. This trims it.
+            pa.system_memory_pool().release_unused()
+            self._bytes_since_trim = 0
+        batch.groups.clear()
 
     def _places(self, main: Record, records: list[Record]) -> tuple[int | None, ...]:
         (start, _), (last, length) = self._extent(records[0]), self._extent(records[-1])
