@@ -124,7 +124,7 @@ class Web:
                 lambda: asyncio.StreamReaderProtocol(reader), connection.dup(), ssl=self.certificate_for(kind, number)
             )
             try:
-                while request := await reader.readuntil(b"\r\n\r\n"):
+                while request := await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), 10):
                     await asyncio.sleep(0.2 * (kind in ("blog", "real")))
                     status, body = self.answer(kind, number, request.split()[1])
                     self.throttled.value += status == 429

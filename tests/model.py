@@ -10,6 +10,7 @@ from typing import NamedTuple
 REFUSALS = ("CCBot", "GPTBot", "OurBot", "misspelt name", "notice", "reservation")
 MALFORMED = ("misspelt name", "notice")
 REAL = (*REFUSALS, "allows", 404, 410)
+TDMREP = "/.well-known/tdmrep.json"
 
 
 class Policy(NamedTuple):
@@ -50,13 +51,13 @@ class Refusal(NamedTuple):
     is_stated: bool = True
 
     def drops(self, policy):
-        if self.what == "OurBot" and not policy.has_agent:
+        if self.what == "unread" or (self.what == "OurBot" and not policy.has_agent):
             return False
         return policy.preset == "default" or (self.is_stated and self.what != "GPTBot")
 
     @property
     def path(self):
-        return "/.well-known/tdmrep.json" if self.what == "reservation" else "/robots.txt"
+        return TDMREP if self.what == "reservation" else "/robots.txt"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,13 @@ class Entry:
     refusals: frozenset
     unmatched: bool = False
     is_dropped_as_unmatched: bool = False
+    is_heard: bool = False
+    """Whether the sites of all its URLs have answered."""
+
+    def outcome(self, policy):
+        if self.is_dropped(policy):
+            return "dropped"
+        return "cleared" if self.is_heard and not self.unmatched else "unchecked"
 
     def dropping(self, policy):
         return {refusal for refusal in self.refusals if refusal.drops(policy)}
@@ -83,6 +91,8 @@ class Rules:
     stores: tuple = ()
     denied: frozenset = frozenset()
     forget: frozenset = frozenset()
+    oldest: float = -inf
+    """Answers of this day and before count as none."""
 
 
 def origin_of(url):
@@ -138,7 +148,10 @@ def looked_up(page, rules, more_urls=()):
         if site_of(url) in rules.denied:
             found.add(Refusal("deny", url))
         for store in rules.stores:
-            for path in ("/robots.txt", "/.well-known/tdmrep.json"):
+            was_wanted = any(file.path == TDMREP and site_of(file.origin) == site_of(url) for file in store)
+            if was_wanted and not any(answer in REAL for answer, _ in speaking(store, url, TDMREP, page.day)):
+                found.add(Refusal("sites", url, "unread"))
+            for path in ("/robots.txt", TDMREP):
                 for answer, is_in_force in speaking(store, url, path, page.day):
                     is_unheard = answer == "OurBot" and not rules.policy.has_agent
                     is_outranked = answer == "reservation" and page.permits and url == page.url
@@ -147,15 +160,35 @@ def looked_up(page, rules, more_urls=()):
     return frozenset(found)
 
 
+def has_answered(store, origin, oldest):
+    """A redirect is an answer if it leads to one, and is only as new as the older of the two."""
+    files = [file for file in store if file[:2] == (origin, "/robots.txt") and file.day > oldest]
+    return any(file.answer in REAL or has_answered(store, file.answer, oldest) for file in files)
+
+
+def is_heard(url, rules):
+    """Whether any store has the robots.txt of a URL's site. A twin's counts only if the site never gave its own."""
+    for store in rules.stores:
+        origins = {origin_of(url)}
+        if not has_answered(store, origin_of(url), -inf):
+            origins = {file.origin for file in store if site_of(file.origin) == site_of(url)}
+        if any(has_answered(store, origin, rules.oldest) for origin in origins):
+            return True
+    return False
+
+
 def judge_capture(page, rules, says_noai):
-    return Entry(page, looked_up(page, rules) | ({Refusal("noai", page.url)} if says_noai else set()))
+    refusals = looked_up(page, rules) | ({Refusal("noai", page.url)} if says_noai else set())
+    return Entry(page, refusals, is_heard=is_heard(page.url, rules))
 
 
 def judge_again(entry, rules):
     """A row of an index under further rules. What is forgotten of any URL is looked up again."""
     forgotten = {refusal for refusal in entry.refusals if refusal.kind in rules.forget}
     found = looked_up(entry.page, rules, [refusal.url for refusal in forgotten])
-    return replace(entry, refusals=(entry.refusals - forgotten) | found)
+    was_heard = entry.is_heard and "sites" not in rules.forget
+    is_heard_now = all(is_heard(url, rules) for url in (entry.page.url, entry.page.image) if url)
+    return replace(entry, refusals=(entry.refusals - forgotten) | found, is_heard=was_heard or is_heard_now)
 
 
 def change(entry, stored_policy, rules):
@@ -183,6 +216,7 @@ def change(entry, stored_policy, rules):
 def judge_row(row, indexes, rules, unmatched):
     """In each index, a row matches by its id or else by its URL. What was said of its image is added."""
     refusals, is_checked, permits = set(), not indexes, False
+    unheard = {url for url in (row.url, row.image) if url and not is_heard(url, rules)}
     has_id = row.id.startswith("<urn:uuid:")
     days = {entry.page.day for entries in indexes for entry in entries if has_id and entry.page.id == row.id} - {None}
     if row.day is None and len(days) == 1:
@@ -200,8 +234,13 @@ def judge_row(row, indexes, rules, unmatched):
             refusals |= {refusal for refusal in entry.refusals if refusal.url != entry.page.image}
             is_checked |= not entry.unmatched and entry.page.status == 200
             permits |= entry.page.permits and is_same_capture
+        if any(entry.is_heard for entry in by_id + by_url):
+            unheard.discard(row.url)
         for entry in entries:
+            if entry.is_heard and entry.page.url == row.image:
+                unheard.discard(row.image)
             if row.image and row.image in (entry.page.url, entry.page.image):
                 refusals |= {refusal for refusal in entry.refusals if refusal.url == row.image}
     row = row._replace(permits=permits)
-    return Entry(row, looked_up(row, rules) | refusals, not is_checked, not is_checked and unmatched == "drop")
+    refusals |= looked_up(row, rules)
+    return Entry(row, frozenset(refusals), not is_checked, not is_checked and unmatched == "drop", not unheard)

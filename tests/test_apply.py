@@ -144,8 +144,13 @@ def test_unmatched_rows(name, index, tmp_path):
 def test_annotating(name, index, tmp_path):
     rows = [*documents()[:2], {"text": "", "id": "", "url": "https://new.example/"}]
     path = save(tmp_path / name, rows)
-    added = [(False, None, []), (True, "noai", ["noai"]), (None, None, None)]
-    keys = ["warcfilter_dropped", "warcfilter_reason", "warcfilter_signals"]
+    added = [
+        (False, None, [], "unchecked", "no site files", None),
+        (True, "noai", ["noai"], "dropped", None, None),
+        (None, None, None, "unchecked", "unmatched", None),
+    ]
+    names = ["dropped", "reason", "signals", "outcome", "unchecked_cause", "site_answered"]
+    keys = [f"warcfilter_{name}" for name in names]
     warcfilter.apply(path, tmp_path / "once", index=index, annotate=True, unmatched="keep")
     assert load(tmp_path / "once" / name) == [
         row | dict(zip(keys, more, strict=True)) for row, more in zip(rows, added, strict=True)
@@ -293,7 +298,7 @@ def test_an_output_of_apply_is_verified_by_its_receipts(index, tmp_path, out):
     inputs = [save(tmp_path / name, documents()) for name in ("a.jsonl", "b.parquet")]
     warcfilter.apply(inputs, out, index=index)
     assert warcfilter.verify(out, inputs).counts.dropped == 4
-    assert "cannot be judged again" in run("verify", out, "--policy", "strict", status=2).stderr
+    assert warcfilter.verify(out, policy="strict").counts.captures == 4
     save(out / "a.jsonl", documents())
     save(out / "c.jsonl", documents())
     with pytest.raises(warcfilter.FilesFailedError, match=r"a\.jsonl: its size or checksum.*c\.jsonl: it has no"):

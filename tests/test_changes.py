@@ -112,7 +112,7 @@ def test_the_list_holds_the_dropped_rows_and_describes_itself(samples):
 def test_a_list_cleans_as_its_index_does(samples, tmp_path):
     command = ["apply", SAMPLES / "text", "--index", samples / "list.parquet", "-o", tmp_path / "a"]
     assert "not known to be clean" in run(*command, "--unmatched", "fail", status=1).stderr
-    assert "not known to be clean" in run(*command).stderr
+    assert "Found 10 of the list's 28 rows." in run(*command).stderr
     warcfilter.apply(SAMPLES / "text", tmp_path / "b", index=samples / "out")
     for path in (SAMPLES / "text").iterdir():
         assert (tmp_path / "a" / path.name).read_bytes() == (tmp_path / "b" / path.name).read_bytes()

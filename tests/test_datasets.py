@@ -205,7 +205,7 @@ def test_rows_that_only_the_store_knew(sites, tmp_path, out):
     warcfilter.scan(write(tmp_path / "a.warc", capture("https://other.example/", NOAI)), tmp_path / "index")
     source = save(tmp_path / "a.jsonl", FINEWEB)
     rules = ["--index", tmp_path / "index", "--sites", sites, "--unmatched", "keep"]
-    assert "robots.txt: 4 found, 1 uncaptured" in run("apply", source, *rules, "-o", out, "--annotate").stderr
+    assert "Unchecked: 3 unmatched" in run("apply", source, *rules, "-o", out, "--annotate").stderr
     run("scan", source, *rules, "-o", tmp_path / "dry")
     marks = [row["warcfilter_dropped"] for row in load(out / "a.jsonl")]
     assert marks == [None, True, True, None, None]

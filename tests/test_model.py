@@ -14,6 +14,7 @@ import re
 import shutil
 import time
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -413,10 +414,10 @@ class World:
         out, named = self.new_output(), self.some(self.present, 1, 3)
         self.gather(out, named, len(named))
         found = self.call("captures", [self.warc / name for name in named], **out.options)
-        dropped = {capture.record_id: verdict.dropped for capture, verdict in found}
+        outcomes = {capture.record_id: verdict.outcome for capture, verdict in found}
         for name in named:
             for id, entry in self.judge_input(out, name).items():
-                assert dropped[id] == entry.is_dropped(out.policy), entry
+                assert outcomes[id] == entry.outcome(out.policy), entry
 
     @step(2)
     def export(self):
@@ -440,7 +441,7 @@ class World:
             changed = self.call("query", index.path, changed=True, **options).read_all().to_pylist()
             changes = {row["record_id"]: row["change"] for row in changed}
             for id, stored in index.entries.items():
-                assert now[id]["dropped"] == model.judge_again(stored, rules).is_dropped(rules.policy), stored
+                assert now[id]["outcome"] == model.judge_again(stored, rules).outcome(rules.policy), stored
                 assert changes.get(id) == model.change(stored, index.policy, rules), stored
             self.call("export", index.path, takedown := self.path("takedown{}.parquet"), changed=True, **options)
             listed = warcfilter.query(takedown).read_all()["record_id"].to_pylist()
@@ -512,7 +513,7 @@ class World:
             assert summary.counts.returned == len(kept - self.apply_to(data, options)[2])
         parts = list(index.path.with_suffix(".warcfilter").glob("index/*.index"))
         stored = pq.read_table(parts).sort_by("capture_number")
-        assert stored["dropped"].to_pylist() == [entry.page.id not in kept for entry in entries]
+        assert stored["outcome"].to_pylist() == [entry.outcome(index.policy) for entry in entries], entries
         assert stored["unmatched"].to_pylist() == [entry.unmatched for entry in entries]
         self.indexes.append(index)
 
@@ -520,16 +521,43 @@ class World:
     def judge_documents(self):
         options, dataset, index = self.new_sources()
         judge = self.call("load_judge", **options)
-        expected = [entry.is_dropped(index.policy) for entry in index.entries.values()]
-        for row, is_dropped in zip(dataset, expected, strict=True):
+        expected = [entry.outcome(index.policy) for entry in index.entries.values()]
+        for row, outcome in zip(dataset, expected, strict=True):
             values = row.id, [row.url, row.image], self.date(row.day, [None])
-            if index.entries[row.id].unmatched and options["unmatched"] == "fail" and not is_dropped:
+            if index.entries[row.id].unmatched and options["unmatched"] == "fail" and outcome != "dropped":
                 with pytest.raises(warcfilter.WarcfilterError, match="unmatched"):
                     judge.document(*values)
             else:
-                assert judge.document(*values).dropped == is_dropped, index.entries[row.id]
+                assert judge.document(*values).outcome == outcome, index.entries[row.id]
         if options["unmatched"] != "fail":
-            assert judge.documents(self.table_of(dataset))["dropped"].to_pylist() == expected
+            assert judge.documents(self.table_of(dataset))["outcome"].to_pylist() == expected
+
+    @step(3)
+    def check_a_release(self):
+        """Verify some rows and clean them, with a choice for the unchecked ones and a limit to the answers' age."""
+        options, rules = self.new_rules(self.new_policy(), may_forget=False)
+        if not rules.stores:
+            return
+        options["unchecked"] = choice = self.random.choice(["keep", "drop", "fail"])
+        if self.chance(0.5):
+            rules = replace(rules, oldest=self.random.randrange(-135, 225) + 0.5)
+            options["max_age"] = (time.time() - FETCHED.timestamp()) / 86400 - rules.oldest
+        dataset = self.new_rows()
+        outcomes = {row.id: model.judge_row(row, [], rules, "fail").outcome(rules.policy) for row in dataset}
+        counts = Counter(outcomes.values())
+        pq.write_table(self.table_of(dataset), data := self.path("rows{}.parquet"))
+        try:
+            check = self.call("verify", data, jobs=1, **options)
+        except warcfilter.FilesFailedError as error:
+            check = error.summary
+        assert all(getattr(check.counts, name) == counts[name] for name in ("dropped", "cleared", "unchecked")), (
+            outcomes
+        )
+        unless_refused = "unchecked" if counts["unchecked"] and choice != "keep" else "clean"
+        assert check.status == ("refused" if counts["dropped"] else unless_refused)
+        staying = ("cleared", "unchecked") if choice == "keep" else ("cleared",)
+        kept = {id for id, outcome in outcomes.items() if outcome in staying}
+        assert self.apply_to(data, options)[2] == (None if counts["unchecked"] and choice == "fail" else kept)
 
 
 def play(root, seed, monkeypatch):

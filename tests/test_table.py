@@ -18,7 +18,7 @@ from warcfilter.batches import FindingsColumn, add_up_columns
 from warcfilter.batches import Testimony as Said
 from warcfilter.datasets.keys import Columns
 from warcfilter.datasets.table import Table
-from warcfilter.dates import milliseconds
+from warcfilter.dates import datetime_of, milliseconds
 from warcfilter.model import Findings, Statement
 from warcfilter.rules.judge import Judge
 from warcfilter.sites.history import SiteHistory
@@ -75,9 +75,11 @@ def assert_same_verdicts(judge, urls, times, images=None):
         {"url": urls, "image_url": pa.array(images, pa.string()), "date": pa.array(times, pa.timestamp("ms"))}
     )
     with patch.object(SiteHistory, "findings", autospec=True, side_effect=SiteHistory.findings) as asked:
-        verdicts = list(judge.judge_rows(Table.of_arrow(rows), Columns()))
-    for url, image, time, quick in zip(urls, images, times, verdicts, strict=True):
+        batch = judge.judge_rows(Table.of_arrow(rows), Columns())
+        verdicts = list(batch.verdicts)
+    for url, image, time, quick, answered in zip(urls, images, times, verdicts, batch.answered.tolist(), strict=True):
         slow = judge.document(None, [[url], [image]], time)
+        assert (quick.unheard, datetime_of(answered)) == (slow.unheard, slow.site_answered), (url, image)
         assert set(quick.statements) == set(slow.statements), (url, image, time)
         assert (quick.reason, quick.robots_txt, quick.unmatched) == (slow.reason, slow.robots_txt, slow.unmatched)
         assert quick.deciding in (None, *quick.statements)

@@ -12,6 +12,7 @@ from .commands.scan import scan as scan
 from .commands.site_urls import site_urls as site_urls
 from .commands.sites import build_sites as build_sites
 from .commands.stats import stats as stats
+from .commands.verify import Verification as Verification
 from .commands.verify import verify as verify
 from .errors import UsageError as UsageError
 from .errors import WarcfilterError as WarcfilterError

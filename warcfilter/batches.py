@@ -7,6 +7,7 @@ distinct ones. A row's evidence is fetched only when it is asked for, as the JSO
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -16,8 +17,18 @@ import pyarrow.compute as pc
 from msgspec import Struct, field
 from xxhash import xxh3_64_intdigest
 
-from warcfilter.arrays import NO_NUMBERS, Hashes, Mask, Numbers, as_mask, distinct
-from warcfilter.model import NEVER_CHECKED, NOTHING_SAID, Findings, Verdict, add_up, decode_statements, encode_evidence
+from warcfilter.arrays import NO_NUMBERS, Hashes, Mask, Numbers, as_mask, as_numbers, distinct
+from warcfilter.dates import UNDATED
+from warcfilter.model import (
+    GAPS,
+    NEVER_CHECKED,
+    NOTHING_SAID,
+    Findings,
+    Verdict,
+    add_up,
+    decode_statements,
+    encode_evidence,
+)
 from warcfilter.subjects import Subjects
 
 Quote = Callable[[Numbers], list[bytes | None]]
@@ -25,6 +36,7 @@ Quote = Callable[[Numbers], list[bytes | None]]
 
 _POSITION = r"^.{0,15}$|[/_:#-]\d{1,9}$"
 """A short id, or a row number after a file's name, would match the rows of any other dataset."""
+_URN = r"^urn:[^/#_]*$"
 
 
 class FindingsColumn[Value: Findings]:
@@ -102,6 +114,12 @@ class FindingsColumn[Value: Findings]:
         places = self.places.copy()
         places[mask] = len(self.distinct) + new_places
         return FindingsColumn(self.distinct + results, places, self._quote)
+
+    def map_with(self, codes: Numbers, function: Callable[[Value, int], Value]) -> FindingsColumn[Value]:
+        """Apply such a function to each value and the small number at its position."""
+        examples, places = distinct(self.places * (1 + codes.max(initial=0)) + codes)
+        pairs = zip(self.places[examples].tolist(), codes[examples].tolist(), strict=True)
+        return FindingsColumn([function(self.distinct[place], code) for place, code in pairs], places, self._quote)
 
     def edit(self, function: Callable[[Value], Value]) -> FindingsColumn[Value]:
         """Apply a function that needs the evidence, or changes it. Only values with statements can do either."""
@@ -216,6 +234,8 @@ class Batch(Struct, gc=False):
     """When each row was fetched, in milliseconds, or 0 if that is unknown."""
     findings: FindingsColumn[Findings] = _NO_FINDINGS
     """What is known of each row before the judge asks its sources."""
+    answered: Numbers = field(default_factory=NO_NUMBERS.copy)
+    """The second at which each row's site last answered, or 0. It is empty until an index or the judge has told."""
     unreadable: dict[int, str] = field(default_factory=dict)
     """The rows with a value in a URL column that could not be read, each with that column and value."""
     verdicts: FindingsColumn[Verdict] = _NO_FINDINGS
@@ -224,6 +244,12 @@ class Batch(Struct, gc=False):
 
     def __len__(self) -> int:
         return len(self.times)
+
+    def column(self, field: pa.Field) -> pa.Array:
+        """Give of each row's verdict the attribute that has this field's name, unless that needs its evidence."""
+        if field.name == "site_answered":
+            return pa.array(1000 * self.answered, field.type, mask=self.answered <= UNDATED)
+        return self.verdicts.to_arrow(attrgetter(field.name), field.type)
 
     def set_documents(self, ids: pa.Array, subjects: Subjects, times: Numbers, needs_match: bool) -> None:
         """Hold the rows of a dataset. One counts as checked by its URL, unless it `needs_match` in an index."""
@@ -236,16 +262,45 @@ class Batch(Struct, gc=False):
         self.findings = FindingsColumn([NEVER_CHECKED, NOTHING_SAID], places)
 
 
+OUTCOME_FIELDS = [
+    pa.field("outcome", pa.string()),
+    pa.field("unchecked_cause", pa.string()),
+    pa.field("site_answered", pa.timestamp("ms", "UTC")),
+]
+SHOWN_FIELDS = [
+    pa.field("dropped", pa.bool_()),
+    pa.field("reason", pa.string()),
+    pa.field("signals", pa.list_(pa.string())),
+    *OUTCOME_FIELDS,
+]
+"""What a user's own table is told of each row."""
+
+
+def outcome_columns(dropped: pa.Array, unmatched: pa.Array, unheard: pa.Array) -> dict[str, pa.Array]:
+    """Work out the outcome of stored rows, and its cause. A row that may be unmatched counts as one."""
+    cases = product(GAPS, (False, True), (False, True))
+    verdicts = [
+        Verdict(unheard=gap, unmatched=lacks_match, dropped=is_dropped) for gap, lacks_match, is_dropped in cases
+    ]
+    gaps = as_numbers(pc.index_in(unheard.cast(pa.string()), pa.array(GAPS, pa.string())))
+    column = FindingsColumn(verdicts, 4 * gaps + 2 * as_mask(unmatched.fill_null(True)) + as_mask(dropped))
+    return {name: column.to_arrow(attrgetter(name), pa.string()) for name in ("outcome", "unchecked_cause")}
+
+
 def _without_positions(ids: pa.Array) -> pa.Array:
-    is_urn = pc.or_(pc.starts_with(ids, "<"), pc.starts_with(ids, "urn:"))
-    if not is_urn.false_count:
+    is_bracketed = pc.ends_with(ids, ">")
+    if not is_bracketed.false_count:
         return ids
-    is_position = as_mask(pc.match_substring_regex(ids, _POSITION)) & ~as_mask(is_urn)
+    is_urn = as_mask(is_bracketed) | as_mask(pc.match_substring_regex(ids, _URN))
+    is_position = as_mask(pc.match_substring_regex(ids, _POSITION)) & ~is_urn
     return pc.if_else(is_position, None, ids)
 
 
 class Reading[AnyBatch: Batch]:
     """One pass over one input. A new kind of input is a subclass of this, and nothing else."""
+
+    holds_documents = False
+    """Whether its rows are a dataset's, and not a crawler's captures."""
 
     def batches(self) -> Iterator[AnyBatch]:
         raise NotImplementedError

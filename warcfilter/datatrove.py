@@ -16,8 +16,8 @@ from warcfilter.datasets.table import Table
 from warcfilter.errors import UsageError, WarcfilterError, describe, import_extra, notify
 from warcfilter.jobs.bundled import BundledSiteFiles, settled
 from warcfilter.jobs.inputs import Limits
-from warcfilter.model import Capture
-from warcfilter.rules.judge import Judge, Unmatched
+from warcfilter.model import Capture, Verdict
+from warcfilter.rules.judge import Choice, Judge
 from warcfilter.rules.loading import Rules, refuse_unknown
 from warcfilter.storage.locations import Location, Locations, Source, as_list, local_source
 from warcfilter.warc.reader import Reader
@@ -84,11 +84,22 @@ class OptOutWarcReader(WarcReader):
                 if record.type == "response" and verdict.dropped:
                     self.stat_update("dropped", f"dropped_{verdict.reason}")
                 elif record.type == "response":
+                    self.stat_update(*_labels_of(verdict))
                     with self.track_time():
                         data = process_record(_as_warcio_record(record, capture))
                         document = data and self.get_document_from_dict(data, filepath, number)
                     if document:
                         yield document
+
+
+def _labels_of(verdict: Verdict) -> Iterator[str]:
+    """Name the statistics that count a row, beside those of its drop."""
+    if verdict.unmatched:
+        yield "unmatched"
+    if not verdict.dropped:
+        yield verdict.outcome
+    if verdict.unchecked_cause:
+        yield f"unchecked_{verdict.unchecked_cause.replace(' ', '_')}"
 
 
 def _as_warcio_record(record: Record, capture: Capture) -> Any:
@@ -115,7 +126,7 @@ class OptOutFilter(BaseFilter):
         id_column: str | None = None,
         url_column: str | Iterable[str] | None = None,
         date_column: str | None = None,
-        unmatched: Unmatched | None = None,
+        unmatched: Choice | None = None,
         cache: Location | None = None,
         exclusion_writer: Any = None,
         batch_size: int = 256,
@@ -137,8 +148,9 @@ class OptOutFilter(BaseFilter):
 
     def filter_batch(self, batch: list[Document]) -> list[bool | tuple[bool, str]]:
         rows = [{**doc.metadata, "id": doc.id, "metadata": doc.metadata} for doc in batch]
-        verdicts = self._judge.judge_rows(Table.of_rows(rows), self.columns)
-        for _ in range(verdicts.where(attrgetter("unmatched")).sum()):
-            self.stat_update("unmatched")
+        verdicts = self._judge.judge_rows(Table.of_rows(rows), self.columns).verdicts
+        for verdict, count in verdicts.counted():
+            for _ in range(count):
+                self.stat_update(*_labels_of(verdict))
         reasons = verdicts.to_arrow(attrgetter("reason"), pa.string()).to_pylist()
         return [(False, reason) if reason else True for reason in reasons]

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+UNDATED = 1
+"""Stands for the second of something that did happen, but nobody knows when."""
 _START_OF_THE_WEB = 7e11
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _NUMBER = re.compile(r"\d{5,19}(?:\.\d+)?")
@@ -93,3 +95,7 @@ def seconds_to_wait(retry_after: str) -> float | None:
         if date := parsedate_tz(retry_after):
             return max(0, mktime_tz(date) - now())
     return None
+
+
+def datetime_of(second: int) -> datetime | None:
+    return datetime.fromtimestamp(second, UTC) if second > UNDATED else None

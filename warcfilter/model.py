@@ -14,6 +14,9 @@ UNREADABLE = "unreadable"
 UNREAD_TERMS = "unread-terms"
 DENY_LIST = "deny-list"
 UNMATCHED = "unmatched"
+UNCHECKED = "unchecked"
+OUR_REASONS = (DENY_LIST, UNMATCHED, UNCHECKED)
+"""These drop a row by the user's choice, and are no publisher's signal."""
 
 Use = Literal["training", "crawling", "search", "following", "caching", "excerpts", "any", "unknown"]
 Stance = Literal["refuses", "allows", "points", "withdrawn"]
@@ -21,6 +24,11 @@ Certainty = Literal["stated", "malformed", "inferred"]
 Coverage = Literal["found", "absent", "blocked", "borrowed", "failing", "uncaptured", "unchecked"]
 """What is known of a site's robots.txt, from most to least."""
 _RANKS = {coverage: rank for rank, coverage in enumerate(get_args(Coverage))}
+Gap = Literal["blocked", "no answer", "too old", "never asked", "no site files"]
+"""Why a site has not been heard."""
+GAPS: tuple[Gap | None, ...] = (None, *get_args(Gap))
+"""From the most that can be known of a site to the least."""
+Outcome = Literal["dropped", "cleared", "unchecked"]
 
 
 class Extract(Struct, gc=False):
@@ -80,6 +88,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     tdm_policy: str | None = None
     unverified: bool = False
     """Whether the site file came over a connection whose certificate could not be verified."""
+    replaced: bool = False
+    """Whether the site has since answered with another file."""
 
 
 def quote(carrier: str, text: str, tdm_policy: str | None = None) -> Evidence:
@@ -134,6 +144,8 @@ class Findings(Struct, frozen=True, gc=False):
     robots_txt: Coverage = "unchecked"
     unmatched: bool = False
     """Whether this is a dataset row whose page nothing could check."""
+    unheard: Gap | None = "no site files"
+    """Why the site of one of its URLs has not been heard, or None if all have."""
 
     def with_evidence(self, evidence: bytes | str | None) -> Self:
         return structs.replace(self, statements=with_evidence(self.statements, evidence))
@@ -143,10 +155,13 @@ class Findings(Struct, frozen=True, gc=False):
         if not self.statements:
             return self
         named = (each if each.about else structs.replace(each, about=str(url)) for each in self.statements)
-        return Findings(tuple(named), self.robots_txt, self.unmatched)
+        return Findings(tuple(named), self.robots_txt, self.unmatched, self.unheard)
 
     def as_unmatched(self) -> Findings:
-        return Findings(self.statements, self.robots_txt, unmatched=True)
+        return Findings(self.statements, self.robots_txt, True, self.unheard)
+
+    def with_gap(self, unheard: Gap | None) -> Findings:
+        return Findings(self.statements, self.robots_txt, self.unmatched, unheard)
 
     def only_statements(self) -> Findings:
         """Keep what was said, and claim no check of the row's page or of its robots.txt."""
@@ -162,12 +177,15 @@ def add_up(*several: Findings) -> Findings:
     statements: list[Statement] = []
     coverage: Coverage = "unchecked"
     unmatched = True
+    unheard = GAPS[-1]
     for findings in several:
         statements += findings.statements
         if _RANKS[findings.robots_txt] < _RANKS[coverage]:
             coverage = findings.robots_txt
         unmatched &= findings.unmatched
-    return Findings(without_repeats(statements), coverage, unmatched)
+        if findings.unheard != unheard:
+            unheard = min(unheard, findings.unheard, key=GAPS.index)
+    return Findings(without_repeats(statements), coverage, unmatched, unheard)
 
 
 def without_repeats(statements: Sequence[Statement]) -> tuple[Statement, ...]:
@@ -183,6 +201,8 @@ class Verdict(Findings, frozen=True, gc=False):
 
     dropped: bool = False
     deciding: Statement | None = None
+    site_answered: datetime | None = None
+    """When its site last answered. Of several sites, it is the one that has been silent longest."""
 
     def with_evidence(self, evidence: bytes | str | None) -> Self:
         statements = with_evidence(self.statements, evidence)
@@ -191,8 +211,21 @@ class Verdict(Findings, frozen=True, gc=False):
         return structs.replace(self, statements=statements, deciding=deciding)
 
     @property
-    def is_kept_unchecked(self) -> bool:
+    def is_kept_unmatched(self) -> bool:
         return self.unmatched and not self.dropped
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.dropped:
+            return "dropped"
+        return "unchecked" if self.unchecked_cause else "cleared"
+
+    @property
+    def unchecked_cause(self) -> str | None:
+        """Why a row that is kept is not known to be clean."""
+        if self.dropped:
+            return None
+        return UNMATCHED if self.unmatched else self.unheard
 
     @property
     def reason(self) -> str | None:
@@ -202,7 +235,7 @@ class Verdict(Findings, frozen=True, gc=False):
     @property
     def signals(self) -> list[str]:
         """The signals that refuse something here, whatever the policy."""
-        return sorted({each.signal for each in self.statements if each.stance == "refuses"} - {DENY_LIST, UNMATCHED})
+        return sorted({each.signal for each in self.statements if each.stance == "refuses"}.difference(OUR_REASONS))
 
     @property
     def tdm_policy(self) -> str | None:

@@ -31,6 +31,7 @@ def run_pipeline[AnyBatch: Batch](
     batches = reading.batches()  # Bytes become captures or rows, each with what it says itself.
     judged = map(judge.judge_batch, batches)  # Indexes, site files and the deny list add theirs; the policy decides.
     for batch in reading.link(judged):  # Revisits and stray records follow their captures.
+        judge.refuse_unheard(batch, reading.holds_documents)
         reading.write_kept(batch)
         if index and len(batch):
             index.add(batch, reading.index_columns(batch))

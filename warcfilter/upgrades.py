@@ -7,7 +7,7 @@ Reading changes nothing on the disk. Only a build, which works on a copy, and a 
     0.2       1       2            Stores kept no text, knew fewer site files, and named inputs by their paths.
     0.3       2       3            `apply` kept its evidence inside the release. Rows did not say if they were
                                    unmatched, nor statements which of a row's URLs they were about.
-    0.4       3       4            Stores had no table.
+    0.4       3       4            Stores had no table. Rows did not say if they were cleared or unchecked.
 """
 
 import os
@@ -21,6 +21,7 @@ import pyarrow.compute as pc
 from msgspec import json
 
 from warcfilter.arrays import key_of
+from warcfilter.batches import outcome_columns
 from warcfilter.errors import UsageError
 from warcfilter.model import UNMATCHED
 from warcfilter.storage.folder import Folder
@@ -33,6 +34,15 @@ _LACKS_TEXT = "status BETWEEN 200 AND 299 AND body NOT IN (SELECT id FROM main.t
 _EVIDENCE_INSIDE = ".warcfilter"
 _BARE_RECEIPT = ".receipt"
 _MAY_HASH_OTHERWISE = r"/(\.|%2[eE])|^[^/]*:[^/]*:|^[^/]*//[^/]*[^ -$&-~]"
+_GAP_OF_STATE = {
+    "found": None,
+    "absent": None,
+    "borrowed": None,
+    "blocked": "blocked",
+    "failing": "no answer",
+    "uncaptured": "never asked",
+    "unchecked": "no site files",
+}
 
 # Site stores.
 
@@ -159,9 +169,13 @@ class RowUpgrade:
         if version < 2 and "url_key" in wanted:
             self._steps.append(_with_current_url_keys)
             self.needs.add("url")
-        if version < 3 and "unmatched" in wanted:
+        wants_outcomes = version < 4 and not {"outcome", "unchecked_cause", "unheard"}.isdisjoint(wanted)
+        if version < 3 and ("unmatched" in wanted or wants_outcomes):
             self._steps.append(self._with_unmatched)
             self.needs.add("statements")
+        if wants_outcomes:
+            self._steps.append(_with_outcomes)
+            self.needs.update(["dropped", "unmatched", "robots_txt", "other_urls"])
         if version < 3 and "evidence" in wanted:
             self._steps.append(_with_subjects_named)
             self.needs.update(["url", "other_urls"])
@@ -178,6 +192,18 @@ class RowUpgrade:
         if could_keep_some and self._footer.get("counts", {}).get("unmatched", True):
             unmatched = pa.nulls(len(rows), pa.bool_())
         return rows if "unmatched" in rows.schema.names else rows.append_column("unmatched", unmatched)
+
+
+def _with_outcomes(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Only the state of the page's robots.txt was kept, so nothing is known of the sites of any further URLs."""
+    states = pc.index_in(rows["robots_txt"].cast(pa.string()), pa.array(list(_GAP_OF_STATE)))
+    unheard = pa.array(list(_GAP_OF_STATE.values()), pa.string()).take(states)
+    if "other_urls" in rows.schema.names:
+        unheard = pc.if_else(pc.and_(unheard.is_null(), rows["other_urls"].is_valid()), "no answer", unheard)
+    columns = {"unheard": unheard} | outcome_columns(rows["dropped"], rows["unmatched"], unheard)
+    for name, values in columns.items():
+        rows = _with_column(rows, name, values)
+    return rows
 
 
 def _with_current_url_keys(rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -208,4 +234,4 @@ def _for_each_subject(statement: dict[str, Any], urls: list[str]) -> list[dict[s
 
 
 def _with_column(rows: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
-    return rows.drop_columns(name).append_column(name, values)
+    return rows.select([other for other in rows.schema.names if other != name]).append_column(name, values)

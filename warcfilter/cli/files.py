@@ -1,14 +1,17 @@
 """The commands that work through files."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
 
 import warcfilter
 from warcfilter.cli import options
-from warcfilter.cli.terminal import fetch_lines, show, summary_lines, tell
+from warcfilter.cli.terminal import fetch_lines, show, summary_json, summary_lines, tell, verification_lines
+
+_UNCHECKED = 3
+"""The exit status of a release that holds unchecked rows, and nothing worse."""
 
 
 @options.command("filter")
@@ -58,7 +61,7 @@ def scan_command(**arguments: Any) -> None:
 @click.option("-o", "--out", required=True, metavar="DIR", help="The output folder, or - for standard output.")
 @options.dataset
 @click.option("--annotate", is_flag=True, help="Keep every row, and add its verdict and signals to it.")
-@options.together(options.rules, options.work, options.overwrite, options.max_record_size)
+@options.together(options.rules, options.work, options.overwrite, options.max_record_size, options.as_json)
 def apply_command(**arguments: Any) -> None:
     """Clean a dataset: Parquet, JSONL, CSV, TSV, WebDataset, WET, WAT or WARC files.
 
@@ -75,17 +78,20 @@ def apply_command(**arguments: Any) -> None:
 @options.command("verify")
 @click.argument("out")
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
-@options.together(options.crawl, options.rules, options.work)
+@options.together(options.crawl, options.rules, options.dataset, options.work, options.as_json)
 def verify_command(**arguments: Any) -> None:
-    """Check an output folder again, with another WARC reader.
+    """Check an output folder against its evidence, and judge its rows again under the rules that are given.
 
-    Given the inputs or their listing, it also prints those that are unfinished.
+    It exits with 0 if that is clean, 1 if it is damaged or holds refused rows, and 3 if it holds unchecked rows that
+    --unchecked does not let pass. A dataset without evidence is only judged. Given the inputs of an output folder,
+    it also prints those that are unfinished.
 
     \b
-    Example:
+    Examples:
+      warcfilter verify v1.0 --sites sites --max-age 7 --json
       warcfilter verify out segment/warc
     """
-    _run(warcfilter.verify, arguments)
+    _run(warcfilter.verify, arguments, verification_lines)
 
 
 @click.group("sites")
@@ -137,15 +143,13 @@ def fetch_command(as_json: bool, **arguments: Any) -> None:
     Example:
       warcfilter sites fetch fineweb -o sites --contact data@example.org
     """
-    from warcfilter.cli.formats import pretty_json
-
     try:
         summary = warcfilter.fetch_sites(**arguments, progress=True)
     except warcfilter.FetchFailedError as error:
         summary = error.summary
     tell(*fetch_lines(summary))
     if as_json:
-        click.echo(pretty_json(summary))
+        _print_json(summary)
     if summary.error:
         raise warcfilter.FetchFailedError(summary)
 
@@ -164,19 +168,37 @@ def urls_command(**arguments: Any) -> None:
     sys.stdout.writelines(f"{url}\n" for url in warcfilter.site_urls(**arguments))
 
 
-def _run(function: Callable[..., warcfilter.Summary], arguments: dict[str, Any]) -> None:
+def _run(
+    function: Callable[..., warcfilter.Summary],
+    arguments: dict[str, Any],
+    lines_of: Callable[[Any], Iterable[str]] = summary_lines,
+) -> None:
+    as_json = arguments.pop("as_json", False)
+    if as_json and arguments.get("out") == "-":
+        raise click.UsageError("--json and -o - both need standard output")
     if arguments.pop("no_sites", False):
         if arguments["sites"] is not None:
             raise click.UsageError("--sites and --no-sites rule each other out")
         arguments["sites"] = False
+    status = 0
     try:
         summary = function(**arguments, progress=True)
     except warcfilter.FilesFailedError as error:
         summary = error.summary
-    tell(*summary_lines(summary))
-    show(*summary.unfinished)
-    if summary.failures or summary.unfinished:
-        sys.exit(1)
+        status = _UNCHECKED if getattr(summary, "status", None) == "unchecked" else 1
+    tell(*lines_of(summary))
+    if as_json:
+        _print_json(summary_json(summary))
+    else:
+        show(*summary.unfinished)
+    if status:
+        sys.exit(status)
+
+
+def _print_json(value: object) -> None:
+    from warcfilter.cli.formats import pretty_json
+
+    click.echo(pretty_json(value))
 
 
 COMMANDS = [filter_command, scan_command, apply_command, verify_command, sites_group]

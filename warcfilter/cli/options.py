@@ -93,6 +93,12 @@ rules = together(
         type=click.Choice(["deny", "sites"], case_sensitive=False),
         help="Take back what earlier deny lists or site files said, and count only those given now.",
     ),
+    click.option(
+        "--unchecked",
+        type=click.Choice(["keep", "drop", "fail"], case_sensitive=False),
+        help="What to do about rows that are not known to be clean.  [default: keep, unless a fetch is missing]",
+    ),
+    click.option("--max-age", type=click.FloatRange(0), metavar="DAYS", help="Count older answers of sites as none."),
 )
 jobs = click.option(
     "-j", "--jobs", type=click.IntRange(1), metavar="N", help="Processes at once.  [default: the usable cores]"
@@ -139,7 +145,7 @@ dataset = together(
     click.option(
         "--unmatched",
         type=click.Choice(["fail", "keep", "drop"]),
-        help="What to do about rows that cannot be checked.  [default: fail; for a list, keep]",
+        help="What to do about rows whose page is unknown.  [default: as --unchecked, or else fail; for a list, keep]",
     ),
 )
-captures = together(crawl, rules, no_sites, work, overwrite, salvage, max_record_size)
+captures = together(crawl, rules, no_sites, work, overwrite, salvage, max_record_size, as_json)

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from warcfilter.cli.formats import table_lines
 from warcfilter.index.schema import full_statements
 from warcfilter.model import Statement
-from warcfilter.reports.wording import COVERAGE, meaning, share, size, source
+from warcfilter.reports.wording import CAUSE_WORDS, COVERAGE, causes_in_words, meaning, share, size, source
 from warcfilter.rules.policy import PRESETS
 from warcfilter.urls import parse_typed_url
 
@@ -72,13 +72,19 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
             yield "", f"said of {statement.about}"
         if statement.evidence:
             yield "", f"{source(statement)}: {statement.evidence.text}"
-    if row["unmatched"] is not False and row["scanned"]:
-        yield "unmatched", "its page was never checked, so it is not known to be clean"
+    if row["no_longer_refused"]:
+        yield "since then", "the site's newest file no longer refuses this page"
+    if cause := row["unchecked_cause"]:
+        yield "outcome", f"unchecked ({cause}): {CAUSE_WORDS[cause]}, so it is not known to be clean"
+    elif not row["dropped"]:
+        yield "outcome", "cleared"
     for use in ("training", "search", "following"):
         yield use, "refused" if row[f"{use}_refused"] else "not refused"
     if row["tdm_policy"]:
         yield "TDM policy", row["tdm_policy"]
     yield "robots.txt", f"{row['robots_txt']}: {COVERAGE[row['robots_txt']]}"
+    if row["site_answered"]:
+        yield "last answer", f"{row['site_answered']:%Y-%m-%d %H:%M:%S} UTC"
     if row["scanned"]:
         fetched = f"{row['fetch_time']:%Y-%m-%d %H:%M:%S} UTC" if row["fetch_time"] else "at an unknown time"
         yield "fetched", fetched + (f", status {row['fetch_status']}" if row["fetch_status"] else "")
@@ -91,16 +97,24 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
 def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
     """The table that was asked for comes first."""
     totals, noun, by_value, changes = map(stats.pop, ("totals", "noun", "by_value", "changes"))
+    causes = {row["cause"]: row["captures"] for row in stats.pop("causes")}
+    omitted = stats.pop("omitted")
     sums = [name for name in totals if f"captures_without_{name}" in totals]
     if by_value:
         yield from _value_tables(by_value, totals, noun, sums)
     yield from _totals(totals, noun, sums, changed)
+    if totals["kept"]:
+        yield f"Of the kept, {totals['cleared']:,} are cleared and {totals['unchecked']:,} unchecked."
+    if causes:
+        yield f"Unchecked: {causes_in_words(causes)}"
     if changes:
         cells = [
             [row["host"], row["change"], verdict(row["was_reason"]), verdict(row["reason"]), f"{row['captures']:,}"]
             for row in changes
         ]
         yield from ("", *table_lines(["host", "change", "was", "now", f"{noun}s"], cells))
+        if omitted["changes"]:
+            yield f"{omitted['changes']:,} more are left out; --top lists more."
     for name, rows in () if by_value else stats.items():
         if rows and not (changed and name == "by_host"):
             yield from ("", *_table(rows if name == "by_host" else rows[:40], totals, noun, sums))

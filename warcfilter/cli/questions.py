@@ -44,6 +44,7 @@ def explain_command(url: str, as_json: bool, **arguments: Any) -> None:
 @click.option("--domain", "domains", multiple=True, metavar="D", help="This domain and its subdomains; repeatable.")
 @click.option("--signal", "signals", multiple=True, metavar="S", help="Captures with this signal; repeatable.")
 @click.option("--dropped/--kept", default=None, help="Only captures with this verdict.")
+@click.option("--outcome", type=click.Choice(["dropped", "cleared", "unchecked"]), help="Only rows with this outcome.")
 @click.option("--columns", default="", metavar="A,B", help="The columns to give.")
 @click.option("--sql", metavar="SQL", help="Run DuckDB SQL over those rows, as the view `captures`.")
 @click.option(

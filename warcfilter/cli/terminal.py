@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import fields
 
 import click
 
@@ -9,6 +10,7 @@ import warcfilter
 
 STEERING = "\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 """Beside the ASCII control characters, these move a terminal's cursor or turn its text around."""
+_MOST_HOSTS = 10
 _CONTROL = re.compile(f"[\x00-\x1f{STEERING}\ud800-\udfff]")
 
 
@@ -27,13 +29,22 @@ def tell(*lines: str) -> None:
 
 
 def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
-    from warcfilter.reports.wording import share
+    from warcfilter.reports.wording import causes_in_words, share
 
     counts = summary.counts
     yield f"Files: {summary.done:,} done, {summary.skipped:,} already finished, {len(summary.failures):,} failed"
     if summary.done:
-        judged = f", {counts.kept:,} kept, {counts.dropped:,} dropped ({share(counts.dropped, counts.captures)})"
-        yield f"{summary.noun.title()}s: {counts.captures:,} read{judged if counts.kept or counts.dropped else ''}"
+        line = f"{summary.noun.title()}s: {counts.captures:,} read"
+        if counts.kept or counts.dropped:
+            line += f", {counts.kept:,} kept, {counts.dropped:,} dropped ({share(counts.dropped, counts.captures)})"
+        if (counts.cleared or counts.unchecked) and not summary.listed:
+            line += f"; of the kept, {counts.cleared:,} cleared and {counts.unchecked:,} unchecked"
+        yield line
+    if summary.listed:
+        yield "Found {:,} of the list's {:,} rows.".format(*summary.listed)
+    elif counts.causes:
+        advice = "; --sites STORE checks robots.txt" if "no site files" in counts.causes else ""
+        yield f"Unchecked: {causes_in_words(counts.causes)}{advice}"
     if summary.policy:
         yield f"Policy: {summary.policy}"
     if summary.columns:
@@ -45,8 +56,6 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
             f"Dates: {counts.unread_dates:,} are ambiguous, unreadable or placeholders, such as {summary.unread_date}, "
             "so those rows may have been fetched at any time"
         )
-    if counts.unmatched:
-        yield f"Unmatched: {counts.unmatched:,} of them could not be checked, so they are not known to be clean"
     if counts.returned:
         yield f"Returned: {counts.returned:,} of them are kept only because of --forget"
     if counts.matched_by_url:
@@ -56,8 +65,6 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
     for signal in signals:
         dropped = counts.drops.get(signal, 0)
         yield f"  {signal:<22}{counts.signals.get(signal, dropped):>12,}{dropped:>12,}"
-    if counts.robots_txt.keys() - {"unchecked"}:
-        yield "robots.txt: " + ", ".join(f"{n:,} {state}" for state, n in sorted(counts.robots_txt.items()))
     yield from summary.notes
     for location, losses in summary.losses.items():
         for loss in losses:
@@ -66,6 +73,29 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"Unfinished inputs: {len(summary.unfinished):,}"
     for failure in summary.failures:
         yield f"Failed: {failure}"
+
+
+def verification_lines(result: warcfilter.Verification) -> Iterator[str]:
+    yield from summary_lines(result)
+    for host in result.refusing_hosts[:_MOST_HOSTS]:
+        since = f" since {host.first_refused}" if host.first_refused else ""
+        yield f"Refused: {host.rows:,} of {host.host or 'no host'}, by {host.reason}{since}"
+    if more := result.refusing_hosts[_MOST_HOSTS:]:
+        yield f"Refused: {len(more):,} more host(s), which --json lists"
+    if result.status in ("refused", "unchecked"):
+        yield f"Not clean: {result.problem}"
+    if result.next_command:
+        yield f"Next: {result.next_command}"
+
+
+def summary_json(summary: warcfilter.Summary) -> dict[str, object]:
+    """Named tuples would come out as bare lists."""
+    values = {field.name: getattr(summary, field.name) for field in fields(summary)}
+    values["failures"] = [failure._asdict() for failure in summary.failures]
+    values["listed"] = summary.listed and dict(zip(("found", "rows"), summary.listed, strict=True))
+    if "refusing_hosts" in values:
+        values["refusing_hosts"] = [host._asdict() for host in values["refusing_hosts"]]
+    return values
 
 
 def fetch_lines(summary: warcfilter.FetchSummary) -> Iterator[str]:

@@ -6,15 +6,16 @@ from operator import itemgetter
 from typing import Any, Unpack
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.agents import TRAINING
-from warcfilter.batches import FindingsColumn
+from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.commands.query import USER_COLUMNS
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.reader import Wanted
-from warcfilter.index.rejudged import RejudgedIndex, open_rejudged, tell_caveats
+from warcfilter.index.rejudged import ONLY_VERIFY_FAILS, RejudgedIndex, open_rejudged, tell_caveats
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, full_statements, verdict_columns
 from warcfilter.model import Statement
 from warcfilter.reports.selection import labels_of, noun_for
@@ -31,6 +32,7 @@ _ANSWERS = [
     pa.field("search_refused", pa.bool_()),
     pa.field("following_refused", pa.bool_()),
     pa.field("training_refused", pa.bool_()),
+    pa.field("no_longer_refused", pa.bool_()),
 ]
 _identity = itemgetter("record_id", "url", "fetch_time", "dropped", "statements")
 _SCHEMA = pa.schema([*map(SCHEMA.field, USER_COLUMNS), *_ANSWERS])
@@ -47,6 +49,8 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     judge = views[0].judge if views else make_judge(rules)
     if not (views or (judge and judge.goes_by_url)):
         raise UsageError("name an index with --index, or a site store with --sites")
+    if rules.get("unchecked") == "fail":
+        raise UsageError(ONLY_VERIFY_FAILS)
     for caveat in judge.settings.caveats() if judge and not views else ():
         notify(caveat)
     rows: list[dict[str, Any]] = []
@@ -72,7 +76,9 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     if not rows and judge and judge.goes_by_url:
         for each in urls:
             verdict = judge.url(str(each))
-            [values] = pa.table(verdict_columns(FindingsColumn.of([verdict]))).to_pylist()
+            batch = Batch(verdicts=FindingsColumn.of([verdict]), answered=np.zeros(1, np.int64))
+            [values] = pa.table(verdict_columns(batch)).to_pylist()
+            values["site_answered"] = verdict.site_answered
             answers = _answers(verdict.statements, judge.policy, scanned=False)
             rows.append({"url": str(each), "url_host_name": each.host} | values | answers)
     schema = _SCHEMA.with_metadata({"similar": msgspec.json.encode(sorted(similar)), "noun": noun_for(views)})
@@ -100,6 +106,7 @@ def _answers(statements: Sequence[Statement], policy: Policy, scanned: bool) -> 
     deciding = policy.deciding(statements)
     return {
         "scanned": scanned,
+        "no_longer_refused": _are_replaced([each for each in policy.dropping(statements) if each.from_site]),
         "deciding": deciding and msgspec.json.encode(deciding).decode(),
         "search_refused": any(statement.use == "search" for statement in refusals),
         "following_refused": any(statement.use == "following" for statement in refusals),
@@ -108,3 +115,10 @@ def _answers(statements: Sequence[Statement], policy: Policy, scanned: bool) -> 
             for statement in refusals
         ),
     }
+
+
+def _are_replaced(refusals: Sequence[Statement]) -> bool:
+    """Whether a site has since replaced each file that refused. An index may hold one as it knew it before that."""
+    files = [each.evidence for each in refusals if each.evidence]
+    replaced = {(file.url, file.captured) for file in files if file.replaced}
+    return bool(files) and all((file.url, file.captured) in replaced for file in files)

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from warcfilter.errors import notify
 from warcfilter.index.exported import LIST_SCHEMA, LIST_VERSION, ListFooter, write_list
 from warcfilter.index.rejudged import tell_caveats
-from warcfilter.model import DENY_LIST, UNMATCHED
+from warcfilter.model import DENY_LIST, UNCHECKED, UNMATCHED
 from warcfilter.reports.selection import RELEASED_ROW, Selection
 from warcfilter.rules.loading import Rules, one_policy
 from warcfilter.rules.settings import combined
@@ -32,7 +32,9 @@ def export(index: Locations, out: Location, *, changed: bool = False, **rules: U
     tell_caveats(views)
     settings = combined([view.settings for view in views])
     gaps = tuple(dict.fromkeys([*settings.gaps, "list", *(["takedown"] if changed else [])]))
-    settings = replace(settings, gaps=gaps, options={}, has_own_sites=False, given_sites=None)
+    settings = replace(
+        settings, gaps=gaps, options={}, has_own_sites=False, given_sites=None, unchecked=None, max_age=None
+    )
     sources = sorted(view.index.digest() + view.settings.fingerprint() for view in views)
     digest = xxh3_64_hexdigest(f"{sources} {changed}".encode())
     footer = ListFooter(settings=settings, list_version=LIST_VERSION, digest=digest, scanned=selection.examined())
@@ -48,11 +50,12 @@ def _opt_outs(selection: Selection, schema: pa.Schema) -> Iterator[pa.RecordBatc
     """A row that was dropped only because it could not be checked did not opt out."""
     denied = 0
     for batch in selection.rows(schema):
-        # Whatever reason was stored, being unmatched is the last.
+        # Whatever reason was stored, being unchecked is the last.
         reasons = selection.views[0].reasons(batch["statements"])
         denied += pc.match_substring_regex(
             batch["statements"], f'"{DENY_LIST}","use":"any"(,"inherited":true)?}}'
         ).true_count
-        yield batch.set_column(schema.names.index("reason"), "reason", reasons).filter(pc.not_equal(reasons, UNMATCHED))
+        is_unchecked = pc.is_in(reasons, pa.array([UNMATCHED, UNCHECKED]))
+        yield batch.set_column(schema.names.index("reason"), "reason", reasons).filter(pc.invert(is_unchecked))
     if denied:
         notify(f"{denied:,} row(s) come from a deny list, and show its entries. `--forget deny` leaves those out.")

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Unpack
 
+from msgspec.structs import replace
+
+from warcfilter.dates import datetime_of
 from warcfilter.errors import WarcfilterError, describe
 from warcfilter.jobs.bundled import settled
 from warcfilter.jobs.inputs import WARC_NAME, Limits, gather
 from warcfilter.model import Capture, Verdict
-from warcfilter.rules.judge import Headers, Judge, Unmatched
+from warcfilter.rules.judge import Choice, Headers, Judge
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.storage.opening import open_source
@@ -30,14 +33,14 @@ def judge(
 
 
 def load_judge(
-    *, index: Locations = (), unmatched: Unmatched | None = None, cache: Location | None = None, **rules: Unpack[Rules]
+    *, index: Locations = (), unmatched: Choice | None = None, cache: Location | None = None, **rules: Unpack[Rules]
 ) -> Judge:
     """A judge whose `response`, `url` and `document` methods can be called any number of times.
 
     The look-up tables of an `index` are built in `cache` when they are first needed, and serve later programs too.
     """
     refuse_unknown(rules, Rules)
-    if not as_list(index) and unmatched in (None, "fail"):
+    if not as_list(index) and unmatched is None:
         return make_judge(rules)
     from warcfilter.index.rejudged import tell_caveats
     from warcfilter.jobs.dataset_rules import DatasetRules
@@ -62,6 +65,8 @@ def _captures(sources: list[Source], judge: Judge, rules: Rules, limits: Limits)
         try:
             with open_source(source) as stream:
                 for batch in bundled.stream(source, Reader(stream.read, *limits)):
-                    yield from zip(batch.captures, batch.capture_verdicts, strict=True)
+                    judged = zip(batch.captures, batch.capture_verdicts, batch.answered.tolist(), strict=True)
+                    for capture, verdict, answered in judged:
+                        yield capture, replace(verdict, site_answered=datetime_of(answered))
         except (WarcfilterError, OSError) as error:
             raise WarcfilterError(f"{source.shown}: {describe(error)}") from error

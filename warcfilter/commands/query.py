@@ -14,6 +14,7 @@ from warcfilter.index.schema import SCHEMA
 from warcfilter.reports.selection import RELEASED_ROW, Selection, known_names
 from warcfilter.rules.loading import Rules
 from warcfilter.storage.locations import Locations
+from warcfilter.version import REVISION
 
 USER_COLUMNS = [name for name in SCHEMA.names if not name.endswith(("_key", "_reversed")) and "_group_" not in name]
 _BRIEF_COLUMNS = {
@@ -28,6 +29,7 @@ def query(
     domains: Iterable[str] = (),
     signals: Iterable[str] = (),
     dropped: bool | None = None,
+    outcome: str | None = None,
     changed: bool = False,
     columns: Iterable[str] = (),
     brief: bool = False,
@@ -39,7 +41,7 @@ def query(
     `changed` keeps the rows whose verdict under the given rules is not the stored one.
     Without `columns` it gives all that are of use to people or, with `brief`, the few that fit a terminal.
     """
-    selection = Selection(index, rules, domains, signals, dropped, changed)
+    selection = Selection(index, rules, domains, signals, dropped, changed, outcome=outcome)
     schema = selection.schema
     if sql is not None:
         results = _run_sql(selection, sql)
@@ -48,6 +50,8 @@ def query(
     few = [*_BRIEF_COLUMNS[selection.noun][: 3 if changed else None], *CHANGE_COLUMNS * changed]
     if selection.is_takedown and not changed:
         few = [name for name in (*few[:5], RELEASED_ROW.name) if name in schema.names]
+    elif not (changed or dropped):
+        few += ["outcome", "unchecked_cause"]
     usual = few if brief else [*USER_COLUMNS, *schema.names[len(SCHEMA) :]]
     chosen = pa.schema(map(schema.field, known_names(columns, schema.names, "column") or usual))
     return pa.RecordBatchReader.from_batches(chosen, selection.rows(chosen))
@@ -63,7 +67,8 @@ def _run_sql(selection: Selection, sql: str) -> Iterator[pa.RecordBatch]:
     views, schema = selection.views, selection.schema
     parts = [part for view in views for part in view.index.parts]
     with connect(Rows(schema, lambda: selection.rows(schema)), view="stored") as database:
-        if selection.is_everything and not views[0].judge and all(part.folder.is_local for part in parts):
+        is_as_stored = not views[0].judge and all(view.settings.revision == REVISION for view in views)
+        if selection.is_everything and is_as_stored and all(part.folder.is_local for part in parts):
             # This way, DuckDB reads only the columns that it needs.
             options = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
             paths, checked = (

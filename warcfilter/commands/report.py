@@ -93,14 +93,12 @@ def _overview(selection: Selection, top: int) -> dict[str, Any]:
         measure = next((name for name in ("kept_token_count", "kept_bytes") if stats["totals"].get(name)), "kept")
         kept = [row for row in count.by_value([DOMAIN], top, measure).to_pylist() if row["kept"]]
         by_language = count.by_value(languages, 40, "captures").to_pylist() if languages else []
-    lacking = [row for row in stats["robots_txt"] if row["state"] not in ("found", "absent", "borrowed")]
     return stats | {
         "kept_domains": kept,
         "measure": measure,
         "by_language": by_language,
         "has_tokens": bool(stats["totals"].get("token_count")),
         "release": _release(selection),
-        "without_robots": {name: sum(row[name] for row in lacking) for name in ("captures", "kept")},
         "examples": _examples(selection, {row["signal"]: row["dropped"] for row in stats["by_signal"]}),
     }
 
@@ -148,7 +146,7 @@ def _protocols(runs: list[Settings]) -> Iterator[_Protocol]:
             are_few = any(0 < 2 * count < copies([ROBOTS_TXT], run) for count, run in zip(stored, runs, strict=True))
             in_sites = answer([*map(bool, stored), *([False] if are_few else [])])
             if any(stored):
-                in_sites += f" where the store has an answer ({max(stored):,} of {' or '.join(paths)})"
+                in_sites += " where the site has answered"
             else:
                 in_sites += (
                     f": no {' or '.join(paths)} in the site store"
@@ -163,7 +161,12 @@ def _unchecked(protocols: list[_Protocol]) -> Iterator[str]:
     for start, how in (("not checked", "not checked"), ("checked in part", "checked only in part")):
         if names := [each.title for each in protocols if each.in_pages.startswith(start)]:
             yield f"In the pages themselves, these were {how}: {'; '.join(names)}."
-        of_sites = {each.site_file: each.title for each in reversed(protocols) if each.in_sites.startswith(start)}
+        lacking = [each for each in protocols if each.in_sites.startswith(start)]
+        # Several conventions read robots.txt, and one that an earlier release lacked says nothing of the others.
+        were_read = {each.site_file for each in protocols if each not in lacking}
+        if later := [each.title for each in lacking if each.site_file in were_read]:
+            yield f"In the sites' own files, these were {how}: {'; '.join(later)}."
+        of_sites = {each.site_file: each.title for each in reversed(lacking) if each.site_file not in were_read}
         if of_sites:
             files = (
                 name if name in title or name == "robots.txt" else f"{name} ({title})"

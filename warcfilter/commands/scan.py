@@ -5,7 +5,7 @@ from typing import Unpack
 
 from warcfilter.errors import UsageError
 from warcfilter.jobs.inputs import CrawlOptions, DatasetKeywords, Limits
-from warcfilter.jobs.inventory import Inventory, gather_one_kind
+from warcfilter.jobs.inventory import Inventory, gather_one_kind, names_again
 from warcfilter.jobs.running import Summary
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.rules.settings import Kind
@@ -42,7 +42,8 @@ def scan(
     if kind == "documents":
         from warcfilter.jobs.documents import judge_documents
 
-        return judge_documents(Inventory(sources, []), folder, "nowhere", options, summary, overwrite, max_record_size)
+        inventory = Inventory(sources, [], names=names_again(inputs))
+        return judge_documents(inventory, folder, "nowhere", options, summary, overwrite, max_record_size)
     if is_for_rows:
         raise UsageError("--index, --unmatched and the options for columns are for datasets")
     from warcfilter.jobs.captures import index_captures

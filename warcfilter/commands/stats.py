@@ -38,7 +38,9 @@ def stats(
     sums = known_names(sums, numeric_columns(selection.schema), "numeric column")
     if "evidence" in by:
         raise UsageError("rows cannot be grouped by their evidence")
-    if taken := {"captures", "documents", "kept", "dropped", "examined", *PRESETS}.intersection(sums):
+    if taken := {"captures", "documents", "kept", "dropped", "cleared", "unchecked", "examined", *PRESETS}.intersection(
+        sums
+    ):
         raise UsageError(f"a figure is called {min(taken)!r} already; add up that column with `query --sql`")
     most = (_MOST_VALUES if _OF_SITES.isdisjoint(by) else _MOST_SITES) if top is None else _number_or_share(top, by)
     tell_caveats(selection.views)
@@ -50,6 +52,8 @@ def stats(
             sizes = ["bytes"] if selection.noun == "capture" else []
             groups = count.by_value(by, most, [*sums, *sizes, "captures"][0])
             result.by_value = groups.select([*groups.column_names[: len(by)], "captures", *sizes, *sums])
+        if by:
+            result.omitted["by_value"] = count.number_of_values(by) - len(result.by_value)
         return result
 
 

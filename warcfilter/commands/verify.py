@@ -1,89 +1,203 @@
-"""Checks an output folder again, with a WARC reader that had no part in writing it."""
+"""The check of a release: whether it is as it was written, and whether the rules still let all its rows stay."""
 
-from collections.abc import Iterator
-from compression import zstd
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
-from itertools import chain
-from typing import IO, Any, NamedTuple, Unpack
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, Unpack
 
-import numpy as np
-from warcio.archiveiterator import ArchiveIterator
-from warcio.recordloader import ArcWarcRecord
-
-from warcfilter.batches import Batch
-from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.index.layout import Layout, ReceiptLocation
+from warcfilter.datasets.documents import DatasetOptions
+from warcfilter.errors import UsageError, WarcfilterError, redact
+from warcfilter.index.layout import Layout
 from warcfilter.index.reader import open_index
-from warcfilter.index.receipts import Footer, Receipt
+from warcfilter.index.receipts import Footer
 from warcfilter.jobs.bundled import BundledSiteFiles
-from warcfilter.jobs.inputs import APPLIED_NAME, NAMES, CrawlOptions, Limits, gather, names_inputs, own_share
-from warcfilter.jobs.inventory import Inventory, is_data, take_inventory
-from warcfilter.jobs.running import Summary, run
-from warcfilter.jobs.stale import StoredRows, stale_outputs
-from warcfilter.model import Findings
+from warcfilter.jobs.dataset_rules import DatasetRules
+from warcfilter.jobs.documents import columns_of
+from warcfilter.jobs.inputs import (
+    APPLIED_NAME,
+    NAMES,
+    CrawlOptions,
+    DatasetKeywords,
+    Limits,
+    gather,
+    names_inputs,
+    own_share,
+)
+from warcfilter.jobs.integrity import check_folder, check_outputs
+from warcfilter.jobs.inventory import Inventory, follows_line_for_line, names_again, take_inventory
+from warcfilter.jobs.recheck import Recheck, RefusingHost, recheck_file
+from warcfilter.jobs.running import FilesFailedError, Summary, run
+from warcfilter.jobs.stale import stale_outputs
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
-from warcfilter.patches import inflate_with_isal
 from warcfilter.rules.judge import Judge
-from warcfilter.rules.loading import make_judge, names_a_rule, refuse_unknown
+from warcfilter.rules.loading import fetch_command, judge_in_place_of, make_judge, names_a_rule, refuse_unknown
 from warcfilter.rules.policy import PRESETS
-from warcfilter.rules.settings import Kind
+from warcfilter.rules.settings import Kind, Settings
 from warcfilter.runners.task import Failure
-from warcfilter.signals import read_statements
-from warcfilter.storage.locations import Location, Locations, Source, name_key
-from warcfilter.storage.scratch import scratch
-from warcfilter.storage.streams import Progress, Stream
-from warcfilter.urls import Url, parse_url
-from warcfilter.version import REVISION
-from warcfilter.warc.captures import make_capture
-from warcfilter.warc.codecs import GZIP, ZSTD_DICTIONARY_MAGIC, open_compressed, sniff_codec, zstd_dictionary
-from warcfilter.warc.records import header_lines
+from warcfilter.storage.locations import Location, Locations, Source, as_list, name_key
+from warcfilter.storage.scratch import Scratch, scratch
 
-_CAPTURES = ("response", "resource", "revisit")
+Status = Literal["clean", "refused", "damaged", "unchecked"]
 
 
-def verify(out: Location, inputs: Locations = (), **options: Unpack[CrawlOptions]) -> Summary:
-    """Check the receipts, the index and the filtered files against each other, and judge the WARC files again.
+class _VerifyOptions(CrawlOptions, DatasetKeywords, total=False):
+    pass
 
-    Raises `FilesFailedError` for any fault, or if some of the given inputs are unfinished.
+
+@dataclass
+class Verification(Summary):
+    """If rules were given, `counts` are of the rows that the release holds, under those rules."""
+
+    status: Status = "clean"
+    failing_unchecked: int = 0
+    """The unchecked rows that the rules do not let pass."""
+    refusing_hosts: list[RefusingHost] = field(default_factory=list)
+    next_command: str | None = None
+
+    @property
+    def problem(self) -> str:
+        if self.status == "refused" and self.refusing_hosts:
+            first = self.refusing_hosts[0]
+            return f"judging it again drops {first.example} ({first.reason}), and {self.counts.dropped:,} row(s) in all"
+        if self.status == "unchecked":
+            return f"{self.failing_unchecked:,} row(s) are unchecked, and the rules do not let them pass"
+        return super().problem
+
+
+def verify(out: Location, inputs: Locations = (), **options: Unpack[_VerifyOptions]) -> Verification:
+    """Check an output folder against its evidence, and judge its rows again under any rules that are given.
+
+    A dataset without evidence is only judged. Raises `FilesFailedError` unless the status is `clean`.
     """
-    refuse_unknown(options, CrawlOptions)
-    layout, summary = Layout.at(out), Summary()
-    if layout.is_applied and names_a_rule(options):
-        raise UsageError(f"{layout.folder} is an output of `apply`, which cannot be judged again; leave out the rules")
+    refuse_unknown(options, _VerifyOptions)
+    result = Verification()
+    has_rules = names_a_rule(options) or bool(as_list(options.get("index")))
+    layout = None if os.path.isfile(out) else Layout.at(out)
+    with scratch() as shared:
+        if layout and (_has_evidence(layout) or not has_rules):
+            judge, recheck = _verify_folder(layout, inputs, options, has_rules, shared, result)
+            dataset = [os.fspath(out)]
+        else:
+            dataset = [os.fspath(out), *as_list(inputs)]
+            judge, recheck = _verify_dataset(dataset, options, shared, result)
+    result.policy = judge.policy.name
+    if has_rules:
+        result.counts = recheck.counts
+        result.failing_unchecked = recheck.failing
+        result.refusing_hosts = list(recheck.refusing_hosts(judge))
+    result.status = _status_of(result)
+    if result.status != "clean":
+        result.next_command = _next_command(result, dataset, layout, options)
+        result.failures.sort()
+        raise FilesFailedError(result)
+    result.notes.append("Verified: no faults were found.")
+    return result
+
+
+def _has_evidence(layout: Layout) -> bool:
+    return bool(any(layout.receipts()) or layout.parts or any(read_manifests(layout)))
+
+
+def _status_of(result: Verification) -> Status:
+    if result.failures or result.unfinished:
+        return "damaged"
+    if result.refusing_hosts:
+        return "refused"
+    return "unchecked" if result.failing_unchecked else "clean"
+
+
+def _verify_dataset(
+    dataset: list[str], options: _VerifyOptions, shared: Scratch, result: Verification
+) -> tuple[Judge, Recheck]:
+    rules = DatasetRules(options.get("index", ()), options.get("unmatched"), options)
+    inventory = take_inventory(dataset, options, None, NAMES["documents"])
+    sources = [source for source in own_share(inventory.data, options) if not follows_line_for_line(source)]
+    judge = rules.document_judge(shared)
+    result.noun = "document"
+    result.notes += [*inventory.notes(), *rules.notes()]
+    result.notes.append("There is no evidence beside these files, so their rows were judged, and no checksum compared.")
+    reading = DatasetOptions(
+        columns_of(options), bool(rules.views), read_statements=judge.read, has_only_lists=rules.is_of_lists
+    )
+    total = Recheck()
+    for _, recheck in run(partial(recheck_file, judge, reading), sources, options):
+        if isinstance(recheck, Failure):
+            result.failures.append(recheck)
+        else:
+            result.done += 1
+            total.add(recheck)
+    return judge, total
+
+
+def _verify_folder(
+    layout: Layout, inputs: Locations, options: _VerifyOptions, has_rules: bool, shared: Scratch, result: Verification
+) -> tuple[Judge, Recheck]:
     settings = None
     with suppress(WarcfilterError, IndexError):  # A folder without a readable part is reported below.
         settings = layout.parts[0].footer(Footer).settings
     kind = settings.source if settings else "warc"
+    if not _has_evidence(layout) and (not names_inputs(inputs, options) or _holds_a_release(layout)):
+        _refuse_without_evidence(layout)
+    expected = _expected(inputs, options, layout, kind, result.notes) if names_inputs(inputs, options) else []
+    result.noun = "document" if layout.is_applied or kind == "documents" else "capture"
+    result.notes += settings.caveats() if settings else ()
+    judge = _judge_for(settings, options, shared)
     survey = Survey(layout)
-    is_unwritten = not (survey.receipts or layout.parts or any(read_manifests(layout)))
-    if is_unwritten and (not names_inputs(inputs, options) or _holds_a_release(layout)):
-        open_index(out)  # This says what the folder is instead.
-    expected = _expected(inputs, options, layout, kind, summary.notes) if names_inputs(inputs, options) else []
-    summary.noun = "document" if layout.is_applied or kind == "documents" else "capture"
-    judge = make_judge(options, settings.policy if settings else PRESETS["default"])
-    has_own_sites = bool(settings and settings.has_own_sites)
-    bundled = BundledSiteFiles(
-        judge, options if has_own_sites else {"sites": False}, Limits(salvage=True), layout.folder
-    )
-    bundled.settle([])
-    summary.notes += settings.caveats() if settings else ()
-    summary.policy = judge.policy.name
-    for result in chain(_check_folder(survey), _check_outputs(survey, judge, options)):
-        summary.add(result)
+    result.failures += check_folder(survey)
+    total = Recheck()
+    for checked in check_outputs(survey, judge, has_rules, options, shared):
+        if isinstance(checked, Failure):
+            result.add(checked)
+        else:
+            result.add(checked.receipt)
+            total.add(checked.recheck)
+    result.unfinished = _unfinished(survey, settings, judge, expected, options, looks_for_stale=not result.failures)
+    for manifest in () if expected else read_manifests(layout):
+        result.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
+        result.notes += Inventory([], manifest.left_out).notes()
+    return judge, total
+
+
+def _refuse_without_evidence(layout: Layout) -> None:
+    try:
+        open_index(layout.data.location)
+    except UsageError as error:
+        raise UsageError(f"{error}. To judge a dataset without evidence, give --sites, --deny or --index") from None
+
+
+def _judge_for(settings: Settings | None, options: _VerifyOptions, shared: Scratch) -> Judge:
+    """The folder's own policy holds unless another is given, and so does its choice for unmatched rows."""
+    judge = judge_in_place_of([settings], options) if settings else None
+    judge = judge or make_judge(options, settings.policy if settings else PRESETS["default"])
+    if as_list(options.get("index")):
+        judge.sources.indexes = DatasetRules(options["index"], "keep", options).document_judge(shared).indexes
+        judge.indexes = judge.sources.indexes
+    judge.unmatched = options.get("unmatched") or options.get("unchecked") or "keep"
+    return judge
+
+
+def _unfinished(
+    survey: Survey,
+    settings: Settings | None,
+    judge: Judge,
+    expected: list[Source],
+    options: _VerifyOptions,
+    looks_for_stale: bool,
+) -> list[str]:
     fingerprint = min((found[0].name.fingerprint for found in survey.receipts.values()), default="")
     share = own_share(expected, options)
     to_do = survey.unfinished(share, fingerprint, needs_file=bool(survey.sizes), overwrite=True)
-    if not (summary.failures or layout.is_applied):
+    if looks_for_stale and settings and settings.has_own_sites and not survey.layout.is_applied:
+        # A store that is given now is no reason to do an input again, since its refusals are told as such.
+        bundled = BundledSiteFiles(Judge(judge.policy), options, Limits(salvage=True), survey.layout.folder)
+        bundled.settle([])
         skipped = {source.key for source in set(expected).difference(share).union(to_do)}
         to_do += stale_outputs(survey, bundled, expected, skipped, options)
-    summary.unfinished = [source.name if names_inputs((), options) else source.shown for source in to_do]
-    for manifest in () if expected else read_manifests(layout):
-        summary.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
-        summary.notes += Inventory([], manifest.left_out).notes()
-    summary.checked().notes.append("Verified: no faults were found.")
-    return summary
+    return [source.name if names_inputs((), options) else source.shown for source in to_do]
 
 
 def _holds_a_release(layout: Layout) -> bool:
@@ -98,163 +212,28 @@ def _expected(inputs: Locations, options: CrawlOptions, layout: Layout, kind: Ki
     return inventory.data
 
 
-def _check_folder(survey: Survey) -> Iterator[Failure]:
-    """Find what does not belong in the folder."""
-    layout = survey.layout
-    for name, size in survey.sizes.items():
-        file = Source(name, layout.data.path(layout.files + name), size)
-        if file.key not in survey.receipts and (not layout.is_applied or is_data(file, APPLIED_NAME, is_chosen=False)):
-            yield Failure(layout.files + name, "it has no receipt")
-    for name in (name for manifest in read_manifests(layout) for name in manifest.copied):
-        if not layout.data.exists(name):
-            yield Failure(name, "it was copied, but is missing")
-    for problem in filter(None, (layout.missing_files(), layout.mixture())):
-        yield Failure(str(layout.folder), f"it {problem}")
+def _next_command(
+    result: Verification, dataset: list[str], layout: Layout | None, options: Mapping[str, Any]
+) -> str | None:
+    """A missing fetch comes first, since it may bring further refusals. Damage has no command that always mends it."""
+    lacks_a_fetch = not {"never asked", "too old"}.isdisjoint(result.counts.causes)
+    if result.status == "damaged":
+        return None
+    if result.status == "unchecked" and lacks_a_fetch:
+        return fetch_command(names_again(dataset), options)
+    name = redact(dataset[0]).rstrip("/")
+    command = ["apply", *map(redact, dataset)]
+    if layout and _has_evidence(layout) and not layout.is_applied:
+        command = ["filter", f"{name}/warc"] if result.noun == "capture" else ["apply", "DATASET"]
+    if result.status == "unchecked":
+        options = {**options, "unchecked": "drop"}
+    return shlex.join(["warcfilter", *command, *_as_flags(options), "-o", f"{name}-next"])
 
 
-def _check_outputs(survey: Survey, judge: Judge, options: CrawlOptions) -> Iterator[Receipt | Failure]:
-    layout, locations = survey.layout, dict[Source, ReceiptLocation]()
-    for found, *others in survey.receipts.values():
-        try:
-            receipt = found.read()
-        except WarcfilterError as error:
-            yield Failure(found.name.label, str(error))
-            continue
-        if others:
-            yield Failure(receipt.name, "the index holds two parts for it")
-        location = layout.data.path(layout.files + receipt.name) if receipt.output else receipt.name
-        locations[Source(receipt.name, location, survey.sizes.get(receipt.name))] = found
-    with scratch() as shared:
-        job = _VerifyJob(layout, judge, StoredRows(layout, locations, shared), names_a_rule(options))
-        yield from (result for _, result in run(job, own_share(list(locations), options), options))
-
-
-@dataclass
-class _VerifyJob:
-    layout: Layout
-    judge: Judge
-    rows: StoredRows
-    has_new_rules: bool
-
-    def __call__(self, source: Source, progress: Progress) -> Receipt:
-        folder, name = self.layout.data, self.layout.files + source.name
-        receipt = self.rows.receipts[source.key].read()
-        counts = receipt.counts
-        _require(
-            counts.captures == counts.kept + counts.dropped
-            and counts.dropped == sum(counts.reasons.values())
-            and counts.records == counts.records_kept + counts.records_dropped,
-            "the receipt's counts do not add up",
-        )
-        if receipt.output:
-            _require(folder.exists(name), "the filtered file is missing")
-            with folder.open(name) as file:
-                content = Stream(file.read, progress).content()
-            _require(content == receipt.output, "its size or checksum is not the receipt's")
-        if not self.rows.receipts[source.key].has_rows:
-            return receipt
-        rows = dropped = captures = 0
-        for batch in self.rows.tables(source):
-            rows, dropped = rows + len(batch), dropped + batch["dropped"].true_count
-            captures += len(batch) - batch["warc_group_records"].null_count
-        _require(
-            (rows, dropped) == (counts.captures, counts.dropped), "the index's rows do not match the receipt's counts"
-        )
-        if receipt.output and (captures or not self.layout.is_applied):
-            with folder.open(name) as file, _inflated(file) as inflated:
-                records = self._check_records(inflated, receipt, source)
-            _require(records == counts.records_kept, f"it holds {records} records, not {counts.records_kept}")
-        return receipt
-
-    def _check_records(self, file: IO[bytes], receipt: Receipt, source: Source) -> int:
-        # Faults of older detectors and linking are told by a note, and are no fault of the folder.
-        is_current = receipt.settings.revision == REVISION
-        kept = _captures(batch for batch, _ in self.rows.batches(source, dropped=False))
-        leaks = _Leaks(_captures(batch for batch, _ in self.rows.batches(source, dropped=True) if is_current))
-        count = 0
-        records, row = ArchiveIterator(file), next(kept, None)
-        inflate_with_isal(records)
-        for record in records:
-            count += 1
-            record_id, kind = record.rec_headers.get("WARC-Record-ID") or None, record.rec_type.lower()
-            is_next = row is not None and row.id == record_id
-            if kind in ("warcinfo", "request", "metadata", "conversion") or not (is_next or kind in _CAPTURES):
-                leaks.suspect(record)
-                continue
-            if not (row and is_next):
-                raise WarcfilterError(f"{record_id} is not a kept capture")
-            leaks.clear(record, row.url)
-            if is_current or self.has_new_rules:
-                findings = _said(record, row.url, self.judge.without_forgotten(row.findings))
-                verdict = self.judge.judge(findings, [row.url], row.time or None)
-                _require(not verdict.dropped, f"judging it again drops {row.url} ({verdict.reason})")
-            row = next(kept, None)
-        _require(row is None, "a kept capture is missing from it")
-        leaks.refuse()
-        return count
-
-
-class _StoredCapture(NamedTuple):
-    id: str | None
-    url: Url
-    time: int
-    findings: Findings
-
-
-def _captures(batches: Iterator[Batch]) -> Iterator[_StoredCapture]:
-    for batch in batches:
-        urls = batch.subjects.parsed(np.arange(len(batch)))
-        yield from map(_StoredCapture, batch.ids.to_pylist(), urls, batch.times.tolist(), batch.findings, strict=True)
-
-
-class _Leaks:
-    """Finds a request, metadata or conversion record that is tied to dropped captures alone."""
-
-    def __init__(self, dropped: Iterator[_StoredCapture]) -> None:
-        self._dropped = {hash(key) for capture in dropped for key in (capture.id, capture.url) if key}
-        self._kept: set[int] = set()
-        self._suspects: list[tuple[str, set[int]]] = []
-
-    def suspect(self, record: ArcWarcRecord) -> None:
-        url = record.rec_headers.get("WARC-Target-URI") or ""
-        ties = _ties(record, parse_url(url))
-        if record.rec_type != "warcinfo" and not ties.isdisjoint(self._dropped):
-            self._suspects.append((f"the {record.rec_type} record of {url}", ties))
-
-    def clear(self, capture: ArcWarcRecord, url: Url | None) -> None:
-        if self._dropped:
-            self._kept |= _ties(capture, url)
-
-    def refuse(self) -> None:
-        for name, ties in self._suspects:
-            _require(not ties.isdisjoint(self._kept), f"it holds {name}, whose capture was dropped")
-
-
-def _ties(record: ArcWarcRecord, url: Url | None) -> set[int]:
-    names = ("warc-record-id", "warc-concurrent-to", "warc-refers-to")
-    return {hash(url), *(hash(value) for name, value in record.rec_headers.headers if name.lower() in names)}
-
-
-def _said(record: ArcWarcRecord, url: Url | None, stored: Findings) -> Findings:
-    """What a record says when it is read again, and what the scan's site files said of it."""
-    is_http = record.http_headers or (record.content_type or "").startswith("application/http")
-    pairs = record.http_headers.headers if record.http_headers else []
-    headers = header_lines(pairs if is_http else [("Content-Type", record.content_type or "")])
-    identified = record.rec_headers.get("WARC-Identified-Payload-Type")
-    own = read_statements(make_capture(str(url), headers, memoryview(record.raw_stream.read()), None, identified))
-    return Findings(own.statements + stored.statements)
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise WarcfilterError(problem)
-
-
-def _inflated(file: IO[bytes]) -> AbstractContextManager[Any]:
-    """warcio reads neither zstd nor lz4."""
-    start = file.read(8)
-    if start.startswith(ZSTD_DICTIONARY_MAGIC):
-        return zstd.open(file, zstd_dict=zstd_dictionary(file.read(int.from_bytes(start[4:], "little"))))
-    file.seek(0)
-    codec = sniff_codec(start)
-    return open_compressed(file, "rb", None if codec is GZIP else codec)
+def _as_flags(options: Mapping[str, Any]) -> Iterable[str]:
+    names = ("index", "sites", "deny", "policy", "agents", "forget", "max_age", "unchecked", "unmatched")
+    for name in (*names, "id_column", "url_column", "date_column"):
+        given = options.get(name)
+        values = [f"{given:g}"] if name == "max_age" and given is not None else as_list(given or None)
+        for value in values:
+            yield from ("--agent" if name == "agents" else f"--{name.replace('_', '-')}", redact(value))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from msgspec import field
 
 from warcfilter.arrays import Mask
-from warcfilter.batches import Batch, FindingsColumn, Reading, Testimony, add_up_columns
+from warcfilter.batches import OUTCOME_FIELDS, SHOWN_FIELDS, Batch, FindingsColumn, Reading, Testimony, add_up_columns
 from warcfilter.datasets.keys import USUAL_CARRIED, Columns, as_text, find_keys, likely_url_columns
 from warcfilter.datasets.table import Column, Table
 from warcfilter.errors import WarcfilterError
@@ -22,9 +22,7 @@ from warcfilter.warc.records import MAX_RECORD_SIZE
 
 UNTYPED = pa.binary(0)
 """Stands for the type of a column in a format that writes even numbers as text."""
-ANNOTATIONS = pa.schema(
-    {"warcfilter_dropped": pa.bool_(), "warcfilter_reason": pa.string(), "warcfilter_signals": pa.list_(pa.string())}
-)
+ANNOTATIONS = pa.schema(shown.with_name(f"warcfilter_{shown.name}") for shown in SHOWN_FIELDS)
 
 
 class DatasetOptions(NamedTuple):
@@ -38,6 +36,8 @@ class DatasetOptions(NamedTuple):
     """Whether what is written cannot be taken back, so that a file must fail before an unchecked row goes out."""
     read_statements: Callable[[Capture], Findings] | None = None
     """For a format that shows what a page or an image said itself."""
+    has_only_lists: bool = False
+    """If so, a file that matches nothing passes, unless it has nothing to match by."""
     constants: Mapping[str, Any] = {}
     """The columns that a file's path gives, as in `language=en/`."""
     samples: Mapping[str, Findings] = {}
@@ -70,22 +70,25 @@ class DocumentBatch(Batch, gc=False):
         return b"".join(pieces)
 
     def annotations(self) -> pa.RecordBatch:
-        """Give the columns of `ANNOTATIONS`. They are null for a row that is kept though it could not be checked."""
-        is_known = pa.array(~self.verdicts.where(attrgetter("is_kept_unchecked")))
+        """Give the columns of `ANNOTATIONS`. Of an unmatched row that is kept, only the outcome is known."""
+        is_known = pa.array(~self.verdicts.where(attrgetter("is_kept_unmatched")))
         arrays = []
-        for column in ANNOTATIONS:
-            values = self.verdicts.to_arrow(attrgetter(column.name.removeprefix("warcfilter_")), column.type)
-            arrays.append(pc.if_else(is_known, values, None))
+        for shown in SHOWN_FIELDS:
+            values = self.column(shown)
+            arrays.append(values if shown in OUTCOME_FIELDS else pc.if_else(is_known, values, None))
         return pa.record_batch(arrays, schema=ANNOTATIONS)
 
 
 class DocumentReading(Reading[DocumentBatch]):
+    holds_documents = True
     declares_columns = False
     """Whether the first rows tell all the columns."""
 
     def __init__(self, options: DatasetOptions, sink: Sink | None) -> None:
         self.options, self.sink = options, sink
         self._seen: set[str] = set()
+        self._could_match = False
+        """Whether any row so far has a URL, or an id by which an index may know it."""
         self._used: dict[str, dict[str, None]] = {}
         self._rows = self._unmatched = self._unread_dates = 0
         self._example = self._unread_date = ""
@@ -122,6 +125,7 @@ class DocumentReading(Reading[DocumentBatch]):
         )
         if len(batch.subjects):
             self._seen.add(columns.url_paths[0])
+        self._could_match |= bool(len(batch.subjects)) or batch.ids.null_count < len(batch)
         return batch
 
     def _carried(self, table: Table) -> dict[str, pa.Array]:
@@ -139,7 +143,7 @@ class DocumentReading(Reading[DocumentBatch]):
     def link(self, judged: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
         """Documents stand alone. All that is left is to fail a file with rows that were not checked."""
         for batch in judged:
-            unchecked = np.flatnonzero(batch.verdicts.where(attrgetter("is_kept_unchecked")))
+            unchecked = np.flatnonzero(batch.verdicts.where(attrgetter("is_kept_unmatched")))
             if len(unchecked) and not self._example:
                 self._example = self._describe(batch, int(unchecked[0]))
             self._rows += len(batch)
@@ -150,6 +154,8 @@ class DocumentReading(Reading[DocumentBatch]):
                 self._refuse_unmatched()
             yield batch
         self._refuse_missing_columns()
+        if self.options.has_only_lists and self._rows and not self._could_match:
+            raise self._no_column("no id or URL that a list could know; name one with --id-column or --url-column")
         self._refuse_unmatched()
 
     def _describe(self, batch: DocumentBatch, row: int) -> str:

@@ -26,7 +26,8 @@ _ROWS_PER_READ = 256  # A file tells only the encoded size of its rows, and repe
 _CODEC_NAMES = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 """pyarrow has no name for Hadoop's framing of LZ4, and writes only the kind that has replaced it."""
 _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
-_SPARK_TYPES = ("boolean", "string", {"type": "array", "elementType": "string", "containsNull": True})
+_SPARK_LIST = {"type": "array", "elementType": "string", "containsNull": True}
+_SPARK_TYPES = ("boolean", "string", _SPARK_LIST, "string", "string", "timestamp")
 _BYTES_IN_A_REQUEST = 64 << 20
 _BYTES_WORTH_A_REQUEST = 8 << 20
 _FEW_REQUESTS = 32

@@ -11,7 +11,7 @@ from typing import IO, TYPE_CHECKING
 from isal import igzip
 
 from warcfilter.errors import DamageError, WarcfilterError
-from warcfilter.sites.format import FETCH_ERROR, FETCHED, UNVERIFIED_FIELD
+from warcfilter.sites.format import FETCH_ERROR, FETCHED, UNASKED_MARK, UNVERIFIED_FIELD
 from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source, local_source
 from warcfilter.urls import Url
@@ -46,8 +46,9 @@ class Archive:
         }
         self._write(_record("response", fields, reply.head + b"\r\n" + reply.body))
 
-    def add_failure(self, url: Url, cause: str) -> None:
-        self._write(_record("metadata", {"WARC-Target-URI": str(url)}, FETCH_ERROR + f" {cause}\r\n".encode()))
+    def add_failure(self, url: Url, cause: str, was_asked: bool = True) -> None:
+        mark = FETCH_ERROR if was_asked else UNASKED_MARK
+        self._write(_record("metadata", {"WARC-Target-URI": str(url)}, mark + f" {cause}\r\n".encode()))
 
     def _write(self, record: bytes) -> None:
         if self._file is None:

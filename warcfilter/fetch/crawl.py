@@ -214,8 +214,7 @@ class _Crawl:
         return False, any(answer.outcome in ANSWERED for url in urls for answer in store.fetch(url, NEWEST))
 
     def _believe(self, visited: Visited) -> None:
-        for url, cause in visited.failures_to_record:
-            self._archive.add_failure(url, cause)
+        visited.record_failures(self._archive)
         if visited.is_over:
             self._summary.count(visited)
             self._finished += 1

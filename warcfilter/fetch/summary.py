@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warcfilter.errors import WarcfilterError
+from warcfilter.fetch.archive import Archive
 from warcfilter.fetch.client import GIVEN_UP, NO_CONNECTION, NO_LOOK_UP
 from warcfilter.signals.convention import ROBOTS_TXT
 from warcfilter.sites.outcomes import ANSWERED, BLOCKED, CHALLENGED
@@ -40,11 +41,10 @@ class Visited(NamedTuple):
     started: float
     ended: float
 
-    @property
-    def failures_to_record(self) -> list[tuple[Url, str]]:
-        """A site that was not even asked must go first next time. A moment's outage shows only at the second turn."""
-        unrecorded = [GIVEN_UP] if self.is_over else [GIVEN_UP, NO_LOOK_UP, NO_CONNECTION]
-        return [(url, cause) for url, cause in self.failures if cause not in unrecorded]
+    def record_failures(self, archive: Archive) -> None:
+        for url, cause in self.failures:
+            if self.is_over or cause not in (NO_LOOK_UP, NO_CONNECTION):  # A moment's outage shows at the next turn.
+                archive.add_failure(url, cause, was_asked=cause != GIVEN_UP)
 
 
 @dataclass

@@ -106,14 +106,14 @@ class ResultCache:
         self._size = 0
 
     def get(self, url: Url) -> Result | None:
-        for key in (url.host, url):
+        for key in (url.origin, url):
             if key in self._results:
                 self._results.move_to_end(key)
                 return self._results[key]
         return None
 
     def put(self, key: Url | str, result: Result) -> None:
-        """A result that is put under a host stands for all its URLs."""
+        """A result that is put under an origin stands for all its URLs."""
         if key in self._results:
             self._size -= _size_of(self._results[key])
         self._results[key] = result
@@ -215,12 +215,15 @@ class Visit:
         licences = [request for request in waiting if request.name not in SITE_PATHS]
         self.outcomes |= {request.name: NOT_ASKED for request in licences[_MOST_LICENCES:]}
         waiting = [request for request in waiting if request.name not in self.outcomes]
+        has_answered = origin.origin in self._rules and self._rules[origin.origin].outcome in outcomes.FINAL
         while waiting:
             # All that one origin is to be asked goes over one connection.
             waiting.sort(key=lambda request: request.url.origin != self._connection.origin)
             request = waiting.pop(0)
             if bar := (await self._rules_of(request.url)).bar_to(request.url, request.name):
                 self.outcomes[request.name] = bar
+                if request.name in SITE_PATHS and has_answered:  # The rest of the site counts as checked, but not this.
+                    self._archive.add_failure(request.url, bar, was_asked=False)
                 continue
             result = await self._ask(request.url)
             outcome = request.note(result)
@@ -268,7 +271,7 @@ class Visit:
         result = _read(reply)
         self._archive.add_reply(reply)
         if is_throttling(reply) and asks_for_a_long_pause(reply):
-            self._cache.put(url.host, result)
+            self._cache.put(url.origin, result)
         elif is_throttling(reply) or reply.cut_by in ("time", "disconnect"):
             result.may_pass = True
         elif not (result.location and result.sets_a_cookie):

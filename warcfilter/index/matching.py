@@ -27,16 +27,17 @@ from warcfilter.index.schema import OTHER_URLS, record_id_keys, verdict_columns
 from warcfilter.index.stored import STORED_FINDINGS, decode_findings, distinct_rows, stored_batch
 from warcfilter.model import UNMATCHED, Evidence, Findings, Statement, add_up, quote
 from warcfilter.rules.evidence import IdMatches, kind_of
+from warcfilter.rules.hearing import Heard, Listener
 from warcfilter.rules.judge import Judge
 from warcfilter.storage.scratch import Scratch
 from warcfilter.storage.sorted_keys import SortedKeysWriter, map_array, search_keys
 
-TABLE_VERSION = 2
+TABLE_VERSION = 3
 """Tables may outlast a run in the cache, so their names tell their layout."""
 _BY_ID = "record_id_key"
 _BY_URL = "url_key"
-_ENTRY = np.dtype([("offset", "<i8"), ("url_hash", "<i4"), ("second", "<u4")])
-"""Where a capture's findings lie, the upper half of its URL's key, and when it was fetched or else 0."""
+_ENTRY = np.dtype([("offset", "<i8"), ("url_hash", "<i4"), ("second", "<u4"), ("answered", "<u4")])
+"""Where a capture's findings lie, the upper half of its URL's key, when it was fetched, and its site last heard."""
 _TEXTS = ["robots_txt", "statements", "evidence"]
 _REMEMBERED = 4096
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -66,6 +67,11 @@ class _Captures(NamedTuple):
     """This is `_SEVERAL_URLS` where a key has captures of several URLs."""
     seconds: Numbers
     """This is 0 where the time is unknown, or where a key has captures of several times."""
+    answered: Numbers
+
+    @property
+    def heard(self) -> Heard:
+        return Heard.of_stored(self.findings, self.answered)
 
 
 class IndexMatcher:
@@ -80,7 +86,7 @@ class IndexMatcher:
     def __reduce__(self) -> tuple[object, ...]:
         return IndexMatcher, (self._view, self._scratch, self._name)
 
-    def match_ids(self, batch: Batch) -> IdMatches:
+    def match_ids(self, batch: Batch, listener: Listener) -> IdMatches:
         is_settled = np.zeros(len(batch), bool)
         if batch.ids.null_count == len(batch):
             return IdMatches([], NO_NUMBERS, NO_NUMBERS, is_settled)
@@ -102,15 +108,17 @@ class IndexMatcher:
         if len(others):
             testimonies.append(Testimony(rows[others], captures.findings.take(others).edit(_as_of_another_url)))
         is_settled[rows[same]] = True
+        listener.add_for_pages(rows[is_match], captures.heard.take(is_match))
         return IdMatches(testimonies, rows[is_match], captures.seconds[is_match] * 1000, is_settled)
 
-    def match_urls(self, batch: Batch, is_settled: Mask) -> list[Testimony]:
+    def match_urls(self, batch: Batch, is_settled: Mask, listener: Listener) -> list[Testimony]:
         subjects = batch.subjects
         wanted = np.flatnonzero(~(subjects.is_page & is_settled[subjects.rows]))
         if not len(wanted):
             return []
         captures = self._table(_BY_URL).find(subjects.keys[wanted])
         numbers = wanted[captures.positions]
+        listener.add_for_subjects(numbers, captures.heard)
         is_same_capture = (captures.seconds > 0) & (captures.seconds == batch.times[subjects.rows[numbers]] // 1000)
         is_borrowed = captures.findings.where(_permits) & ~is_same_capture
         findings = captures.findings.map_where(is_borrowed, _without_permissions)
@@ -142,14 +150,15 @@ class IndexMatcher:
                 entries["offset"] = np.array([offset_of[stored] for stored in combinations], np.int64)[places]
                 entries["url_hash"] = as_numbers(rows[_BY_URL]) >> 32
                 entries["second"] = plausible_times(as_numbers(rows["fetch_time"])) // 1000
+                entries["answered"] = as_numbers(rows["site_answered"]) // 1000
                 table.add(as_numbers(rows[key]), entries)
         table.finish()
 
     def _rows_by_id(self) -> Iterator[pa.RecordBatch]:
-        return self._view.batches([_BY_ID, _BY_URL, "fetch_time", *STORED_FINDINGS], _TEXTS)
+        return self._view.batches([_BY_ID, _BY_URL, "fetch_time", "site_answered", *STORED_FINDINGS], _TEXTS)
 
     def _rows_by_url(self) -> Iterator[pa.RecordBatch]:
-        columns = [_BY_URL, "fetch_time", "fetch_status", *STORED_FINDINGS]
+        columns = [_BY_URL, "fetch_time", "fetch_status", "site_answered", *STORED_FINDINGS]
         if self._view.settings.source != "documents":
             yield from map(_with_errors_unmatched, self._view.batches(columns, _TEXTS))
             return
@@ -165,16 +174,19 @@ class IndexMatcher:
         urls_of_row: dict[int, list[str]] = {}
         for row, url in zip(batch.subjects.rows.tolist(), batch.subjects.urls.to_pylist(), strict=True):
             urls_of_row.setdefault(row, []).append(url)
-        keys, times, findings = [], [], []
+        keys, owners, findings = [], [], []
         for row, stored in enumerate(batch.findings):
             page, *others = urls_of_row[row]
             for url, statements in _by_subject(stored.statements, page, others).items():
                 keys.append(key_of(url))
-                times.append(batch.times[row])
-                findings.append(Findings(tuple(statements), stored.robots_txt, stored.unmatched or url != page))
-        verdicts = FindingsColumn.of(findings).map(Judge(self._view.policy).decide)
-        arrays = {_BY_URL: pa.array(keys, pa.int64()), "fetch_time": pa.array(times, pa.int64())}
-        return pa.record_batch(arrays | verdict_columns(verdicts, STORED_FINDINGS))
+                owners.append(row)
+                of_url = replace(stored, statements=tuple(statements))
+                findings.append(of_url if url == page else of_url.only_statements())
+        divided = Batch(verdicts=FindingsColumn.of(findings).map(Judge(self._view.policy).decide))
+        arrays = {name: rows[name].take(owners) for name in ("fetch_time", "site_answered")}
+        return pa.record_batch(
+            arrays | {_BY_URL: pa.array(keys, pa.int64())} | verdict_columns(divided, STORED_FINDINGS)
+        )
 
 
 class _Table:
@@ -194,27 +206,28 @@ class _Table:
         examples, places = distinct(entries["offset"].copy())
         values = list(map(self._findings, entries["offset"][examples].tolist()))
         url_hashes = entries["url_hash"].astype(np.int64)
+        answered = entries["answered"].astype(np.int64)
         repeated = np.flatnonzero(matches.counts > 1)
         if len(repeated):
             starts, counts = matches.starts[repeated].tolist(), matches.counts[repeated].tolist()
-            findings, url_hashes[repeated], seconds[repeated] = zip(
+            findings, url_hashes[repeated], seconds[repeated], answered[repeated] = zip(
                 *map(self._together, starts, counts, strict=True), strict=True
             )
             together = FindingsColumn.of(findings)
             places = places.copy()
             places[repeated] = len(values) + together.places
             values += together.distinct
-        return _Captures(matches.positions, FindingsColumn(values, places), url_hashes, seconds)
+        return _Captures(matches.positions, FindingsColumn(values, places), url_hashes, seconds, answered)
 
-    def _add_up(self, start: int, count: int) -> tuple[Findings, int, int]:
-        """Give all that was found under one key, with the hash of its captures' URL and their second."""
+    def _add_up(self, start: int, count: int) -> tuple[Findings, int, int, int]:
+        """Give all that was found under one key, with its captures' URL hash, their second and the last answer's."""
         entries = self._entries[start : start + count]
         offsets = dict.fromkeys(entries["offset"].tolist())
         url_hashes = set(entries["url_hash"].tolist())
         seconds = set(entries["second"].tolist())
         url_hash = url_hashes.pop() if len(url_hashes) == 1 else _SEVERAL_URLS
         second = seconds.pop() if len(seconds) == 1 else 0
-        return add_up(*map(self._findings, offsets)), url_hash, second
+        return add_up(*map(self._findings, offsets)), url_hash, second, int(entries["answered"].max())
 
     def _read_findings(self, offset: int) -> Findings:
         """What an earlier run chose to do about a row does not bind this one."""

@@ -188,7 +188,7 @@ class RowsByInput:
         """The rows of one input, in the order of its file."""
         if location.file:
             batches = Index(self._index.layout, [location.file]).batches(self._columns)
-            yield from (batch[start : start + 4096] for batch in batches for start in range(0, len(batch), 4096))
+            yield from (batch[start : start + 16384] for batch in batches for start in range(0, len(batch), 16384))
             return
         gathered = f"rows-{xxh3_64_hexdigest(self._index.layout.folder.location.encode())}"
         with pq.ParquetFile(self._scratch.built(gathered, self._gather)) as file:

@@ -18,7 +18,7 @@ from warcfilter.storage.streams import Content
 from warcfilter.version import __version__
 from warcfilter.warc.reader import Loss
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Counts(Struct):
@@ -27,6 +27,10 @@ class Counts(Struct):
     captures: int = 0
     kept: int = 0
     dropped: int = 0
+    cleared: int = 0
+    unchecked: int = 0
+    causes: dict[str, int] = field(default_factory=dict)
+    """Why the unchecked rows are so."""
     records: int = 0
     records_kept: int = 0
     records_dropped: int = 0
@@ -47,6 +51,10 @@ class Counts(Struct):
         for verdict, times in batch.verdicts.counted():
             _increase(self.robots_txt, verdict.robots_txt, times)
             self.unmatched += times * verdict.unmatched
+            self.cleared += times * (verdict.outcome == "cleared")
+            if cause := verdict.unchecked_cause:
+                self.unchecked += times
+                _increase(self.causes, cause, times)
             if verdict.deciding:
                 self.dropped += times
                 _increase(self.reasons, verdict.deciding.signal, times)

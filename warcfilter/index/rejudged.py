@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.arrays import Mask, Numbers, as_mask
-from warcfilter.batches import Batch
+from warcfilter.batches import Batch, outcome_columns
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
 from warcfilter.index.parts import Part, read_groups
@@ -23,7 +23,7 @@ from warcfilter.index.stored import (
     stored_batch,
     stored_findings,
 )
-from warcfilter.model import DENY_LIST, decode_statements
+from warcfilter.model import DENY_LIST, UNCHECKED, decode_statements
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules, judge_in_place_of
 from warcfilter.rules.policy import Policy
@@ -39,6 +39,8 @@ CHANGE_FIELDS = [
 ]
 """These compare a row's verdict under other rules with the stored one."""
 CHANGE_COLUMNS = [field.name for field in CHANGE_FIELDS]
+ONLY_VERIFY_FAILS = "a question does not fail for unchecked rows; `warcfilter verify` does"
+_OUTCOMES = {"outcome", "unchecked_cause"}
 _JUDGED = {*VERDICT_COLUMNS, *CHANGE_COLUMNS}
 
 
@@ -79,8 +81,10 @@ class RejudgedIndex:
         needed = [*(name for name in columns if name not in CHANGE_COLUMNS), "statements"]
         if not set(columns).isdisjoint(CHANGE_COLUMNS):
             needed += ["dropped", "reason"]
-        if self.judge.goes_by_url:
-            needed += ["url", "fetch_time", *STORED_FINDINGS]
+        if not _OUTCOMES.isdisjoint(columns):
+            needed += ["unmatched", "unheard"]
+        if not self.judge.goes_by_policy_alone:
+            needed += ["url", "fetch_time", "site_answered", *STORED_FINDINGS]
             needed += [OTHER_URLS.name] * (self.settings.source == "documents")
         return list(dict.fromkeys(needed))
 
@@ -90,12 +94,14 @@ class RejudgedIndex:
             return rows.select(columns)
         arrays = dict(zip(rows.schema.names, rows.columns, strict=True))
         batch = None
-        if self.judge.goes_by_url:
+        if not self.judge.goes_by_policy_alone:
             batch = self.judge.judge_batch(self._without_forgotten(rows, self.judge))
-            arrays |= verdict_columns(batch.verdicts, {*columns, "reason", "dropped"})
-        elif not {"reason", "dropped", *CHANGE_COLUMNS}.isdisjoint(columns):
+            arrays |= verdict_columns(batch, {*columns, "reason", "dropped"})
+        elif not {"reason", "dropped", *_OUTCOMES, *CHANGE_COLUMNS}.isdisjoint(columns):
             arrays["reason"] = self.reasons(rows["statements"])
             arrays["dropped"] = arrays["reason"].is_valid()
+            if not _OUTCOMES.isdisjoint(columns):
+                arrays |= outcome_columns(arrays["dropped"], rows["unmatched"], rows["unheard"])
         if not set(columns).isdisjoint(CHANGE_COLUMNS):
             arrays |= {"was_dropped": rows["dropped"], "was_reason": rows["reason"]}
             arrays["change"] = self._changes(rows, arrays["reason"], batch)
@@ -129,6 +135,7 @@ class RejudgedIndex:
         causes = {
             "policy": as_mask(self.reasons(stored["statements"]).is_valid()) == is_dropped,
             "deny list": as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), DENY_LIST)),
+            UNCHECKED: as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), UNCHECKED)),
             "opted out": is_dropped,
         }
         returned = np.flatnonzero(unexplained & ~np.any(list(causes.values()), axis=0))
@@ -161,6 +168,8 @@ def _reason(policy: Policy, statements: str) -> str | None:
 
 def open_rejudged(locations: Locations, rules: Rules) -> list[RejudgedIndex]:
     """Open indexes under whatever rules are given."""
+    if rules.get("unchecked") == "fail":
+        raise UsageError(ONLY_VERIFY_FAILS)
     names = as_list(locations)
     opened = (ExportedList(name) if is_list(name) else open_index(name) for name in names)
     if not (

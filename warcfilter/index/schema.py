@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
-from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from stringzilla import contains, count
 
 from warcfilter.arrays import Numbers, keys_of, scattered, without_prefix
-from warcfilter.batches import FindingsColumn
+from warcfilter.batches import OUTCOME_FIELDS, Batch, FindingsColumn
 from warcfilter.model import Statement, Verdict, decode_statements, encode_evidence, encode_json, with_evidence
 
 FOOTER_KEY = b"warcfilter"
@@ -29,7 +28,8 @@ VERDICT_FIELDS = [
     pa.field("evidence", pa.string()),
     pa.field("unmatched", pa.bool_()),
 ]
-VERDICT_COLUMNS = [field.name for field in VERDICT_FIELDS]
+_CHECK_FIELDS = [*OUTCOME_FIELDS, pa.field("unheard", pa.string())]
+VERDICT_COLUMNS = [field.name for field in (*VERDICT_FIELDS, *_CHECK_FIELDS)]
 SCHEMA = pa.schema(
     [
         ("record_id", pa.string()),
@@ -52,6 +52,7 @@ SCHEMA = pa.schema(
         ("url_host_name_reversed", pa.string()),
         ("record_id_key", pa.int64()),
         ("url_key", pa.int64()),
+        *_CHECK_FIELDS,
     ]
 )
 SORT_COLUMN = "url_host_name_reversed"
@@ -67,16 +68,20 @@ REPETITIVE_COLUMNS = [
     "tdm_policy",
     "robots_txt",
     "statements",
+    "outcome",
+    "unchecked_cause",
+    "unheard",
 ]
 
 
-def verdict_columns(verdicts: FindingsColumn[Verdict], names: Collection[str] = VERDICT_COLUMNS) -> dict[str, pa.Array]:
-    """Make some columns of `VERDICT_FIELDS`. Only those that show evidence take work for single rows."""
-    columns = _evidence_columns(verdicts) if "evidence" in names or "tdm_policy" in names else {}
-    for field in VERDICT_FIELDS:
-        if field.name in names and field.name not in columns:
-            value_of = _encoded_statements if field.name == "statements" else attrgetter(field.name)
-            columns[field.name] = verdicts.to_arrow(value_of, field.type)
+def verdict_columns(batch: Batch, names: Collection[str] = VERDICT_COLUMNS) -> dict[str, pa.Array]:
+    """Make some of the `VERDICT_COLUMNS`. Only those that show evidence take work for single rows."""
+    columns = _evidence_columns(batch.verdicts) if "evidence" in names or "tdm_policy" in names else {}
+    if "statements" in names:
+        columns["statements"] = batch.verdicts.to_arrow(_encoded_statements, pa.string())
+    for name in VERDICT_COLUMNS:
+        if name in names and name not in columns:
+            columns[name] = batch.column(SCHEMA.field(name))
     return columns
 
 

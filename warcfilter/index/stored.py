@@ -16,7 +16,7 @@ from warcfilter.model import Findings, decode_statements
 from warcfilter.rules.settings import Settings
 from warcfilter.subjects import Subjects, WrittenUrls
 
-STORED_FINDINGS = ["robots_txt", "unmatched", "statements", "evidence"]
+STORED_FINDINGS = ["robots_txt", "unmatched", "unheard", "statements", "evidence"]
 
 
 def distinct_rows(rows: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[tuple[Any, ...]], Numbers]:
@@ -34,14 +34,15 @@ def distinct_rows(rows: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[tu
 
 
 def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
-    """The rows need the columns `url`, `fetch_time` and `STORED_FINDINGS`."""
+    """The rows need the columns `url`, `fetch_time`, `site_answered` and `STORED_FINDINGS`."""
     has_url = as_mask(rows["url"].is_valid())
     written = [WrittenUrls(np.flatnonzero(has_url), kept(rows["url"], has_url))]
     if OTHER_URLS.name in rows.schema.names:
         written.append(WrittenUrls.of_lists(rows[OTHER_URLS.name]))
     ids = rows["record_id"] if "record_id" in rows.schema.names else pa.nulls(len(rows), pa.string())
     subjects = Subjects.of_written(written, are_of_captures=settings.source != "documents")
-    return Batch(ids, subjects, plausible_times(as_numbers(rows["fetch_time"])), stored_findings(rows))
+    times = plausible_times(as_numbers(rows["fetch_time"]))
+    return Batch(ids, subjects, times, stored_findings(rows), as_numbers(rows["site_answered"]) // 1000)
 
 
 def stored_findings(rows: pa.RecordBatch) -> FindingsColumn[Findings]:
@@ -55,9 +56,9 @@ def stored_findings(rows: pa.RecordBatch) -> FindingsColumn[Findings]:
 
 
 @lru_cache(maxsize=4096)
-def decode_findings(coverage: Any, unmatched: bool | None, statements: str) -> Findings:
+def decode_findings(coverage: Any, unmatched: bool | None, unheard: Any, statements: str) -> Findings:
     """A row that may be unmatched counts as one."""
-    return Findings(decode_statements(statements), coverage, unmatched is not False)
+    return Findings(decode_statements(statements), coverage, unmatched is not False, unheard)
 
 
 def rows_that_name_subjects(rows: pa.RecordBatch) -> Numbers:

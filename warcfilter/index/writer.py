@@ -57,7 +57,7 @@ class PartWriter:
         if extra := [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]:
             self._widen(pa.schema(extra))
         size = len(batch)
-        values = self._usual_columns(batch) | verdict_columns(batch.verdicts) | dict(columns)
+        values = self._usual_columns(batch) | verdict_columns(batch) | dict(columns)
         arrays = [_array(values.get(field.name), field.type, size) for field in self._schema]
         self._batches.append(pa.record_batch(arrays, schema=self._schema))
         self._count += size

@@ -1,20 +1,24 @@
 """The job of filtering or indexing files by an index, or by their URLs alone."""
 
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from msgspec.structs import replace
 
 from warcfilter import upgrades
+from warcfilter.arrays import as_numbers
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.layout import EVIDENCE, Layout
+from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Receipt
-from warcfilter.index.rejudged import CHANGE_COLUMNS
+from warcfilter.index.rejudged import CHANGE_COLUMNS, RejudgedIndex
 from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA
 from warcfilter.index.stored import stored_findings
 from warcfilter.jobs.dataset_rules import DatasetRules
@@ -29,11 +33,15 @@ from warcfilter.output.manifest import Manifest, write_manifest
 from warcfilter.output.resume import Survey, plan
 from warcfilter.pipeline import write_output
 from warcfilter.rules.judge import Judge
+from warcfilter.rules.loading import fetch_command
 from warcfilter.runners.task import Failure
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import Source, as_list
 from warcfilter.storage.scratch import Scratch, scratch
+from warcfilter.storage.sorted_keys import search_keys
 from warcfilter.storage.streams import Progress
+
+_KEYS = ["record_id_key", "url_key"]
 
 
 def judge_documents(
@@ -47,7 +55,7 @@ def judge_documents(
     annotate: bool = False,
 ) -> Summary:
     """Write the index of some datasets and, unless this is the dry run that `scan` makes, the rows that are kept."""
-    columns = _columns(options)
+    columns = columns_of(options)
     sources = inventory.data
     leaders = leaders_of(sources)
     # A file that follows another goes to the same shard.
@@ -78,9 +86,12 @@ def judge_documents(
             )
             summary.notes.append(f"The evidence is in {output.folder}. Keep it, but do not publish it with the data.")
         judge = rules.document_judge(shared)
+        judge.fetch_command = fetch_command(inventory.names, options)
         words = judge.unmatched_words if rules.unmatched == "fail" else None
         is_piped = destination == "pipe"
-        dataset = DatasetOptions(columns, bool(rules.views), words, annotate, max_record_size, is_piped, judge.read)
+        dataset = DatasetOptions(
+            columns, bool(rules.views), words, annotate, max_record_size, is_piped, judge.read, rules.is_of_lists
+        )
         refilter = Refilter(rules.views, judge, output, sources, shared, max_record_size)
         job, first = partial(_judge_one, judge, output, refilter), [each for each in to_do if each not in leaders]
         run_into(output, survey, partial(job, dataset), first, options, summary)
@@ -88,7 +99,24 @@ def judge_documents(
         then, follow = _followers_to_do(output, followers, set(to_do), shared, summary)
         run_into(output, survey, partial(follow, job, dataset), then, options, summary)
         summary.skipped = len(share) - len({*to_do, *then})
+        if rules.is_of_lists and not summary.failures:
+            summary.listed = _found_of_lists(rules.views, Index(output.layout.listed_again()))
     return summary.checked()
+
+
+def _found_of_lists(lists: Sequence[RejudgedIndex], written: Index) -> tuple[int, int]:
+    """Count the rows of some lists whose id or URL is that of a row which was dropped, and all their rows."""
+    found = 0
+    total = 0
+    dropped = pa.schema(map(SCHEMA.field, _KEYS)).empty_table()
+    for rows in written.batches([*_KEYS, "dropped"]):
+        dropped = pa.concat_tables([dropped, pa.table(rows.filter(rows["dropped"]).select(_KEYS))])
+    keys = {name: np.unique(dropped[name].drop_null()) for name in _KEYS}
+    for rows in (rows for view in lists for rows in view.index.batches(_KEYS)):
+        positions = (search_keys(keys[name], as_numbers(rows[name])).positions for name in _KEYS)
+        found += len(np.union1d(*positions))
+        total += len(rows)
+    return found, total
 
 
 def _layout_for(folder: Folder, destination: Destination) -> Layout:
@@ -140,7 +168,7 @@ def _follow(
     return job(options, source, progress, site_files_digest=rows.receipts[leader.key].name.content)
 
 
-def _columns(options: DatasetKeywords) -> Columns:
+def columns_of(options: DatasetKeywords) -> Columns:
     keep = tuple(dict.fromkeys(as_list(options.get("keep_columns"))))
     if taken := [
         name for name in keep if name.lower() in (*SCHEMA.names, OTHER_URLS.name, SAMPLE_KEY.name, *CHANGE_COLUMNS)

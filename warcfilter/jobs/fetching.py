@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from itertools import batched, chain
+from itertools import batched
 from pathlib import Path
 
 import pyarrow as pa
@@ -169,8 +169,8 @@ def _crawl_parts(
             summary.count(visited)
     if not summary.error:
         with closing(Archive(settings.store, settings.client.user_agent)) as archive:
-            for url, cause in chain.from_iterable(visited.failures_to_record for visited in doubted):
-                archive.add_failure(url, cause)
+            for visited in doubted:
+                visited.record_failures(archive)
 
 
 def _crawl_part(settings: CrawlSettings, wanted: WantedFiles, part: Source, progress: Progress) -> Crawled:
@@ -183,7 +183,7 @@ def _crawl_part(settings: CrawlSettings, wanted: WantedFiles, part: Source, prog
 
 def _count_refusals(plan: Path, store: SiteStore, summary: FetchSummary) -> None:
     """A site has refused if the default policy now drops its home page."""
-    judge = Judge(PRESETS["default"], (store,), unmatched="keep")
+    judge = Judge(PRESETS["default"], (store,), unmatched="keep", unchecked="keep")
     now = int(1000 * time.time()) + 1000
     for sites in batched(((address, rows) for address, rows in _read_plan(plan) if rows), 16_384, strict=False):
         home_pages = [f"{address.removeprefix('//')}/" for address, _ in sites]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypedDict
 
 from warcfilter.errors import MissingFileError, UsageError, redact
-from warcfilter.rules.judge import Unmatched
+from warcfilter.rules.judge import Choice
 from warcfilter.rules.loading import Rules
 from warcfilter.rules.settings import Kind
 from warcfilter.runners.task import block_of
@@ -60,7 +60,7 @@ class DatasetKeywords(TypedDict, total=False):
     url_column: str | Iterable[str] | None
     date_column: str | None
     keep_columns: Iterable[str]
-    unmatched: Unmatched | None
+    unmatched: Choice | None
 
 
 class Limits(NamedTuple):

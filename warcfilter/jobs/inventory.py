@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ class Inventory(NamedTuple):
     """The folders, patterns and listings that were searched."""
     descriptions: Sequence[Source] = ()
     """The card, the licence and the like."""
+    names: Sequence[str] = ("DATASET",)
+    """The inputs, as the user would name them again."""
 
     def notes(self) -> Iterator[str]:
         if names := self.left_out:
@@ -82,7 +85,17 @@ def take_inventory(
     )
     descriptions = _descriptions(others, searched) if searched else []
     left_out = sorted({source.name for source in others}.difference(source.name for source in descriptions))
-    return Inventory(data[:limit], left_out, sorted(searched), descriptions)
+    return Inventory(data[:limit], left_out, sorted(searched), descriptions, names_again(inputs))
+
+
+def names_again(inputs: Locations) -> list[str]:
+    """A pipe cannot be named again, and a shell may have turned one pattern into thousands of names."""
+    names = [name for name in as_list(inputs) if name != STDIN]
+    if len(names) > 10:
+        steps = zip(*(name.split("/")[:-1] for name in names), strict=False)
+        shared = takewhile(lambda step: len(set(step)) == 1, steps)
+        return ["/".join(step[0] for step in shared) or "."]
+    return names or ["DATASET"]
 
 
 def _descriptions(others: list[Source], folders: set[str]) -> list[Source]:

@@ -32,7 +32,7 @@ from warcfilter.warc.reading import WarcReading
 
 _COPIED = ["url", "fetch_status", "content_mime_type", "content_digest", "warc_record_offset", "warc_record_length"]
 _COPIED += ["warc_group_offset", "warc_group_length", "warc_group_records"]
-_COLUMNS = [*_COPIED, "record_id", "fetch_time", *STORED_FINDINGS]
+_COLUMNS = [*_COPIED, "record_id", "fetch_time", "site_answered", *STORED_FINDINGS]
 _OTHER_KINDS = {"wat": "was made from WAT files", "list": "is an exported list"}
 
 
@@ -139,7 +139,7 @@ class Refilter:
             if len(findings) == len(rows):
                 if self._judge.forget:
                     findings = findings.edit(self._judge.without_forgotten)
-                yield _StoredBatch(stored.ids, stored.subjects, stored.times, findings, rows=rows)
+                yield _StoredBatch(stored.ids, stored.subjects, stored.times, findings, stored.answered, rows=rows)
         if count != scans[0].receipt.counts.captures:
             raise WarcfilterError("the index has lost some of its rows; scan it again")
 

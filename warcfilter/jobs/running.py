@@ -21,9 +21,6 @@ from warcfilter.storage.opening import open_folder
 from warcfilter.storage.scratch import scratch
 from warcfilter.warc.reader import Loss
 
-NO_SITES_NOTE = "Site files (robots.txt and others) were not checked; use --sites STORE for those."
-_SOME_SITES_NOTE = "Some inputs came without site files, so their pages were not checked against robots.txt."
-
 
 @dataclass
 class Summary:
@@ -44,6 +41,8 @@ class Summary:
     """The columns of a dataset that were taken as `id`, `URL` and `date`."""
     unread_date: str = ""
     policy: str = ""
+    listed: tuple[int, int] | None = None
+    """Where only lists were applied, how many of their rows were found, and how many they have."""
 
     def add(self, result: Receipt | Failure) -> None:
         if isinstance(result, Failure):
@@ -56,6 +55,10 @@ class Summary:
             self.columns[kind] = list(dict.fromkeys([*self.columns.get(kind, ()), *names]))
         if result.losses:
             self.losses[result.location] = result.losses
+
+    @property
+    def problem(self) -> str:
+        return "; ".join(map(str, self.failures[:10])) or f"{len(self.unfinished):,} unfinished"
 
     def checked(self) -> Summary:
         if self.failures or self.unfinished:
@@ -72,7 +75,7 @@ class FilesFailedError(WarcfilterError):
         self.summary = summary
 
     def __str__(self) -> str:
-        return "; ".join(map(str, self.summary.failures[:10])) or f"{len(self.summary.unfinished):,} unfinished"
+        return self.summary.problem
 
 
 def run[Result](
@@ -137,8 +140,3 @@ def run_into(
         from warcfilter.index.compact import compact_without
 
         compact_without(output.layout, superseded)
-    if summary.counts.robots_txt.get("unchecked", 0) > summary.counts.unmatched and not {
-        NO_SITES_NOTE,
-        _SOME_SITES_NOTE,
-    }.intersection(summary.notes):
-        summary.notes.append(NO_SITES_NOTE if len(summary.counts.robots_txt) == 1 else _SOME_SITES_NOTE)

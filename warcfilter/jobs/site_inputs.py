@@ -62,6 +62,7 @@ def add_fetched(store: Path, work: Work) -> None:
         summary = Summary()
         local_work = Work(jobs=None if work.get("ray") else work.get("jobs"), progress=work.get("progress", False))
         with building(store, "fetched") as builder:
+            builder.mark_as_fetched()
             # Whatever a damaged file has lost is lacking, and so is asked for again.
             add_inputs(builder, files, local_work, summary, Limits(salvage=True))
         summary.checked()

@@ -22,7 +22,7 @@ from warcfilter.rules.policy import PRESETS, Policy
 
 EVERYONE = "(everyone)"
 DOMAIN = "domain"
-_COLUMNS = ["statements", "robots_txt", "warc_record_length", "url_host_name", "fetch_time"]
+_COLUMNS = ["statements", "robots_txt", "unchecked_cause", "warc_record_length", "url_host_name", "fetch_time"]
 _CHANGE_KEYS = ["reason", "was_dropped", "was_reason", "change"]
 
 
@@ -35,6 +35,8 @@ class Stats:
     by_agent: pa.Table
     by_host: pa.Table
     robots_txt: pa.Table
+    causes: pa.Table
+    """Why the unchecked rows are so."""
     presets: pa.Table
     by_value: pa.Table
     """For each value of the columns in `by`, its rows and sums, and what the policy and each preset drop of them."""
@@ -42,6 +44,8 @@ class Stats:
     """With `changed`, the hosts with most rows of each kind of change, with both verdicts."""
     noun: str
     """Whether the rows are captures or documents."""
+    omitted: dict[str, int]
+    """How many further rows each of the tables `by_host`, `changes` and `by_value` would have without its limit."""
 
     def to_dict(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -96,6 +100,7 @@ class Count:
         self._amounts: dict[_Outcome, Any] = defaultdict(lambda: np.zeros(2 + len(sums)))
         """The rows, bytes and sums of each outcome."""
         self._coverage = defaultdict[str, Counter[str]](Counter)
+        self._causes = defaultdict[str, Counter[str]](Counter)
         self._lacking = Counter(dict.fromkeys(["size", *sums], 0))
         self._times: list[datetime] = []
 
@@ -121,7 +126,7 @@ class Count:
     def _rows(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         columns = list(dict.fromkeys([*_COLUMNS, *self._by, *self._sums]))
         for view in self._selection.views:
-            for batch in self._selection.batches(view, columns, _COLUMNS[:2]):
+            for batch in self._selection.batches(view, columns, _COLUMNS[:3]):
                 distinct, places = distinct_rows(batch, ["statements"])
                 outcomes = [_outcome(view.policy, text) for (text,) in distinct]
                 amounts = [_amount(batch[name]) for name in ("warc_record_length", *self._sums)]
@@ -139,6 +144,8 @@ class Count:
                 ):
                     for row in states.value_counts().to_pylist():
                         self._coverage[row["values"]][name] += row["counts"]
+                for row in batch["unchecked_cause"].drop_null().value_counts().to_pylist():
+                    self._causes[row["values"]]["captures"] += row["counts"]
                 rows = pa.record_batch(
                     [batch["url_host_name"], *(batch[name] for name in self._by), *flags, *amounts], schema.names
                 )
@@ -169,6 +176,8 @@ class Count:
         losses = [*split[len(endings) :], "alone", "alone_bytes"]
         overall = {"captures": totals["all"], **{name: totals[name] for name in split}}
         overall |= {ending[1:]: totals[f"all{ending}"] for ending in endings[1:]}
+        overall["unchecked"] = sum(counter["captures"] for counter in self._causes.values())
+        overall["cleared"] = totals["kept"] - overall["unchecked"]
         examined = totals["all"] if self._selection.is_everything else self._selection.examined().counts.captures
         first, last = self._times or (None, None)
         more = {f"captures_without_{name}": n for name, n in self._lacking.items()} | {
@@ -180,40 +189,55 @@ class Count:
             f", sum(amount{n})::{'DOUBLE' if self._is_fraction(name) else 'BIGINT'}"
             for n, name in enumerate(["bytes", *self._sums])
         )
-        hosts = (
-            f"SELECT host, sum(n)::BIGINT{sums} FROM groups WHERE dropped GROUP BY host ORDER BY 2 DESC, host LIMIT ?"
-        )
+        hosts = f"SELECT host, sum(n)::BIGINT{sums} FROM groups WHERE dropped GROUP BY host"
+        by_host = self._database.sql(f"{hosts} ORDER BY 2 DESC, host LIMIT ?", params=[top]).to_arrow_table()
+        changes, omitted_changes = self._changes(top) if self._selection.changed else (pa.table({}), 0)
         return Stats(
             pa.Table.from_pylist([{name: self._number(name, value) for name, value in overall.items()} | more]),
             self._table("signal", signals, ["found", *losses]).sort_by(
                 [("dropped", "descending"), ("signal", "ascending")]
             ),
             self._table("agent", agents, losses).sort_by([("dropped", "descending"), ("agent", "ascending")]),
-            self._database.sql(hosts, params=[top]).to_arrow_table().rename_columns(["host", *split[len(endings) :]]),
+            by_host.rename_columns(["host", *split[len(endings) :]]),
             self._table("state", self._coverage, ["captures", "kept"]).sort_by(
                 [("captures", "descending"), ("state", "ascending")]
+            ),
+            self._table("cause", self._causes, ["captures"]).sort_by(
+                [("captures", "descending"), ("cause", "ascending")]
             ),
             self._table(
                 "preset", {name: each for name, each in presets.items() if self._can_tell(PRESETS[name])}, split
             ),
             pa.table({}),
-            self._changes(top) if self._selection.changed else pa.table({}),
+            changes,
             self._selection.noun,
+            {"by_host": self._size_of(hosts) - len(by_host), "changes": omitted_changes, "by_value": 0},
         )
 
     def _can_tell(self, policy: Policy) -> bool:
         return all(view.index.can_tell(policy) for view in self._selection.views)
 
-    def _changes(self, top: int) -> pa.Table:
+    def _size_of(self, query: str) -> int:
+        return self._database.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0]
+
+    def _changes(self, top: int) -> tuple[pa.Table, int]:
+        """Also give the number of rows that are left out."""
         keys = ", ".join(f"key{self._by.index(name)} AS {name}" for name in _CHANGE_KEYS)
-        query = f"""SELECT * FROM (SELECT host, dropped, {keys}, sum(n)::BIGINT AS captures FROM groups GROUP BY ALL)
+        every_host = f"SELECT host, dropped, {keys}, sum(n)::BIGINT AS captures FROM groups GROUP BY ALL"
+        query = f"""SELECT * FROM ({every_host})
                     QUALIFY row_number() OVER (PARTITION BY dropped, change ORDER BY captures DESC, host) <= ?
                     ORDER BY dropped DESC, change, captures DESC, host"""
-        return self._database.sql(query, params=[top]).to_arrow_table()
+        changes = self._database.sql(query, params=[top]).to_arrow_table()
+        return changes, self._size_of(every_host) - len(changes)
+
+    def number_of_values(self, by: Sequence[str]) -> int:
+        return self._size_of(f"SELECT DISTINCT {self._keys(by)} FROM groups")
+
+    def _keys(self, by: Sequence[str]) -> str:
+        return ", ".join(f"key{self._by.index(name)}" if name in self._by else "domain_of(host)" for name in by)
 
     def by_value(self, by: Sequence[str], most: int | Fraction, order: str = "dropped") -> pa.Table:
         """The `most` largest groups, or that share of them, by a figure such as `dropped` or `kept_bytes`."""
-        keys = ", ".join(f"key{self._by.index(name)}" if name in self._by else "domain_of(host)" for name in by)
         conditions = {"": "true", "kept": "NOT dropped", "dropped": "dropped"}
         conditions |= {f"dropped_{name}": f"is_{name}" for name, preset in PRESETS.items() if self._can_tell(preset)}
         figures = {}
@@ -224,9 +248,9 @@ class Count:
                     f"coalesce(sum({amount}) FILTER ({condition}), 0)::{kind}"
                 )
         place = len(by) + 1 + list(figures).index(order)
-        query = f"SELECT {keys}, {', '.join(figures.values())} FROM groups GROUP BY ALL "
+        query = f"SELECT {self._keys(by)}, {', '.join(figures.values())} FROM groups GROUP BY ALL "
         if isinstance(most, Fraction):
-            most = ceil(most * self._database.sql(f"SELECT count(*) FROM ({query})").fetchall()[0][0])
+            most = ceil(most * self.number_of_values(by))
         query += f"ORDER BY {place} DESC, {len(by) + 1} DESC, 1 LIMIT ?"
         names = [f"by_{name}" if name in (*figures, "documents") else name for name in by]
         return self._database.sql(query, params=[most]).to_arrow_table().rename_columns([*names, *figures])

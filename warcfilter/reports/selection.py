@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from warcfilter.index.reader import Index, Wanted
 from warcfilter.index.receipts import Examined
 from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged
 from warcfilter.index.schema import SCHEMA, SORT_COLUMN, widest_schema
-from warcfilter.model import DENY_LIST, UNMATCHED
+from warcfilter.model import OUR_REASONS, UNMATCHED, Outcome
 from warcfilter.rules.loading import Rules, names_a_rule, refuse_unknown
 from warcfilter.signals import SIGNALS
 from warcfilter.storage.locations import Locations, as_list
@@ -43,13 +43,15 @@ class Selection:
         dropped: bool | None = None,
         changed: bool = False,
         may_overlap: bool = False,
+        outcome: str | None = None,
     ) -> None:
         """A row must have any of the domains, any of the signals, and the verdict."""
         refuse_unknown(rules, Rules)
         if changed and not names_a_rule(rules):
             raise UsageError("--changed compares with other rules; give --sites, --policy, --agent or --deny")
         self.domains, self.dropped, self.changed = hosts_of(domains), dropped, changed
-        self.signals = known_names(signals, [*SIGNALS, DENY_LIST, UNMATCHED], "signal")
+        self.signals = known_names(signals, [*SIGNALS, *OUR_REASONS], "signal")
+        self.outcomes = known_names(as_list(outcome), list(get_args(Outcome)), "outcome")
         self.views = open_rejudged(index, rules)
         self.noun = noun_for(self.views)
         stored = widest_schema(view.index.schema for view in self.views)
@@ -65,7 +67,7 @@ class Selection:
 
     @property
     def is_everything(self) -> bool:
-        return not (self.domains or self.signals or self.changed) and self.dropped is None
+        return not (self.domains or self.signals or self.outcomes or self.changed) and self.dropped is None
 
     @property
     def is_takedown(self) -> bool:
@@ -100,6 +102,7 @@ class Selection:
             *["dropped"] * (self.dropped is not None),
             *["signals", "reason", "unmatched"] * bool(self.signals),
             *["change"] * self.changed,
+            *["outcome"] * bool(self.outcomes),
         ]
         for batch in self._of_domains(view, list(dict.fromkeys([*columns, *more])), dictionaries):
             keep = np.ones(len(batch), bool)
@@ -111,6 +114,8 @@ class Selection:
                 keep |= np.asarray(batch["unmatched"].fill_null(True))
             if self.dropped is not None:
                 keep &= np.asarray(batch["dropped"]) == self.dropped
+            if self.outcomes:
+                keep &= np.asarray(pc.is_in(batch["outcome"], pa.array(self.outcomes)))
             if self.changed:
                 keep &= np.asarray(batch["change"].is_valid())
             if keep.any():

@@ -1,6 +1,6 @@
 """Puts statements and sizes into words, for the terminal and the report alike."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from warcfilter.model import Statement
 from warcfilter.rules.policy import PRESETS, Policy
@@ -51,6 +51,15 @@ SIGNAL_WORDS = {
     "unread-terms": "terms that the page refers to, but that could not be read",
     "deny-list": "an entry in the dataset builder's own list of sites to leave out",
     "unmatched": "a document whose page could not be checked",
+    "unchecked": "a page whose site has not been heard, which the dataset builder chose to leave out",
+}
+CAUSE_WORDS = {
+    "unmatched": "nothing could check the page itself",
+    "blocked": "the site blocked the request for its robots.txt",
+    "no answer": "the site was asked for its robots.txt, and gave no usable answer",
+    "too old": "the site was last asked longer ago than the rules allow",
+    "never asked": "the site was never asked for its robots.txt",
+    "no site files": "no robots.txt files were used at all",
 }
 
 COVERAGE = {
@@ -108,6 +117,10 @@ def size(count: float) -> str:
 
 def share(part: int, whole: int) -> str:
     return "<0.1%" if 0 < part < whole / 1000 else f"{part / (whole or 1):.1%}"
+
+
+def causes_in_words(causes: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {cause}" for cause, count in sorted(causes.items(), key=lambda item: -item[1]))
 
 
 def policy_in_words(policy: Policy) -> Iterator[str]:

@@ -18,10 +18,11 @@ from msgspec.structs import replace
 
 from warcfilter.arrays import Mask, Numbers
 from warcfilter.batches import Batch, FindingsColumn, Testimony, add_up_columns
-from warcfilter.model import DENY_LIST, Findings, Statement, add_up
+from warcfilter.model import DENY_LIST, GAPS, Findings, Statement, add_up
 from warcfilter.rules.deny import DenyList
+from warcfilter.rules.hearing import Listener, heard_of_one_row
 from warcfilter.signals import rsl
-from warcfilter.sites.history import Answer
+from warcfilter.sites.history import Answer, Hearing
 from warcfilter.sites.store import SiteStore
 from warcfilter.subjects import FEW, Subjects
 from warcfilter.urls import Url, is_same_page, parse_url
@@ -44,8 +45,8 @@ class Matcher(Protocol):
 
     is_list: bool
 
-    def match_ids(self, batch: Batch) -> IdMatches: ...
-    def match_urls(self, batch: Batch, is_settled: Mask) -> list[Testimony]: ...
+    def match_ids(self, batch: Batch, listener: Listener) -> IdMatches: ...
+    def match_urls(self, batch: Batch, is_settled: Mask, listener: Listener) -> list[Testimony]: ...
 
 
 @dataclass
@@ -55,58 +56,76 @@ class Sources:
     deny: DenyList | None
     agents: frozenset[str]
     """Those whose rules are looked up in site files."""
+    oldest: int = 0
+    """An answer of this second or before counts as none."""
 
-    def add_to_row(self, known: Findings, urls: Sequence[Url], time: int | None, row_id: str | None = None) -> Findings:
-        """Give all that is found of one row. Its first URL is its page."""
+    def add_to_row(
+        self, known: Findings, urls: Sequence[Url], time: int | None, row_id: str | None = None
+    ) -> tuple[Findings, int]:
+        """Give all that is found of one row, and the second of its site's last answer. Its first URL is its page."""
         if self.indexes:
             batch = Batch()
             subjects = Subjects.of_urls([0] * len(urls), urls)
             batch.set_documents(pa.array([row_id], pa.string()), subjects, np.array([time or 0]), needs_match=True)
             batch.findings = FindingsColumn.of([known])
             [findings] = self.add_to_batch(batch)
-            return findings
+            return findings, int(batch.answered[0])
         found = [known]
+        of_page: list[Hearing] = []
+        of_further_urls = []
         for url in urls:
             is_page = is_same_page(url, urls[0])
             of_url = [self._in_store(store, url, time, known, is_page) for store in self.stores]
+            hearings = [store.hearing(url) for store in self.stores]
+            if is_page:
+                of_page += hearings
+            else:
+                of_further_urls.append(hearings)
             if self.deny:
                 of_url.append(self.deny.findings(url))
             for findings in of_url:
                 findings = findings if is_page else findings.only_statements()
                 found.append(findings.about(url) if len(urls) > 1 else findings)
-        return add_up(*found)
+        gap, answered = heard_of_one_row(of_page, of_further_urls, self.oldest)
+        return add_up(*found).with_gap(gap), answered
 
     def add_to_batch(self, batch: Batch) -> FindingsColumn[Findings]:
-        """Give for each row what `add_to_row` would."""
-        known = self._with_indexes(batch) if self.indexes else batch.findings
+        """Give for each row what `add_to_row` would. The seconds of the last answers go into the batch."""
+        listener = Listener(batch, self.oldest, any(store.is_fetched for store in self.stores))
+        known = self._with_indexes(batch, listener) if self.indexes else batch.findings
         testimonies: list[Testimony] = []
         for store in self.stores:
-            testimonies += self._testimonies_of(store, batch, known)
+            testimonies += self._testimonies_of(store, batch, known, listener)
         if self.deny:
             testimonies.append(Testimony.of_subjects(batch.subjects, *self.deny.look_up(batch.subjects)))
-        return add_up_columns(known, testimonies)
+        gaps, batch.answered = listener.of_rows()
+        return add_up_columns(known, testimonies).map_with(gaps, lambda findings, rank: findings.with_gap(GAPS[rank]))
 
-    def _with_indexes(self, batch: Batch) -> FindingsColumn[Findings]:
-        by_id = [index.match_ids(batch) for index in self.indexes]
+    def _with_indexes(self, batch: Batch, listener: Listener) -> FindingsColumn[Findings]:
+        by_id = [index.match_ids(batch, listener) for index in self.indexes]
         batch.times = np.where(batch.times, batch.times, _agreed_times(by_id, len(batch)))
         testimonies = []
         needs_url = batch.findings.where(_is_unmatched)
         for index, matches in zip(self.indexes, by_id, strict=True):
-            testimonies += matches.testimonies + index.match_urls(batch, matches.is_settled)
+            testimonies += matches.testimonies + index.match_urls(batch, matches.is_settled, listener)
             needs_url[matches.rows] = False
         known = add_up_columns(batch.findings, testimonies)
         batch.matched_by_url = int(np.count_nonzero(needs_url & ~known.where(_is_unmatched)))
         return known
 
-    def _testimonies_of(self, store: SiteStore, batch: Batch, known: FindingsColumn[Findings]) -> Iterator[Testimony]:
+    def _testimonies_of(
+        self, store: SiteStore, batch: Batch, known: FindingsColumn[Findings], listener: Listener
+    ) -> Iterator[Testimony]:
         """The store's table remembers the answer for most subjects. The others are put to its history one by one."""
         subjects = batch.subjects
         times = batch.times[subjects.rows]
         is_remembered: Mask = np.zeros(len(subjects), bool)
         if len(subjects) > FEW and store.table:
-            remembered, is_remembered = store.table.recall(subjects, times, self.agents)
+            remembered, is_remembered, hearings = store.table.recall(subjects, times, self.agents)
             is_remembered &= ~known.where(_links_to_a_licence)[subjects.rows]
             numbers = np.flatnonzero(is_remembered)
+            answered, asked, is_blocked = hearings
+            listener.add_from_a_store(numbers, answered[numbers], asked[numbers], is_blocked[numbers])
             yield Testimony.of_subjects(subjects, numbers, remembered.take(numbers))
         numbers = np.flatnonzero(~is_remembered)
         questions = zip(
@@ -116,7 +135,13 @@ class Sources:
             subjects.is_page[numbers].tolist(),
             strict=True,
         )
-        found = [self._in_store(store, url, time or None, said, is_page) for url, time, said, is_page in questions]
+        found = []
+        heard = []
+        for url, time, said, is_page in questions:
+            found.append(self._in_store(store, url, time or None, said, is_page))
+            heard.append(store.hearing(url))
+        answered, asked, blocks = np.array(heard, np.int64).reshape(-1, len(Hearing._fields)).T
+        listener.add_from_a_store(numbers, answered, asked, blocks > 0)
         yield Testimony.of_subjects(subjects, numbers, FindingsColumn.of(found))
 
     def _in_store(self, store: SiteStore, url: Url, time: int | None, known: Findings, is_page: bool) -> Findings:
@@ -161,7 +186,7 @@ class Sources:
             elif statement.stance == "refuses":
                 statements.append(replace(statement, stance="withdrawn"))
         if "sites" not in forgotten:
-            return Findings(tuple(statements), stored.robots_txt, stored.unmatched)
+            return Findings(tuple(statements), stored.robots_txt, stored.unmatched, stored.unheard)
         return self.with_unread_licences(Findings(tuple(statements), "unchecked", stored.unmatched))
 
 

@@ -1,23 +1,24 @@
 """The one judge, which gives pages, index rows and dataset rows their verdicts."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from datetime import datetime
-from functools import reduce
+from functools import partial, reduce
 from operator import attrgetter
+from time import time as present
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
-from warcfilter.batches import Batch, FindingsColumn
+from warcfilter.batches import SHOWN_FIELDS, Batch
 from warcfilter.datasets.frames import tables_of
 from warcfilter.datasets.keys import Columns, find_keys, web_urls_in
 from warcfilter.datasets.table import Table
-from warcfilter.dates import as_time, parse_date
+from warcfilter.dates import UNDATED, as_time, datetime_of, parse_date
 from warcfilter.errors import UsageError, WarcfilterError
-from warcfilter.model import NOTHING_SAID, UNMATCHED, Capture, Findings, Statement, Verdict, add_up
+from warcfilter.model import NOTHING_SAID, UNCHECKED, UNMATCHED, Capture, Findings, Statement, Verdict, add_up
 from warcfilter.rules.deny import DenyList
 from warcfilter.rules.evidence import Forgettable, Matcher, Sources
 from warcfilter.rules.policy import Policy
@@ -44,10 +45,13 @@ Headers = (
     | _WarcioHeaders
     | None
 )
-Unmatched = Literal["fail", "keep", "drop"]
+Choice = Literal["fail", "keep", "drop"]
+"""What becomes of the rows that could not be checked."""
 
 _DROPPED_AS_UNMATCHED = Statement(UNMATCHED, "any")
-_DOCUMENT_VERDICTS = pa.schema({"dropped": pa.bool_(), "reason": pa.string(), "signals": pa.list_(pa.string())})
+_DROPPED_AS_UNCHECKED = Statement(UNCHECKED, "any")
+_MISTAKES = ("never asked", "too old")
+"""If a store was fetched for the purpose, these mean that a fetch is missing."""
 
 
 @dataclass(eq=False, repr=False)
@@ -59,21 +63,44 @@ class Judge:
     deny: DenyList | None = None
     forget: tuple[Forgettable, ...] = ()
     indexes: Sequence[Matcher] = ()
-    unmatched: Unmatched = "fail"
+    unmatched: Choice = "fail"
+    unchecked: Choice | None = None
+    """What becomes of rows whose sites were not heard. By default they stay as they are, unless a fetch is missing."""
+    max_age: float | None = None
+    now: float = field(default_factory=present)
+    """Ages count from here, in every process."""
+    fetch_command: str = "warcfilter sites fetch DATASET -o STORE"
 
     def __post_init__(self) -> None:
         self.goes_by_url = bool(self.stores or self.deny or self.forget)
-        self.sources = Sources(self.indexes, self.stores, self.deny, ALWAYS_LOOKED_UP.union(self.policy.agents))
+        oldest = 0 if self.max_age is None else max(int(self.now - self.max_age * 86400), UNDATED)
+        agents = ALWAYS_LOOKED_UP.union(self.policy.agents)
+        self.sources = Sources(self.indexes, self.stores, self.deny, agents, oldest)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Judge, (self.policy, self.stores, self.deny, self.forget, self.indexes, self.unmatched)
+        return Judge, tuple(getattr(self, each.name) for each in fields(self))
+
+    @property
+    def goes_by_policy_alone(self) -> bool:
+        """Whether a stored row's statements are all that its verdict depends on."""
+        return not (self.goes_by_url or self.unchecked or self.max_age is not None)
 
     @property
     def settings(self) -> Settings:
         deny = self.deny.digest if self.deny else None
         sites = reduce(StoreFacts.union, [store.facts for store in self.stores]) if self.stores else None
         agents = tuple(sorted(self.sources.agents)) if sites else ()
-        return Settings(self.policy, tuple(SIGNALS), deny, sites, agents, revision=REVISION, forgotten=self.forget)
+        return Settings(
+            self.policy,
+            tuple(SIGNALS),
+            deny,
+            sites,
+            agents,
+            revision=REVISION,
+            forgotten=self.forget,
+            unchecked=self.unchecked,
+            max_age=self.max_age,
+        )
 
     def response(
         self, url: str, headers: Headers = (), body: bytes | str | None = b"", fetch_time: datetime | str | None = None
@@ -81,9 +108,9 @@ class Judge:
         """Judge one HTTP response. Give a repeated header as several pairs, or as a list of lines."""
         body = body.encode(errors="replace") if isinstance(body, str) else body
         content = None if body is None else memoryview(body)
-        fields = header_lines(_lines(headers))
+        lines = header_lines(_lines(headers))
         urls = parse_typed_url(url)
-        said = add_up(*(self.read(make_capture(str(each), fields, content)) for each in urls))
+        said = add_up(*(self.read(make_capture(str(each), lines, content)) for each in urls))
         return self.judge(said, urls, _time(fetch_time))
 
     def url(self, url: str) -> Verdict:
@@ -101,10 +128,12 @@ class Judge:
         texts, is_read = web_urls_in(url)
         urls = list(dict.fromkeys(each for text in texts for each in urls_written_as(text)))
         known = Findings(unmatched=bool(self.indexes or not urls))
-        findings = self.sources.add_to_row(known, urls, as_time(date), None if id is None else str(id))
-        verdict = self.decide(findings if is_read else findings.as_unmatched())
-        if verdict.is_kept_unchecked:
-            self._refuse_unchecked(id, url)
+        findings, answered = self.sources.add_to_row(known, urls, as_time(date), None if id is None else str(id))
+        verdict = self.decide(findings if is_read else findings.as_unmatched(), answered)
+        if verdict.is_kept_unmatched:
+            self._refuse_unmatched(id, url)
+        if self.fails_as_unheard(verdict, is_a_document=True):
+            raise self._unheard_error(urls, verdict)
         return verdict
 
     def documents(
@@ -115,24 +144,43 @@ class Judge:
         url_column: str | Iterable[str] | None = None,
         date_column: str | None = None,
     ) -> pa.Table:
-        """Judge the rows of any Arrow table or frame as `apply` would, and give `dropped`, `reason` and `signals`."""
+        """Judge the rows of any Arrow table or frame as `apply` would, and give a row of the verdict for each."""
         self._need_a_source()
         columns = Columns(id_column, tuple(as_list(url_column)), date_column)
         results = []
         for rows in tables_of(table, columns):
-            verdicts = self.judge_rows(rows, columns)
-            arrays = [verdicts.to_arrow(attrgetter(field.name), field.type) for field in _DOCUMENT_VERDICTS]
-            results.append(pa.record_batch(arrays, schema=_DOCUMENT_VERDICTS))
-        return pa.Table.from_batches(results, _DOCUMENT_VERDICTS)
+            batch = self.judge_rows(rows, columns)
+            results.append(pa.record_batch(list(map(batch.column, SHOWN_FIELDS)), pa.schema(SHOWN_FIELDS).names))
+        return pa.Table.from_batches(results, pa.schema(SHOWN_FIELDS))
 
-    def judge_rows(self, rows: Table, columns: Columns) -> FindingsColumn[Verdict]:
+    def judge_rows(self, rows: Table, columns: Columns) -> Batch:
         """Judge rows that a program has handed over, and raise an error if one must not pass unchecked."""
         batch = Batch()
         keys = find_keys(rows, columns, batch, needs_match=bool(self.indexes))
         verdicts = self.judge_batch(batch).verdicts
-        for row in np.flatnonzero(verdicts.where(attrgetter("is_kept_unchecked")))[:1].tolist():
-            self._refuse_unchecked(keys.ids[row].as_py(), keys.urls[row].as_py())
-        return verdicts
+        for row in np.flatnonzero(verdicts.where(attrgetter("is_kept_unmatched")))[:1].tolist():
+            self._refuse_unmatched(keys.ids[row].as_py(), keys.urls[row].as_py())
+        self.refuse_unheard(batch, are_documents=True)
+        return batch
+
+    def fails_as_unheard(self, verdict: Verdict, is_a_document: bool) -> bool:
+        """Whether a row must not pass, because one of its sites was not heard."""
+        if verdict.dropped or verdict.unheard is None:
+            return False
+        if self.unchecked:
+            return self.unchecked == "fail"
+        return is_a_document and verdict.unheard in _MISTAKES and any(store.is_fetched for store in self.stores)
+
+    def refuse_unheard(self, batch: Batch, are_documents: bool) -> None:
+        fails = batch.verdicts.where(partial(self.fails_as_unheard, is_a_document=are_documents))
+        for row in np.flatnonzero(fails)[:1].tolist():
+            urls = batch.subjects.parsed(np.flatnonzero(batch.subjects.rows == row))
+            raise self._unheard_error(urls, batch.verdicts.distinct[batch.verdicts.places[row]])
+
+    def _unheard_error(self, urls: Sequence[Url], verdict: Verdict) -> WarcfilterError:
+        row = " with ".join(f"{url!s:.200}" for url in urls[:3]) or "a row without a URL"
+        remedy = f"run `{self.fetch_command}`, or " if verdict.unheard in _MISTAKES else ""
+        return WarcfilterError(f"{row} is unchecked ({verdict.unheard}); {remedy}use --unchecked keep or drop")
 
     def _need_a_source(self) -> None:
         if not (self.indexes or self.goes_by_url):
@@ -147,7 +195,7 @@ class Judge:
             return "not on the list, which holds only opt-outs, so not known to be clean", "give a whole index"
         return "no capture in the index but for any errors or redirects, so never checked", "scan the WARC files too"
 
-    def _refuse_unchecked(self, record_id: object, url: object) -> None:
+    def _refuse_unmatched(self, record_id: object, url: object) -> None:
         if self.unmatched == "fail":
             problem, remedy = self.unmatched_words
             raise WarcfilterError(
@@ -172,15 +220,23 @@ class Judge:
 
     def judge(self, known: Findings, urls: Sequence[Url], time: int | None) -> Verdict:
         """Judge one row in the same way."""
-        return self.decide(self.sources.add_to_row(known, urls, time))
+        verdict = self.decide(*self.sources.add_to_row(known, urls, time))
+        if self.fails_as_unheard(verdict, is_a_document=False):
+            raise self._unheard_error(urls, verdict)
+        return verdict
 
-    def decide(self, findings: Findings) -> Verdict:
+    def decide(self, findings: Findings, answered: int = 0) -> Verdict:
         """Apply the policy to all that is known to have been said."""
         statements = findings.statements
         if findings.unmatched and self.unmatched == "drop":
             statements += (_DROPPED_AS_UNMATCHED,)
+        if self.unchecked:  # This choice takes the place of an earlier run's.
+            statements = tuple(statement for statement in statements if statement.signal != UNCHECKED)
+        if findings.unheard and self.unchecked == "drop":
+            statements += (_DROPPED_AS_UNCHECKED,)
         deciding = self.policy.deciding(statements) if statements else None
-        return Verdict(statements, findings.robots_txt, findings.unmatched, deciding is not None, deciding)
+        known = statements, findings.robots_txt, findings.unmatched, findings.unheard
+        return Verdict(*known, dropped=deciding is not None, deciding=deciding, site_answered=datetime_of(answered))
 
     def drops(self, statement: Statement) -> bool:
         return bool(self.policy.dropping([statement]))

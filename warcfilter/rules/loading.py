@@ -1,11 +1,13 @@
 """Makes a judge of the policy, the agents, the deny lists and the site store that a user names."""
 
+import math
 import os
 import re
+import shlex
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import msgspec
 
@@ -13,7 +15,7 @@ from warcfilter.agents import agent_token, likely_meant
 from warcfilter.errors import UsageError, notify, redact
 from warcfilter.rules.deny import DenyList
 from warcfilter.rules.evidence import Forgettable
-from warcfilter.rules.judge import Judge
+from warcfilter.rules.judge import Choice, Judge
 from warcfilter.rules.policy import PRESETS, Policy
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import SIGNALS
@@ -36,11 +38,16 @@ class Rules(TypedDict, total=False):
     deny: Locations | None
     forget: Iterable[str]
     """`deny` or `sites`: only what is given now counts, and not what an index or the inputs hold of that kind."""
+    unchecked: Choice | None
+    """What becomes of the rows that are not known to be clean."""
+    max_age: float | None
+    """An answer that is more days old than this counts as none."""
 
 
 def names_a_rule(rules: Rules) -> bool:
-    named = (rules.get("policy"), None if rules.get("sites") is False else rules.get("sites"))
-    return named != (None, None) or any(as_list(rules.get(name)) for name in ("agents", "deny", "forget"))  # type: ignore[arg-type]
+    sites = None if rules.get("sites") is False else rules.get("sites")
+    named = {rules.get("policy"), sites, rules.get("unchecked"), rules.get("max_age")}
+    return named != {None} or any(as_list(rules.get(name)) for name in ("agents", "deny", "forget"))  # type: ignore[arg-type]
 
 
 def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge:
@@ -50,12 +57,43 @@ def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge
     forget = {name.strip().lower() for name in as_list(rules.get("forget"))}
     if unknown := forget.difference(get_args(Forgettable)):
         raise UsageError(f"--forget takes deny or sites, and not {min(unknown)!r}")
+    unchecked = known_choice("unchecked", rules.get("unchecked"))
+    max_age = rules.get("max_age")
+    if max_age is not None and not 0 <= max_age < math.inf:
+        raise UsageError("--max-age takes a number of days")
     return Judge(
         msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
         () if sites is None or sites is False else (open_store(sites),),
         DenyList((redact(name), read_text(name)) for name in deny) if deny else None,
         tuple(each for each in get_args(Forgettable) if each in forget),
+        unmatched=unchecked or "fail",
+        unchecked=unchecked,
+        max_age=None if max_age is None else float(max_age),
+        fetch_command=fetch_command(["DATASET"], rules),
     )
+
+
+def known_choice(name: str, choice: Choice | None) -> Choice | None:
+    if choice not in (None, *get_args(Choice)):
+        raise UsageError(f"{name} must be one of {', '.join(get_args(Choice))}")
+    return choice
+
+
+def fetch_command(dataset: Sequence[str], options: Mapping[str, Any]) -> str:
+    """Spell the command that asks a dataset's sites for what the store lacks."""
+    words = [
+        "warcfilter",
+        "sites",
+        "fetch",
+        *map(redact, dataset),
+        "-o",
+        redact(os.fspath(options.get("sites") or "STORE")),
+    ]
+    for column in as_list(options.get("url_column")):
+        words += ["--url-column", column]
+    if options.get("max_age") is not None and options["max_age"] < 1:
+        words += ["--older-than", f"{options['max_age']:g}"]
+    return shlex.join(words)
 
 
 def judge_in_place_of(stored: Sequence[Settings], rules: Rules) -> Judge | None:

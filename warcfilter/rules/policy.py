@@ -6,9 +6,10 @@ from functools import cached_property
 from msgspec import Struct
 
 from warcfilter.agents import MIXED_PURPOSE, NEWER, TRAINING
-from warcfilter.model import UNMATCHED, Statement
+from warcfilter.model import UNCHECKED, UNMATCHED, Statement
 
 LITERAL, DEFAULT, STRICT, NEVER = range(4)
+_LAST_REASONS = {UNMATCHED: 1, UNCHECKED: 2}
 _REACH = {"literal": LITERAL, "default": DEFAULT, "strict": STRICT}
 
 
@@ -39,11 +40,13 @@ class Policy(Struct, frozen=True, dict=True):
         return self.extends if self.is_preset else f"{self.extends}, with changes"
 
     def deciding(self, statements: Iterable[Statement]) -> Statement | None:
-        """The firmest statement that drops the capture, or None to keep it. Being unmatched is the last reason."""
+        """The firmest statement that drops the capture, or None to keep it. Being unchecked is the last reason."""
         dropping = self.dropping(statements)
         if len(dropping) < 2:
             return dropping[0] if dropping else None
-        return min(dropping, key=lambda each: (each.signal == UNMATCHED, self._mildest_preset(each), each.signal))
+        return min(
+            dropping, key=lambda each: (_LAST_REASONS.get(each.signal, 0), self._mildest_preset(each), each.signal)
+        )
 
     def dropping(self, statements: Iterable[Statement]) -> list[Statement]:
         """Each statement that would drop the capture by itself."""

@@ -20,7 +20,6 @@ _GAPS = {
         "content, nor what is inside images and PDFs."
     ),
     "urls alone": "The rows were judged by URL alone, so opt-outs in the pages' own headers and tags were not checked.",
-    "some sites": "Some of the pages were not checked against robots.txt or other site files.",
     "list": (
         "An exported list holds only pages that opted out. A page that is not on it is not known to be clean, "
         "since it may never have been scanned."
@@ -48,6 +47,8 @@ class Settings(msgspec.Struct, frozen=True):
     given_sites: str | None = None
     """The digest of a store that was named beside those."""
     forgotten: tuple[str, ...] = ()
+    unchecked: str | None = None
+    max_age: float | None = None
     source: Kind = "warc"
     """What the rows were read from."""
     gaps: tuple[str, ...] = ()
@@ -61,7 +62,12 @@ class Settings(msgspec.Struct, frozen=True):
         """What must be equal for two runs to share a folder, under the names that messages give it."""
         policy = self.policy
         sites = "the site files that came with the inputs" if self.has_own_sites else self.sites and self.sites.digest
-        options = self.options | ({"--forget": " and ".join(self.forgotten)} if self.forgotten else {})
+        given = {
+            "--forget": " and ".join(self.forgotten) or None,
+            "--unchecked": self.unchecked,
+            "--max-age": self.max_age,
+        }
+        options = self.options | {name: value for name, value in given.items() if value is not None}
         return {
             "revision of the detectors": self.revision,
             "policy": policy.extends,
@@ -97,7 +103,8 @@ class Settings(msgspec.Struct, frozen=True):
             has_own_sites=False,
             given_sites=None,
             forgotten=new.forgotten,
-            gaps=tuple(gap for gap in self.gaps if not (new.sites and gap == "some sites")),
+            unchecked=new.unchecked or self.unchecked,
+            max_age=self.max_age if new.max_age is None else new.max_age,
             agents_looked_up=self._agents_known_under(new),
         )
 
@@ -118,7 +125,7 @@ class Settings(msgspec.Struct, frozen=True):
                 "The index was made by older detectors, which missed some opt-outs. "
                 "Scan its inputs again with --overwrite to find those."
             )
-        yield from (_GAPS[gap] for gap in self.gaps)
+        yield from (_GAPS[gap] for gap in self.gaps if gap in _GAPS)
         if self.sites:
             yield from self.sites.caveats()
 
@@ -131,8 +138,6 @@ def combined(several: Sequence[Settings], are_disjoint: bool = False) -> Setting
     """Describe several indexes together, claiming no more than all of them checked."""
     stores = list({each.sites.digest: each.sites for each in several if each.sites}.values())
     gaps = all_gaps(several)
-    if stores and not all(each.sites for each in several) and "some sites" not in gaps:
-        gaps += ("some sites",)
     stores.sort(key=lambda store: store.digest)
     agents = [set(settings.agents_looked_up) for settings in several if settings.sites]
     return replace(

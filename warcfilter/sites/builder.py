@@ -28,7 +28,7 @@ from warcfilter.sites.format import (
     stored_facts,
 )
 from warcfilter.sites.merging import SCRATCH, merge
-from warcfilter.sites.store import open_table
+from warcfilter.sites.store import is_fetched, open_table
 from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source
 from warcfilter.version import REVISION
@@ -42,6 +42,7 @@ CREATE TABLE IF NOT EXISTS dated_elsewhere (place, row);
 CREATE TABLE IF NOT EXISTS bodies (id, content, outline, zstd);
 CREATE TABLE IF NOT EXISTS originals (key, status, body);
 CREATE TABLE IF NOT EXISTS inputs (stamp, xxh128);
+CREATE TABLE IF NOT EXISTS fetches (one);
 CREATE TABLE IF NOT EXISTS owed (place, stamp, name);
 """
 _FILE_OF_A_BUILD = re.compile(rf".*\.sqlite.*|sites-\w+\.table|{SCRATCH}|{FETCHED}")
@@ -85,6 +86,9 @@ class Builder:
             self._staging.commit()
             self._uncommitted = 0
 
+    def mark_as_fetched(self) -> None:
+        self._staging.execute("INSERT INTO fetches VALUES (1)")
+
     def add_parts(self, parts: Iterable[Additions]) -> None:
         """Add all the parts of one input or, after a failure, none."""
         self._staging.commit()
@@ -107,6 +111,8 @@ class Builder:
             self._staging.executemany("INSERT INTO captures VALUES (?, ?, ?, ?, ?, ?, ?)", captures)
             originals = other.execute("SELECT * FROM originals")
             self._staging.executemany("INSERT INTO originals VALUES (?, ?, ?)", originals)
+            if is_fetched(folder, other):
+                self.mark_as_fetched()
             dated = other.execute("SELECT * FROM undated")
             self._staging.executemany("INSERT INTO dated_elsewhere VALUES (?, ?)", dated)
             self._staging.executemany("INSERT INTO inputs VALUES (?, ?)", inputs)

@@ -18,6 +18,8 @@ from warcfilter.sites.format import (
     NO_RULES,
     NO_TEXT,
     NOT_A_SITE_FILE,
+    UNASKED,
+    UNASKED_MARK,
     UNVERIFIED,
     UNVERIFIED_FIELD,
     Key,
@@ -54,6 +56,8 @@ def collect_site_files(
                 add_record(additions, record, read_capture(record))
             elif record.type == "metadata" and record.block[: len(FETCH_ERROR)] == FETCH_ERROR:
                 add_capture(additions, read_capture(record), FAILED)
+            elif record.type == "metadata" and record.block[: len(UNASKED_MARK)] == UNASKED_MARK:
+                add_capture(additions, read_capture(record), UNASKED)
             else:
                 refuse_derived(record, has_captures)
         additions.checksum = stream.content().xxh128

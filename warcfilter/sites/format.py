@@ -48,6 +48,8 @@ TABLES = {
     "undated": "(place TEXT, row INTEGER, PRIMARY KEY (place, row)) WITHOUT ROWID",
     # The digests that it had before it grew, or was upgraded.
     "ancestors": "(digest TEXT PRIMARY KEY) WITHOUT ROWID",
+    # It has a row if `sites fetch` has added to this store, or to one that went into it.
+    "fetches": "(one INTEGER PRIMARY KEY)",
     "facts": "(json BLOB)",
     "table_file": "(json BLOB)",
 }
@@ -59,8 +61,12 @@ UNDECODABLE = 0
 """The status of a capture whose body could not be decoded."""
 FAILED = 2
 """The status of a fetch that got no reply."""
+UNASKED = 5
+"""The status of a file that a fetch wanted, but did not ask for."""
+UNASKED_MARK = b"not-asked:"
+"""Starts the metadata record of such a file."""
 FETCH_ERROR = b"fetch-error:"
-"""Starts the metadata record of such a fetch."""
+"""Starts the metadata record of a fetch that got no reply."""
 CUT = 206
 """The status of a capture that holds only the start of its file, as in HTTP."""
 NOT_A_SITE_FILE = 1

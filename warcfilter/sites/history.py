@@ -15,14 +15,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import lz4.block
 import msgspec
 
 from warcfilter import upgrades
+from warcfilter.dates import UNDATED
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import Coverage, Findings, Statement, without_repeats
+from warcfilter.model import UNREAD_TERMS, Coverage, Findings, Statement, without_repeats
 from warcfilter.signals import SITE_PATHS, read_site_statements
 from warcfilter.signals.convention import ROBOTS_TXT, SiteContext
 from warcfilter.signals.parsers.rule_sets import matchable_path
@@ -33,6 +34,7 @@ from warcfilter.sites.format import (
     MISLABELLED,
     NO_RULES,
     NOT_A_SITE_FILE,
+    UNASKED,
     UNVERIFIED,
     Key,
     Reply,
@@ -41,16 +43,19 @@ from warcfilter.sites.format import (
     unpack,
 )
 from warcfilter.sites.outcomes import (
+    ANSWERED,
     BLOCKED,
     CHALLENGED,
+    FINAL,
     NOT_VERIFIED,
     REAL,
     SENT_AS_ABSENT,
+    WRONG_KIND,
     is_written_in,
     outcome_of,
     syntax_for,
 )
-from warcfilter.urls import Url, parse_url
+from warcfilter.urls import Url, is_web_address, parse_url
 
 MAX_REDIRECTS = 10
 NEWEST = 1 << 62
@@ -73,6 +78,19 @@ class Answer(SiteFile, kw_only=True, gc=False):
     def is_real(self) -> bool:
         """Whether it is a whole file of the right kind, or says that there is none. Only that ends a refusal."""
         return self.outcome in REAL
+
+
+class Hearing(NamedTuple):
+    """When an origin was last heard, and asked, in seconds. 0 is never."""
+
+    answered: int
+    asked: int
+    is_blocked: bool
+    """Whether the last request met a bot wall."""
+
+
+NEVER_ASKED = Hearing(0, 0, False)
+_CANNOT_BE_ASKED = Hearing(0, NEWEST, False)
 
 
 class SiteHistory:
@@ -101,7 +119,10 @@ class SiteHistory:
         if not (files or known):
             return SILENT[coverage]
         site = SiteContext(url, matchable_path(url), agents, files, known, lambda link: fetch(link, time))
-        if statements := read_site_statements(site):
+        statements = read_site_statements(site)
+        if len(files) > (ROBOTS_TXT in files):
+            statements += self._unread_files(url, files)
+        if statements:
             return Findings(without_repeats(statements), coverage, unmatched=True)
         return SILENT[coverage]
 
@@ -113,35 +134,71 @@ class SiteHistory:
             return files, coverage
         site, own_twin = site_and_twin(url)
         for path, twins in self._replies_of_site(site).items():
-            own = self.answers(Key(site, path, own_twin), time)
-            borrowed: list[Answer] = []
-            if not any(answer.is_real for answer in own) or (len(twins) > 1 and self.has_fallen_silent(url)):
-                for twin in sorted(twins.keys() - {own_twin}):
-                    borrowed += self.answers(Key(site, path, twin), time)
-            for answer in borrowed:
-                answer.basis = "inferred"
-            files[path] = own + borrowed
-            for answer in files[path]:
-                if answer.outcome == SENT_AS_ABSENT:
-                    answer.basis = "malformed"
+            own, borrowed = self._own_and_borrowed(url, Key(site, path, own_twin), time)
             if path == ROBOTS_TXT:
+                files[path] = own + borrowed
                 coverage = _coverage(own, borrowed, was_tried=own_twin in twins)
             else:
-                files[path] = [answer for answer in files[path] if not self._is_echo(site, answer)]
+                files[path] = [self._unless_an_echo(site, answer) for answer in own + borrowed]
         return files, coverage
+
+    def _own_and_borrowed(self, url: Url, key: Key, time: int | None) -> tuple[list[Answer], list[Answer]]:
+        twins = self._replies_of_site(key.site)[key.path]
+        own = self.answers(key, time)
+        borrowed: list[Answer] = []
+        others = sorted(twins.keys() - {key.twin})
+        if others and (not any(answer.is_real for answer in own) or self.has_fallen_silent(url)):
+            for twin in others:
+                borrowed += self.answers(key._replace(twin=twin), time)
+        for answer in borrowed:
+            answer.basis = "inferred"
+        for answer in own + borrowed:
+            if answer.outcome == SENT_AS_ABSENT:
+                answer.basis = "malformed"
+        return own, borrowed
+
+    def _unread_files(self, url: Url, files: dict[str, list[Answer]]) -> Iterator[Statement]:
+        """Name each file beside robots.txt that was wanted, and that never came."""
+        site, _ = site_and_twin(url)
+        for path, answers in files.items():
+            if path != ROBOTS_TXT and not any(answer.outcome in FINAL or answer.is_cut for answer in answers):
+                twin, replies = min(self._replies_of_site(site)[path].items())
+                file = SiteFile(Key(site, path, twin).url, replies[-1].time, _EMPTY, "stated")
+                evidence = file.evidence(path[1:], "the file was wanted, but could not be read")
+                yield Statement(UNREAD_TERMS, "unknown", from_site=True, evidence=evidence)
+
+    def hearing(self, url: Url) -> Hearing:
+        """Tell when a URL's robots.txt last came, and when its site or a twin was last asked for it."""
+        site, own_twin = site_and_twin(url)
+        twins = self._replies_of_site(site).get(ROBOTS_TXT) if url.scheme in ("https", "http") else None
+        if not twins:
+            return NEVER_ASKED if is_web_address(url) else _CANNOT_BE_ASKED
+        asked = max(replies[-1].time for replies in twins.values())
+        own, borrowed = self._own_and_borrowed(url, Key(site, ROBOTS_TXT, own_twin), NEWEST)
+        answers = own + borrowed
+        answered = max((max(answer.as_of, UNDATED) for answer in answers if _is_heard(answer)), default=0)
+        is_blocked = bool(answers) and answers[0].outcome in (BLOCKED, CHALLENGED) and not self.has_fallen_silent(url)
+        return Hearing(answered, max(asked, UNDATED), is_blocked)
+
+    def capture_times(self, url: Url) -> list[int]:
+        """List in order the seconds at which any file of a URL's site was asked for."""
+        of_each_path = self._replies_of_site(site_and_twin(url)[0]).values()
+        return sorted({reply.time for twins in of_each_path for replies in twins.values() for reply in replies} - {0})
 
     def has_fallen_silent(self, url: Url) -> bool:
         """Whether an origin gave no reply at all when it was last asked for its robots.txt."""
         site, twin = site_and_twin(url)
         replies = self.replies(Key(site, ROBOTS_TXT, twin))
-        return bool(replies) and replies[-1].status == FAILED
+        return bool(replies) and replies[-1].status in (FAILED, UNASKED)
 
-    def _is_echo(self, site: str, answer: Answer) -> bool:
+    def _unless_an_echo(self, site: str, answer: Answer) -> Answer:
         """Some servers send their robots.txt whatever is asked for. That does not make it any other file."""
-        if not answer.content.robots:
-            return False
-        keys = (Key(site, ROBOTS_TXT, twin) for twin in self._replies_of_site(site).get(ROBOTS_TXT, ()))
-        return any(robots.body == answer.body for key in keys for robots in self.answers(key, 1000 * answer.time)[:1])
+        twins = self._replies_of_site(site).get(ROBOTS_TXT, ()) if answer.content.robots else ()
+        for twin in twins:
+            in_force = self.answers(Key(site, ROBOTS_TXT, twin), 1000 * answer.time)
+            if in_force and in_force[0].body == answer.body:
+                return msgspec.structs.replace(answer, content=_EMPTY, outcome=WRONG_KIND, is_cut=False)
+        return answer
 
     def fetch(self, url: str, time: int | None) -> list[Answer]:
         """Give the captures of any URL that count for a page of that time."""
@@ -162,7 +219,7 @@ class SiteHistory:
     def last_tried(self, url: str) -> int:
         """Give the second at which a URL was last asked for, with whatever result."""
         replies = self.replies(Key.of(parse_url(url), SITE_PATHS))
-        return replies[-1].time if replies else 0
+        return next((reply.time for reply in reversed(replies) if reply.status != UNASKED), 0)
 
     def answers(self, key: Key, time: int | None) -> list[Answer]:
         """Give the capture that was in force, and then the others whose refusals stand, each body once."""
@@ -180,6 +237,10 @@ class SiteHistory:
             for answer in _Search(self, syntax, stops=bool(time)).around(key, second):
                 answer.basis = "inferred" if answers else "stated"
                 answers.setdefault((answer.status, answer.body), answer)
+        if len(answers) > 1:
+            newest = {(answer.status, answer.body) for answer in _Search(self, syntax, stops=True).around(key, NEWEST)}
+            for version, answer in answers.items():
+                answer.is_replaced = version not in newest and answer.time > 0
         return list(answers.values())
 
     def answer(self, key: Key, reply: Reply, syntax: Collection[Syntax]) -> Answer:
@@ -306,6 +367,11 @@ def _says_something(status: int) -> bool:
         or (400 <= status < 500 and status != 429)
         or status in (NOT_A_SITE_FILE, UNVERIFIED, MISLABELLED)
     )
+
+
+def _is_heard(answer: Answer) -> bool:
+    """Whole rules count even if they came in an odd wrapping, such as a web page."""
+    return answer.outcome in ANSWERED or (answer.outcome == WRONG_KIND and answer.content.has_rules)
 
 
 def _coverage(own: list[Answer], borrowed: list[Answer], was_tried: bool) -> Coverage:

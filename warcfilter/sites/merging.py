@@ -19,6 +19,7 @@ from warcfilter.sites.format import (
     FORMAT_VERSION,
     SAMPLED_INPUTS,
     TABLES,
+    UNASKED,
     StoreFacts,
     pack_outline,
     stored_facts,
@@ -69,6 +70,7 @@ INSERT OR IGNORE INTO main.texts SELECT id, zstd FROM staging.bodies WHERE rowid
 DROP TABLE firsts;
 INSERT OR IGNORE INTO main.originals SELECT * FROM staging.originals ORDER BY 1;
 INSERT OR IGNORE INTO main.inputs SELECT * FROM staging.inputs;
+INSERT OR IGNORE INTO main.fetches SELECT * FROM staging.fetches;
 INSERT OR REPLACE INTO main.owed SELECT * FROM staging.owed;
 """
 _FORGET_ADDED = (
@@ -138,7 +140,7 @@ def _add_outlines(store: sqlite3.Connection) -> None:
 def _facts(store: sqlite3.Connection, without_text: int) -> StoreFacts:
     kinds = store.execute(
         f"""SELECT path, count(*), min(nullif(time, 0)), max(time) FROM captures
-            WHERE path != '' AND status != {FAILED} GROUP BY path"""
+            WHERE path != '' AND status NOT IN ({FAILED}, {UNASKED}) GROUP BY path"""
     ).fetchall()
     times = [datetime.fromtimestamp(time, UTC) for kind in kinds for time in kind[2:] if time]
     inputs = store.execute("SELECT DISTINCT substr(xxh128, 1, 10) FROM inputs ORDER BY 1 LIMIT ?", [SAMPLED_INPUTS])

@@ -7,7 +7,15 @@ from pathlib import Path
 from msgspec import json
 
 from warcfilter.errors import UsageError, WarcfilterError, notify
-from warcfilter.sites.format import STAGING, StoreFacts, open_finished, pending_inputs, store_errors, stored_facts
+from warcfilter.sites.format import (
+    FETCHED,
+    STAGING,
+    StoreFacts,
+    open_finished,
+    pending_inputs,
+    store_errors,
+    stored_facts,
+)
 from warcfilter.sites.history import SiteHistory
 from warcfilter.sites.table import LAYOUT, SiteTable, TableFile
 from warcfilter.version import REVISION
@@ -27,6 +35,7 @@ class SiteStore(SiteHistory):
             super().__init__(database, str(folder))
             self.folder = folder
             self.facts = stored_facts(database)
+            self.is_fetched = is_fetched(folder, database)
             self._table = open_table(folder, database)
         if expected not in (None, self.facts.digest):
             raise WarcfilterError(f"the site store {folder} is not the one that this run began with")
@@ -52,6 +61,11 @@ class SiteStore(SiteHistory):
         query = "SELECT 1 FROM inputs WHERE xxh128 GLOB ? || '*' LIMIT 1"
         has_inputs = bool(other.inputs) and all(self.select(query, start) for start in other.inputs)
         return has_inputs and self.facts.spans(other)
+
+
+def is_fetched(folder: Path, database: sqlite3.Connection) -> bool:
+    """Whether `sites fetch` has filled a store, which is then meant to know every site of the user's datasets."""
+    return bool(database.execute("SELECT 1 FROM fetches").fetchone()) or any(folder.glob(f"{FETCHED}/*.warc.gz"))
 
 
 def described_table(database: sqlite3.Connection) -> TableFile | None:

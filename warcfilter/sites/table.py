@@ -2,7 +2,8 @@
 
 The table holds no rule of its own. A site's hash leads to its class, which it shares with the sites that have the same
 rules and a like history. A class has a screen, and for each twin and period, what was found of the paths that pass it.
-Their evidence is a JSON text with blanks for the site's name and the times of its captures.
+Their evidence is a JSON text with blanks for the site's name and the times of its captures. The class also tells
+which of those times is that of each twin's last answer.
 """
 
 import mmap
@@ -21,24 +22,29 @@ from xxhash import xxh3_64
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.arrays import Mask, Numbers, as_mask, as_numbers, distinct, keys_of, without_prefix
 from warcfilter.batches import FindingsColumn
+from warcfilter.dates import UNDATED
 from warcfilter.model import Findings, encode_json
 from warcfilter.sites.history import SILENT
 from warcfilter.sites.screens import FILTER, are_stopped
 from warcfilter.storage.sorted_keys import Records, search_keys
 from warcfilter.subjects import Subjects
 
-LAYOUT = 4
+LAYOUT = 5
 """Counts the changes to the arrays, and to the hashing of their screens."""
 SITE_BLANK = b"\0"
 TIME_BLANKS = [bytes([number]) for number in range(1, 32)]
 """JSON escapes these characters, so no text can be mistaken for one."""
 TWINS = 4
-SITE = np.dtype([("class", "<u4"), ("first_time", "<u4")])
+SITE = np.dtype([("class", "<u4"), ("first_time", "<u4"), ("asked", "<u4")])
+NEVER, WHEN_ASKED = -2, -1
+"""A twin last answered never, when the site was last asked, or else at the site's time with that number."""
 CLASS = np.dtype(
     [
         ("filter", FILTER),
         ("first_period", "<u4"),
         ("varies", "?"),  # If not, it has one period, for all times.
+        ("answered", "<i2", TWINS),
+        ("is_blocked", "?", TWINS),
         ("agents", "<u4"),  # The text that lists those to whom an ordinary path was ever refused.
     ]
 )
@@ -57,6 +63,7 @@ ARRAYS: dict[str, np.dtype[Any]] = {
 """The arrays in a table's file, in their order."""
 ASK_THE_HISTORY = 0
 """The class of the sites that the table does not remember."""
+_PLAIN_HOST = "^[a-z0-9_.-]+$"
 _REMEMBERED_TEXTS = 20_000
 
 _decode_findings = msgpack.Decoder(Findings).decode
@@ -79,6 +86,8 @@ class Recalled(NamedTuple):
     findings: FindingsColumn[Findings]
     is_known: Mask
     """Whether the findings on a subject hold. The others need the history."""
+    hearings: tuple[Numbers, Numbers, Mask]
+    """The fields of a `Hearing`, for each subject."""
 
 
 class SiteTable:
@@ -109,6 +118,8 @@ class SiteTable:
         needs_history |= self._may_refuse_others(classes["agents"], agents)
         is_known = is_plain.copy()
         is_known[held[needs_history]] = False
+        strangers = np.delete(np.arange(len(subjects)), held)
+        is_known[strangers] &= as_mask(pc.match_substring_regex(sites.take(strangers), _PLAIN_HOST))
 
         first_times = records["first_time"].astype(np.int64)
         period_numbers = self._period_numbers(classes["varies"], first_times, times[held])
@@ -126,7 +137,19 @@ class SiteTable:
                 map(self._filled_in, templates, citations, names, first_times[among_held].tolist(), strict=True)
             )
 
-        return Recalled(FindingsColumn([*values, SILENT["uncaptured"]], all_places, quote), is_known)
+        hearings = np.zeros(len(subjects), np.int64), np.zeros(len(subjects), np.int64), np.zeros(len(subjects), bool)
+        for of_all, of_held in zip(hearings, self._hearings(records, classes, twins[held]), strict=True):
+            of_all[held] = of_held
+        return Recalled(FindingsColumn([*values, SILENT["uncaptured"]], all_places, quote), is_known, hearings)
+
+    def _hearings(self, records: Records, classes: Records, twins: Numbers) -> tuple[Numbers, Numbers, Mask]:
+        each = np.arange(len(twins))
+        citations = classes["answered"][each, twins]
+        answered = np.where(citations == NEVER, 0, records["asked"]).astype(np.int64)
+        is_earlier = citations >= 0
+        times = self._arrays["times"][records["first_time"][is_earlier] + citations[is_earlier]]
+        answered[is_earlier] = np.maximum(times.astype(np.uint32), UNDATED)
+        return answered, records["asked"], classes["is_blocked"][each, twins]
 
     def _may_refuse_others(self, texts: Records, agents: frozenset[str]) -> Mask | bool:
         """Tell which classes may say something to an agent that the table was not built for."""

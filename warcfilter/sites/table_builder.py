@@ -24,23 +24,26 @@ from xxhash import xxh3_128_intdigest
 
 from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.arrays import key_of
+from warcfilter.dates import UNDATED
 from warcfilter.model import Statement, encode_json, without_repeats
 from warcfilter.signals import SITE_PATHS
 from warcfilter.signals.convention import ROBOTS_TXT
 from warcfilter.signals.parsers.screen import ORDINARY_PATH, Screen
 from warcfilter.signals.parsers.site_file import SiteContent
 from warcfilter.sites.format import CUT, NO_RULES, Key, Outline, Reply, Revisit, outline_of
-from warcfilter.sites.history import SILENT, SiteHistory
+from warcfilter.sites.history import SILENT, Hearing, SiteHistory
 from warcfilter.sites.screens import make_filters
 from warcfilter.sites.table import (
     ARRAYS,
     ASK_THE_HISTORY,
     CLASS,
     LAYOUT,
+    NEVER,
     SITE,
     SITE_BLANK,
     TIME_BLANKS,
     TWINS,
+    WHEN_ASKED,
     TableFile,
     checksum_of,
 )
@@ -72,6 +75,8 @@ class _Periods(NamedTuple):
     first: int
     varies: bool
     needs_times: bool
+    answered: tuple[int, ...] = (NEVER,) * TWINS
+    is_blocked: tuple[bool, ...] = (False,) * TWINS
 
 
 class _Class(Struct, frozen=True):
@@ -83,6 +88,7 @@ class _Sorted(NamedTuple):
     site_class: _Class
     times: list[int]
     """Those of the site's captures, if its class needs them."""
+    asked: int
 
 
 def write_table(database: sqlite3.Connection, history: SiteHistory, scratch: Path, folder: Path) -> TableFile:
@@ -123,16 +129,19 @@ class _Sorter:
         others = self._reached_from([key for key in replies if key.path != ROBOTS_TXT], replies)
         if robots is None or others is None or any(map(self._may_speak, _all_replies(others))):
             return None
-        times = sorted({reply.time for reply in _all_replies(robots)})
         screen = _joined([self._outline(body).screen for body in {reply.body for reply in _all_replies(robots)}])
+        asked = max((max(replies[key][-1].time, UNDATED) for key in replies if key.path == ROBOTS_TXT), default=0)
+        # A file that is plainly absent says nothing. Any other may turn out to be unread.
+        told = robots if all(reply.status in (404, 410) for reply in _all_replies(others)) else others | robots
+        times = sorted({reply.time for reply in _all_replies(told)})
         has_usual_times = len(times) <= _MOST_TIMES and all(0 <= time < 1 << 32 for time in times)
         if screen is None or not has_usual_times or not _IS_PLAIN_NAME(site):
             return None
-        story = self._story(site, robots, times)
+        story = self._story(site, told, times)
         if story not in self._periods_of_story:
-            _remember(self._periods_of_story, story, self._ask_history(site, robots, times))
+            _remember(self._periods_of_story, story, self._ask_history(site, told, times))
         periods = self._periods_of_story[story]
-        return periods and _Sorted(_Class(screen, periods), times if periods.needs_times else [])
+        return periods and _Sorted(_Class(screen, periods), times if periods.needs_times else [], asked)
 
     def _reached_from(self, keys: list[Key], at_hand: Replies) -> Replies | None:
         """Give the captures of these URLs and of all that they redirect to, or None if that is too tangled."""
@@ -151,22 +160,22 @@ class _Sorter:
         outline = self._outline(reply.body)
         return outline.has_rules or ((reply.status == CUT or outline.is_cut) and not outline.is_web_page)
 
-    def _story(self, site: str, robots: Replies, times: list[int]) -> Hashable:
+    def _story(self, site: str, told: Replies, times: list[int]) -> Hashable:
         rank_of = {time: rank for rank, time in enumerate(times)}
         number_of_body: dict[int, int] = {}
         story: list[Hashable] = [times[:1] == [0]]
-        for key, replies in robots.items():
+        for key, replies in told.items():
             story.append((tuple(key.site.split(site)), key.path, key.twin))
             for time, status, target, body in replies:
-                target_number = list(robots).index(_key_of(target)) if target else None
+                target_number = list(told).index(_key_of(target)) if target else None
                 body_number = number_of_body.setdefault(body, len(number_of_body))
                 story.append((rank_of[time], status, target_number, body_number, self._outline(body).voice))
         return tuple(story)
 
-    def _ask_history(self, site: str, robots: Replies, times: list[int]) -> _Periods | None:
+    def _ask_history(self, site: str, told: Replies, times: list[int]) -> _Periods | None:
         seconds = [times[0] - 1, *times] if times else []
         moments = [None, *(1000 * max(second, 1) for second in seconds)]
-        uncaptured = [twin for twin in range(TWINS) if Key(site, ROBOTS_TXT, twin) not in robots]
+        uncaptured = [twin for twin in range(TWINS) if not any((key.site, key.twin) == (site, twin) for key in told)]
         periods: list[_Texts] = []
         for moment in moments:
             first = len(periods)
@@ -180,7 +189,10 @@ class _Sorter:
         varies = periods != periods[:TWINS] * len(moments)
         has_citations = {texts.citations for texts in periods} != {self._writer.text([])}
         first = self._writer.add_periods(tuple(periods if varies else periods[:TWINS]))
-        return _Periods(first, varies, varies or has_citations)
+        hearings = [self._history.hearing(Key(site, ORDINARY_PATH, twin).address) for twin in range(TWINS)]
+        answered = tuple(_citation_of_answer(hearing, times) for hearing in hearings)
+        is_blocked = tuple(hearing.is_blocked for hearing in hearings)
+        return _Periods(first, varies, varies or has_citations or max(answered) >= 0, answered, is_blocked)
 
     def _texts_for(self, key: Key, moment: int | None, times: list[int]) -> _Texts | None:
         """Ask about one URL, and store the findings. Give None if their evidence has more times than blanks."""
@@ -199,6 +211,14 @@ class _Sorter:
             return outline_of(SiteContent())
         [(encoded,)] = self._history.select("SELECT outline FROM outlines WHERE id = ?", body)
         return _decode_outline(encoded)
+
+
+def _citation_of_answer(hearing: Hearing, times: list[int]) -> int:
+    if not hearing.answered:
+        return NEVER
+    if hearing.answered == hearing.asked:
+        return WHEN_ASKED
+    return 0 if hearing.answered == UNDATED else times.index(hearing.answered)
 
 
 def _with_blanks(statement: Statement, site: str, cited: list[datetime]) -> Statement:
@@ -253,7 +273,7 @@ class _Writer:
         self._classes: dict[int, int] = {}
         self._class_count = 0
         self._new_classes: list[_Class] = []
-        self._new_sites: list[tuple[int, int, int]] = []
+        self._new_sites: list[tuple[int, int, int, int]] = []
         self._append("text_ends", [0])
         nothing = _Texts(self.text(SILENT["uncaptured"]), 0, 0)
         self._add_class(_Class(Screen(), _Periods(self.add_periods((nothing,) * TWINS), False, False)))
@@ -284,7 +304,7 @@ class _Writer:
             _remember(self._classes, identity, number)
         if result and result.times:
             self._append("times", [first_time << 32 | time for time in result.times])
-        self._new_sites.append((key_of(site), number, first_time))
+        self._new_sites.append((key_of(site), number, first_time, result.asked if result else 0))
         if len(self._new_sites) >= _SITES_PER_CHUNK:
             self._flush()
 
@@ -303,6 +323,8 @@ class _Writer:
         classes["filter"], cells = make_filters(screens, self._length("cells"))
         classes["first_period"] = [site_class.periods.first for site_class in self._new_classes]
         classes["varies"] = [site_class.periods.varies for site_class in self._new_classes]
+        classes["answered"] = np.reshape([each.periods.answered for each in self._new_classes], (-1, TWINS))
+        classes["is_blocked"] = np.reshape([each.periods.is_blocked for each in self._new_classes], (-1, TWINS))
         classes["agents"] = [self.text(screen.agents) for screen in screens]
         self._append("classes", classes)
         self._append("cells", cells)

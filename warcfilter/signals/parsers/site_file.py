@@ -129,10 +129,20 @@ class SiteFile(Struct, gc=False):
     """`stated` for the page's own site's file that was in force, and `inferred` for any other."""
     is_cut: bool = False
     is_unverified: bool = False
+    is_replaced: bool = False
 
     def evidence(self, carrier: str, text: str, line: int | None = None, tdm_policy: str | None = None) -> Evidence:
         captured = datetime.fromtimestamp(self.time, UTC) if self.time else None
-        return Evidence(carrier, text[:MAX_EVIDENCE_LENGTH], self.url, captured, line, tdm_policy, self.is_unverified)
+        return Evidence(
+            carrier,
+            text[:MAX_EVIDENCE_LENGTH],
+            self.url,
+            captured,
+            line,
+            tdm_policy,
+            self.is_unverified,
+            self.is_replaced,
+        )
 
 
 def glance_at(body: memoryview) -> SiteContent:
