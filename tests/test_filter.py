@@ -77,7 +77,7 @@ def test_a_row_and_its_receipt(tmp_path, out):
     assert os.listdir(out) == ["index"]
     [part] = (out / "index").iterdir()
     receipt = json.loads(pq.read_metadata(part).metadata[b"warcfilter"])
-    assert (receipt["format_version"], receipt["settings"]["policy"]["extends"]) == (3, "default")
+    assert (receipt["format_version"], receipt["settings"]["policy"]["extends"]) == (4, "default")
     assert duckdb.sql(f"SELECT signals FROM '{out}/index/*.parquet'").fetchall() == [(["noml"],)]
 
 
@@ -105,7 +105,7 @@ def test_the_summary_and_a_bar_only_on_a_terminal(tmp_path, out):
     done = run("filter", warc, "-o", out)
     assert done.stdout == b""
     assert "2 read, 1 kept, 1 dropped" in done.stderr
-    assert "were not checked" in done.stderr
+    assert "no site files; --sites STORE" in done.stderr
     assert "B/s" not in done.stderr
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))

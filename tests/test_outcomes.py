@@ -212,8 +212,9 @@ def test_the_months_of_a_release(tmp_path, monkeypatch, time_machine):
             "warcfilter sites fetch dump -o sites"
             in run("apply", "dump", "--sites", "sites", "-o", "v2", status=1).stderr
         )
-        check("dump", 1)
+        check("dump", 3)
         fetch("dump")
+        check("dump", 1)
         calendar.advance(1)
         dump("dump/b.jsonl", ["s2", "s3", "new"])
         assert warcfilter.apply("dump", "v2", sites="sites", jobs=1, overwrite=True).counts.kept == 2

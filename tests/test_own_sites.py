@@ -62,7 +62,7 @@ def test_each_page_is_judged_by_its_own_segment(tmp_path, out, readings):
 def test_site_files_that_arrive_later_redo_only_what_they_change(tmp_path, out):
     pages = [write(tmp_path / f"warc/{n}.warc", capture(url)) for n, url in enumerate((A, B))]
     errors = run("filter", *pages, "-o", out).stderr
-    assert errors.index("warcfilter sites build --crawl") < errors.index("Files:") < errors.index("were not checked")
+    assert errors.index("warcfilter sites build --crawl") < errors.index("Files:") < errors.index("no site files")
     write(tmp_path / "robotstxt/0.warc", [site_file("https://c.example/robots.txt")])
     assert warcfilter.filter(pages, out).done == 0
     write(tmp_path / "robotstxt/1.warc", [ROBOTS])
@@ -152,7 +152,7 @@ def test_an_added_input_tells_of_earlier_ones_that_its_site_files_refuse(compact
     for _ in range(2):
         error = run("filter", write(tmp_path / "robots.warc", [ROBOTS]), "-o", out, status=1).stderr
         assert ("pages.warc: site files that refuse" in error, "others.warc" in error) == (True, False)
-    assert "Some of the pages were not checked" in run("stats", out).stderr
+    assert b"no site files" in run("stats", out).stdout
     warcfilter.filter(pages, out)
     assert (dropped(out), warcfilter.verify(out).unfinished) == ([A], [])
 

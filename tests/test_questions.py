@@ -171,7 +171,7 @@ def test_wrong_indexes(command, tmp_path, out):
 def test_a_newer_format_is_refused(out):
     warcfilter.scan(SAMPLES / "warc", out)
     for part in (out / "index").iterdir():
-        part.write_bytes(part.read_bytes().replace(b'"format_version":3', b'"format_version":4'))
+        part.write_bytes(part.read_bytes().replace(b'"format_version":4', b'"format_version":5'))
     with pytest.raises(warcfilter.WarcfilterError, match="newer warcfilter"):
         warcfilter.stats(out)
 

@@ -1,6 +1,7 @@
 """A cleaned folder is a release that can be published, defended and corrected."""
 
 import csv
+import hashlib
 import json
 import shutil
 
@@ -8,7 +9,6 @@ import datasets
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
-from xxhash import xxh3_128_hexdigest
 
 import warcfilter
 from tests.builders import ROOT, SAMPLES, jsonl, run, store_of, tree
@@ -55,6 +55,10 @@ def folder(tmp_path, monkeypatch):
     store_of(tmp_path / "spring", "old.example")
     store_of(tmp_path / "autumn", "new.example")
     return tmp_path
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
 
 
 def loaded(name, monkeypatch):
@@ -130,14 +134,13 @@ def test_the_first_screen_is_true_and_whole(folder):
     top = text_of("clean", folder / "r.html").partition("The largest domains")[0]
     warcfilter.report("clean", folder / "section.md")
     files = ["data/CC-MAIN-2024-10/0.parquet", "removed/0.parquet"]
-    listing = "".join(f"{xxh3_128_hexdigest((folder / 'clean' / name).read_bytes())}  {name}\n" for name in files)
+    listing = "".join(f"{sha256((folder / 'clean' / name).read_bytes())}  {name}\n" for name in files)
     for text in (top, (folder / "section.md").read_text()):
         for words in (
             "2 documents (28.6%) were removed",
-            "For 5 documents (71.4% of those examined), no usable copy of the site's robots.txt was at hand",
-            "and 5 of them were kept",
+            "5 (71.4%) are unchecked",
             "tdmrep.json (TDM Reservation Protocol)",
-            xxh3_128_hexdigest(listing.encode()),
+            sha256(listing.encode()),
         ):
             assert words in text
         assert "of Common Crawl's" not in text and "<span" not in text

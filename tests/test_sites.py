@@ -117,7 +117,7 @@ def test_coverage(tmp_path, out, store):
     pages = write(tmp_path / "a.warc.gz", [r for state in states for r in capture(f"https://{state}.example/")])
     done = run("filter", pages, "-o", out, "--sites", store)
     assert [row["robots_txt"] for row in rows(out)] == states
-    assert "robots.txt: 1 absent, 1 blocked, 1 borrowed, 1 failing, 1 found, 1 uncaptured" in done.stderr
+    assert "3 cleared and 3 unchecked\nUnchecked: 1 blocked, 1 no answer, 1 never asked" in done.stderr
     assert "not checked" not in done.stderr
 
 

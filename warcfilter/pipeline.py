@@ -38,7 +38,9 @@ def run_pipeline[AnyBatch: Batch](
         yield batch
 
 
-def write_output(source: Source, start: Opener, judge: Judge, output: Output, **known: Any) -> Receipt:
+def write_output(
+    source: Source, start: Opener, judge: Judge, output: Output, with_sha256: bool = False, **known: Any
+) -> Receipt:
     """Write one input's filtered file and index part, and publish them once both are complete.
 
     `known` are values for the receipt that the job knows beforehand.
@@ -47,7 +49,7 @@ def write_output(source: Source, start: Opener, judge: Judge, output: Output, **
     def read_once() -> Receipt:
         receipt = Receipt(settings=output.settings, name=source.name, location=source.shown)
         receipt = replace(receipt, input_version=source.version, **known)
-        with output.pending(source) as pending, PartWriter(pending.part.file, source.name) as part:
+        with output.pending(source, with_sha256) as pending, PartWriter(pending.part.file, source.name) as part:
             with start(pending.sink, ledger) as (reading, stream):
                 for batch in run_pipeline(reading, judge, part):
                     receipt.counts.count(batch, judge.policy)
@@ -55,7 +57,9 @@ def write_output(source: Source, start: Opener, judge: Judge, output: Output, **
                 if stream:
                     receipt.input, receipt.input_version = stream.content(), stream.version()
                 reading.finish(receipt)
-            receipt.output = pending.sink.content if pending.file and pending.sink else None
+            if pending.file and pending.sink:
+                receipt.output = pending.sink.content
+                receipt.output_sha256 = pending.sink.sha256
             part.finish(receipt)
             pending.publish(receipt)
         return receipt

@@ -14,11 +14,13 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from warcfilter.cli.terminal import STEERING, printable
+from warcfilter.index.schema import FOOTER_KEY
 
 _MEASURED_ROWS = 1000
 _MAX_PADDING = 160
 """A longer cell pushes the rest of its own row aside, so that one freak URL does not widen every row."""
 _IS_NUMBER = re.compile(r"[<-]?[\d,]+(\.\d+)?(e[+-]\d+)?(%| \w?B| \(.*%\))?").fullmatch
+_WORD = re.compile(r"\w+")
 _STEERS = re.compile(f"[{STEERING}]")
 _encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
@@ -32,6 +34,22 @@ def escaped_json(text: bytes) -> bytes:
 
 def pretty_json(value: object) -> str:
     return escaped_json(msgspec.json.format(_encoder.encode(value))).decode()
+
+
+def is_a_result(names: list[str], file: IO[bytes]) -> bool:
+    """Whether a file, in any of our formats, has the columns of this result or those that only a verdict has."""
+    first_line = file.readline(1 << 20).decode(errors="replace")
+    try:
+        if first_line.startswith("PAR1"):
+            metadata = pq.read_metadata(file)
+            is_an_index = FOOTER_KEY in (metadata.metadata or {})
+            columns = [] if is_an_index else metadata.schema.to_arrow_schema().names
+        else:
+            columns = list(msgspec.json.decode(first_line, type=dict)) if first_line.startswith("{") else [first_line]
+    except pa.ArrowException, msgspec.DecodeError:
+        return False
+    words = _WORD.findall(" ".join(columns))
+    return words == _WORD.findall(" ".join(names)) or {"dropped", "reason"} <= set(words) or words == ["no", "rows"]
 
 
 def table_lines(names: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

@@ -61,6 +61,8 @@ def verdict(reason: str | None) -> str:
 
 def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
     yield "verdict", verdict(row["reason"])
+    if row["removed_in"]:
+        yield "removed in", row["removed_in"] + (f", of {row['removed_on']}" if row["removed_on"] else "")
     if row["indexes"]:
         yield "according to", ", ".join(row["indexes"])
     deciding = row["deciding"] and msgspec.json.decode(row["deciding"], type=Statement)

@@ -1,6 +1,7 @@
 """The commands that read an index. They import what prints late, so that `--help` stays quick."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -63,8 +64,8 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
       warcfilter query out --domain news.example --dropped --format csv
       warcfilter query out --sql 'SELECT reason, count(*) FROM captures GROUP BY ALL'
     """
-    from warcfilter.cli.formats import WRITERS
-    from warcfilter.storage.opening import new_file
+    from warcfilter.cli.formats import WRITERS, is_a_result
+    from warcfilter.storage.opening import new_file, refuse_another_kind
 
     ending = out.rpartition(".")[2].lower()
     if not form and ending in _ENDINGS_OF_OTHER_FORMATS:
@@ -76,6 +77,7 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
     if out == "-":
         WRITERS[form](reader, sys.stdout.buffer)
         return
+    refuse_another_kind(out, "result of a query", partial(is_a_result, reader.schema.names))
     with new_file(out) as file:
         WRITERS[form](reader, file)
 

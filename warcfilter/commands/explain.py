@@ -14,8 +14,15 @@ from warcfilter.agents import TRAINING
 from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.commands.query import USER_COLUMNS
 from warcfilter.errors import UsageError, notify
+from warcfilter.index.history import release_of
 from warcfilter.index.reader import Wanted
-from warcfilter.index.rejudged import ONLY_VERIFY_FAILS, RejudgedIndex, open_rejudged, tell_caveats
+from warcfilter.index.rejudged import (
+    ONLY_VERIFY_FAILS,
+    RejudgedIndex,
+    open_rejudged,
+    tell_caveats,
+    with_earlier_releases,
+)
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, full_statements, verdict_columns
 from warcfilter.model import Statement
 from warcfilter.reports.selection import labels_of, noun_for
@@ -28,6 +35,8 @@ from warcfilter.urls import Url, lookalikes, parse_typed_url
 _ANSWERS = [
     pa.field("scanned", pa.bool_()),
     pa.field("indexes", pa.list_(pa.string())),
+    pa.field("removed_in", pa.string()),
+    pa.field("removed_on", pa.date32()),
     pa.field("deciding", pa.string()),
     pa.field("search_refused", pa.bool_()),
     pa.field("following_refused", pa.bool_()),
@@ -55,7 +64,8 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
         notify(caveat)
     rows: list[dict[str, Any]] = []
     similar = set()
-    for view, label in zip(views, labels_of(views), strict=True):
+    with_history = with_earlier_releases(views, may_overlap=True)
+    for view, label in zip(with_history, labels_of(with_history), strict=True):
         earlier = defaultdict[Any, list[dict[str, Any]]](list)  # A page may be in one index several times.
         for row in reversed(rows):
             earlier[_identity(row)].append(row)
@@ -68,7 +78,10 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
                     row = same.pop()
                 else:
                     rows.append(row)
-                row["indexes"] += [label] if len(views) > 1 else []
+                row["indexes"] += [label] if len(views) > 1 and view in views else []
+                if row["dropped"] and not view.judge and (release := release_of(view.index)):
+                    row.setdefault("removed_in", label)
+                    row.setdefault("removed_on", release.written)
             else:
                 similar.add(row["url"])
     if not any(row["dropped"] for row in rows):  # What was not checked matters only if the page passed.

@@ -5,17 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import takewhile
-from typing import Any, NamedTuple, Unpack
+from typing import IO, Any, NamedTuple, Unpack
 
 import jinja2
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
 from warcfilter.errors import UsageError
+from warcfilter.index.history import Release, release_of
 from warcfilter.index.rejudged import all_caveats
 from warcfilter.index.schema import full_statements
 from warcfilter.index.stored import distinct_rows
 from warcfilter.model import Statement, decode_statements
+from warcfilter.output.card import with_section
+from warcfilter.output.checksums import listing_of, refuse_other_evidence
 from warcfilter.reports import wording
 from warcfilter.reports.counting import DOMAIN, Count, numeric_columns
 from warcfilter.reports.reply import reply
@@ -25,11 +27,10 @@ from warcfilter.rules.settings import Settings
 from warcfilter.signals import CONVENTIONS
 from warcfilter.signals.convention import ROBOTS_TXT, Convention
 from warcfilter.storage.locations import Location, Locations, as_list
-from warcfilter.storage.opening import new_file
+from warcfilter.storage.opening import new_file, refuse_another_kind, split_file
 from warcfilter.version import __version__
 
 _EXAMPLES_PER_SIGNAL = 2
-_MOST_FILES = 1000
 
 
 def report(
@@ -45,12 +46,20 @@ def report(
     """Write one self-contained HTML page to the file `out` or, if that ends in `.md`, a section for a dataset card.
 
     With `domains`, it shows their pages and no others, in all the releases that are named, oldest first.
+    A release's figures include those of the releases before it. The rest of a card stays as it is.
     """
     is_for_a_card = os.fspath(out).lower().endswith(".md")
     if is_for_a_card and as_list(domains):
         raise UsageError("the reply to a publisher is an HTML page, and a .md file is for a dataset card")
-    selection = Selection(index, rules, domains, changed=changed, may_overlap=bool(as_list(domains)))
+    if not is_for_a_card:
+        refuse_another_kind(out, "report", _is_a_report)
+    is_a_reply = bool(as_list(domains))
+    selection = Selection(index, rules, domains, changed=changed, may_overlap=is_a_reply, with_history=not changed)
     views = selection.views
+    named = selection.named
+    for view in named:
+        if not view.index.is_list and view.index.layout.is_applied:
+            refuse_other_evidence(view.index.layout)
     runs = list({view.settings.fingerprint(): view.settings for view in views}.values())
     examined = selection.examined()
     has_list = any(view.index.is_list for view in views)
@@ -73,16 +82,33 @@ def report(
         changed=changed,
         runs=runs,
         policies=list(dict.fromkeys(run.policy.as_today for run in runs)),
-        caveats=all_caveats(views),
+        caveats=all_caveats(named),
+        history=_history(selection),
         examined=examined,
         is_list=all(view.index.is_list for view in views) if selection.domains else has_list,
         is_takedown=selection.is_takedown,
-        is_rejudged=views[0].judge is not None,
-        was_removed=examined.files_filtered == examined.files and not (views[0].judge or has_list),
+        is_rejudged=named[0].judge is not None,
+        was_removed=examined.files_filtered == examined.files and not (named[0].judge or has_list),
         version=__version__,
     )
+    data = page.encode(errors="replace")
+    if is_for_a_card:
+        folder, name = split_file(out)
+        data = with_section(folder.read(name) if folder.exists(name) else b"", page)
     with new_file(out) as file:
-        file.write(page.encode(errors="replace"))
+        file.write(data)
+
+
+def _is_a_report(file: IO[bytes]) -> bool:
+    return file.readline(20) == b"<!doctype html>\n" and b"Written by warcfilter" in file.read()[-200:]
+
+
+def _history(selection: Selection) -> list[tuple[Release, Settings]]:
+    """Give each release with the rules that made it, oldest first, if there are several."""
+    if selection.views == selection.named:
+        return []
+    releases = [(release_of(view.index), view.index.settings) for view in selection.views]
+    return [(release, settings) for release, settings in releases if release]
 
 
 def _overview(selection: Selection, top: int) -> dict[str, Any]:
@@ -98,19 +124,9 @@ def _overview(selection: Selection, top: int) -> dict[str, Any]:
         "measure": measure,
         "by_language": by_language,
         "has_tokens": bool(stats["totals"].get("token_count")),
-        "release": _release(selection),
+        "release": listing_of([view.index.layout for view in selection.named if not view.index.is_list]),
         "examples": _examples(selection, {row["signal"]: row["dropped"] for row in stats["by_signal"]}),
     }
-
-
-def _release(selection: Selection) -> dict[str, Any] | None:
-    """The files that were written, and one checksum for all: that of their listing, as `xxhsum -H2` prints it."""
-    layouts = (view.index.layout for view in selection.views if not view.index.is_list)
-    receipts = (found.read() for layout in layouts for found in layout.receipts())
-    if not (files := sorted((each.name, each.output.xxh128, each.output.size) for each in receipts if each.output)):
-        return None
-    listing = "".join(f"{checksum}  {name}\n" for name, checksum, _ in files)
-    return {"count": len(files), "checksum": xxh3_128_hexdigest(listing.encode()), "files": files[:_MOST_FILES]}
 
 
 class _Protocol(NamedTuple):

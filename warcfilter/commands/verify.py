@@ -26,11 +26,12 @@ from warcfilter.jobs.inputs import (
     names_inputs,
     own_share,
 )
-from warcfilter.jobs.integrity import check_folder, check_outputs
+from warcfilter.jobs.integrity import check_folder, check_history, check_outputs
 from warcfilter.jobs.inventory import Inventory, follows_line_for_line, names_again, take_inventory
 from warcfilter.jobs.recheck import Recheck, RefusingHost, recheck_file
 from warcfilter.jobs.running import FilesFailedError, Summary, run
 from warcfilter.jobs.stale import stale_outputs
+from warcfilter.output.checksums import Listing, ReleasedFile
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.rules.judge import Judge
@@ -57,6 +58,8 @@ class Verification(Summary):
     """The unchecked rows that the rules do not let pass."""
     refusing_hosts: list[RefusingHost] = field(default_factory=list)
     next_command: str | None = None
+    sha256: str | None = None
+    """The joint checksum of a whole and sound folder of `apply`, as its report gives it."""
 
     @property
     def problem(self) -> str:
@@ -149,16 +152,24 @@ def _verify_folder(
     survey = Survey(layout)
     result.failures += check_folder(survey)
     total = Recheck()
+    files = []
     for checked in check_outputs(survey, judge, has_rules, options, shared):
         if isinstance(checked, Failure):
             result.add(checked)
         else:
             result.add(checked.receipt)
             total.add(checked.recheck)
+            if checked.receipt.output:
+                files.append(ReleasedFile(checked.receipt.name, checked.sha256, checked.receipt.output.size))
+    if not result.failures:
+        result.failures += check_history(layout)
     result.unfinished = _unfinished(survey, settings, judge, expected, options, looks_for_stale=not result.failures)
     for manifest in () if expected else read_manifests(layout):
         result.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
         result.notes += Inventory([], manifest.left_out).notes()
+    if layout.is_applied and not (result.failures or result.unfinished or options.get("shard")):
+        result.sha256 = Listing(sorted(files), is_sha256=True).joint_checksum
+        result.notes.append(f"Joint SHA-256: {result.sha256}")
     return judge, total
 
 

@@ -34,11 +34,11 @@ class Part(NamedTuple):
         """Read it with `use_threads=False`: an Arrow thread that still holds Python's bytes at exit aborts it."""
         try:
             with self._opened() as (file, metadata):
+                metadata = metadata or pq.read_metadata(file)
                 part = pq.ParquetFile(
                     file,
                     metadata=metadata,
-                    read_dictionary=[name for name in dictionaries if not metadata or name in metadata.schema.names]
-                    or None,
+                    read_dictionary=[name for name in dictionaries if name in metadata.schema.names] or None,
                     page_checksum_verification=True,
                     pre_buffer=not self.folder.is_local,
                 )

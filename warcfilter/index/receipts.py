@@ -127,6 +127,10 @@ class Receipt(Footer, kw_only=True):
     """The checksum is empty for a Parquet file of which only a part was read."""
     input_version: str | None = None
     output: Content | None = None
+    output_sha256: str = ""
+    """Only a dataset's file has one."""
+    lineage: str = ""
+    """The key under which the evidence tells of the releases that the input stems from, if any."""
     counts: Counts = field(default_factory=Counts)
     losses: list[Loss] = field(default_factory=list)
     has_plain_layout: bool = False

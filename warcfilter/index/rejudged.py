@@ -13,6 +13,7 @@ from warcfilter.arrays import Mask, Numbers, as_mask
 from warcfilter.batches import Batch, outcome_columns
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
+from warcfilter.index.history import earlier_releases
 from warcfilter.index.parts import Part, read_groups
 from warcfilter.index.reader import Index, open_index
 from warcfilter.index.schema import OTHER_URLS, VERDICT_COLUMNS, verdict_columns
@@ -98,7 +99,7 @@ class RejudgedIndex:
             batch = self.judge.judge_batch(self._without_forgotten(rows, self.judge))
             arrays |= verdict_columns(batch, {*columns, "reason", "dropped"})
         elif not {"reason", "dropped", *_OUTCOMES, *CHANGE_COLUMNS}.isdisjoint(columns):
-            arrays["reason"] = self.reasons(rows["statements"])
+            arrays["reason"] = reasons_under(self.policy, rows["statements"])
             arrays["dropped"] = arrays["reason"].is_valid()
             if not _OUTCOMES.isdisjoint(columns):
                 arrays |= outcome_columns(arrays["dropped"], rows["unmatched"], rows["unheard"])
@@ -106,11 +107,6 @@ class RejudgedIndex:
             arrays |= {"was_dropped": rows["dropped"], "was_reason": rows["reason"]}
             arrays["change"] = self._changes(rows, arrays["reason"], batch)
         return pa.record_batch({name: arrays[name] for name in columns})
-
-    def reasons(self, statements: pa.Array) -> pa.Array:
-        """Apply the policy to a column of stored statements."""
-        distinct, places = distinct_rows(pa.record_batch({"statements": statements}), ["statements"])
-        return pa.array([_reason(self.policy, text) for (text,) in distinct], pa.string()).take(places)
 
     def _without_forgotten(self, rows: pa.RecordBatch, judge: Judge) -> Batch:
         """A forgotten refusal may be about a capture at another URL, which is then looked up in what is given now."""
@@ -133,7 +129,7 @@ class RejudgedIndex:
         is_dropped = as_mask(reasons.is_valid())
         unexplained = as_mask(stored["dropped"]) != is_dropped
         causes = {
-            "policy": as_mask(self.reasons(stored["statements"]).is_valid()) == is_dropped,
+            "policy": as_mask(reasons_under(self.policy, stored["statements"]).is_valid()) == is_dropped,
             "deny list": as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), DENY_LIST)),
             UNCHECKED: as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), UNCHECKED)),
             "opted out": is_dropped,
@@ -158,6 +154,12 @@ class RejudgedIndex:
             refusals = self.policy.dropping(findings.statements)
             have_answers[row] = all(self.judge.sources.has_answer_to(each, page, time) for each in refusals)
         return have_answers
+
+
+def reasons_under(policy: Policy, statements: pa.Array) -> pa.Array:
+    """Apply a policy to a column of stored statements."""
+    distinct, places = distinct_rows(pa.record_batch({"statements": statements}), ["statements"])
+    return pa.array([_reason(policy, text) for (text,) in distinct], pa.string()).take(places)
 
 
 @lru_cache(maxsize=4096)
@@ -186,6 +188,31 @@ def open_rejudged(locations: Locations, rules: Rules) -> list[RejudgedIndex]:
                 "rows that were left out; export a list under it from the whole index"
             )
     return [RejudgedIndex(index, judge) for index in indexes]
+
+
+def with_earlier_releases(named: Sequence[RejudgedIndex], may_overlap: bool) -> list[RejudgedIndex]:
+    """Put before each release the removals of those before it. Each release comes once.
+
+    If rows `may_overlap`, the question is what happened to a page. So an earlier release that is named stays whole, and
+    no other rules undo a removal. Otherwise rows are counted, and an earlier release gives way to the later one.
+    """
+    histories = [earlier_releases(view.index) for view in named]
+    if not any(histories):
+        return list(named)
+    places = [(view.index.digest(), len(history)) for view, history in zip(named, histories, strict=True)]
+    views = []
+    seen = set[tuple[str, str]]()
+    for view, history, (digest, age) in zip(named, histories, places, strict=True):
+        is_an_ancestor = any(earlier.digest() == digest for other in histories for earlier in other[age:])
+        if is_an_ancestor and not may_overlap:
+            continue
+        for number, earlier in enumerate(history):
+            is_named = any(earlier.digest() == other and other_age <= number for other, other_age in places)
+            if (earlier.label, earlier.digest()) not in seen and not (is_named and may_overlap):
+                seen.add((earlier.label, earlier.digest()))
+                views.append(RejudgedIndex(earlier, None if may_overlap else view.judge))
+        views.append(view)
+    return views
 
 
 def tell_caveats(views: Sequence[RejudgedIndex]) -> None:

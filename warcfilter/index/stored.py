@@ -35,14 +35,18 @@ def distinct_rows(rows: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[tu
 
 def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
     """The rows need the columns `url`, `fetch_time`, `site_answered` and `STORED_FINDINGS`."""
+    ids = rows["record_id"] if "record_id" in rows.schema.names else pa.nulls(len(rows), pa.string())
+    times = plausible_times(as_numbers(rows["fetch_time"]))
+    answered = as_numbers(rows["site_answered"]) // 1000
+    return Batch(ids, stored_subjects(rows, settings), times, stored_findings(rows), answered)
+
+
+def stored_subjects(rows: pa.RecordBatch, settings: Settings) -> Subjects:
     has_url = as_mask(rows["url"].is_valid())
     written = [WrittenUrls(np.flatnonzero(has_url), kept(rows["url"], has_url))]
     if OTHER_URLS.name in rows.schema.names:
         written.append(WrittenUrls.of_lists(rows[OTHER_URLS.name]))
-    ids = rows["record_id"] if "record_id" in rows.schema.names else pa.nulls(len(rows), pa.string())
-    subjects = Subjects.of_written(written, are_of_captures=settings.source != "documents")
-    times = plausible_times(as_numbers(rows["fetch_time"]))
-    return Batch(ids, subjects, times, stored_findings(rows), as_numbers(rows["site_answered"]) // 1000)
+    return Subjects.of_written(written, are_of_captures=settings.source != "documents")
 
 
 def stored_findings(rows: pa.RecordBatch) -> FindingsColumn[Findings]:

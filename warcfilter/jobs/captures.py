@@ -13,7 +13,7 @@ from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt
 from warcfilter.jobs.bundled import BundledSiteFiles, statement_reader
 from warcfilter.jobs.inputs import CrawlOptions, Limits, Work, crawls_of
-from warcfilter.jobs.running import Summary, run_into, share_for
+from warcfilter.jobs.running import Summary, name_unused_entries, run_into, share_for
 from warcfilter.jobs.stale import STALE, StoredRows, stale_outputs
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.resume import plan, refuse_to_replace
@@ -92,6 +92,7 @@ def index_captures(
         if overwrite and any(map(earlier.site_facts, replaced)):
             summary.notes.append("What site files had refused before still stands; --forget sites leaves that out.")
         run_into(output, survey, partial(_filter_one, output, bundled, earlier, limits), to_do, options, summary)
+        name_unused_entries(judge, output, options, summary)
     return summary.checked()
 
 

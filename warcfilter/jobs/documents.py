@@ -15,6 +15,7 @@ from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.index.history import record_date
 from warcfilter.index.layout import EVIDENCE, Layout
 from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Receipt
@@ -24,10 +25,11 @@ from warcfilter.index.stored import stored_findings
 from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
 from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_of
+from warcfilter.jobs.predecessors import lineages_of
 from warcfilter.jobs.refilter import Refilter
-from warcfilter.jobs.running import Summary, run_into, share_for
+from warcfilter.jobs.running import Summary, name_unused_entries, run_into, share_for
 from warcfilter.jobs.stale import StoredRows
-from warcfilter.output.card import carry_over
+from warcfilter.output.card import carry_over, take_out_section
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.manifest import Manifest, write_manifest
 from warcfilter.output.resume import Survey, plan
@@ -79,6 +81,12 @@ def judge_documents(
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
     with output.claimed(overwrite), scratch(output.folder, output.owner) as shared:
         survey, to_do = plan(output, share, sources, overwrite)
+        lineages = {}
+        if destination == "files":
+            lineages = lineages_of(inventory, output, summary.notes)
+        if destination == "files" and to_do:
+            record_date(output.folder, output.owner)
+            take_out_section(output, summary.notes)
         if destination == "files" and inventory.folders:
             copied = carry_over(output, inventory.descriptions, annotate, summary.notes)
             write_manifest(
@@ -93,7 +101,10 @@ def judge_documents(
             columns, bool(rules.views), words, annotate, max_record_size, is_piped, judge.read, rules.is_of_lists
         )
         refilter = Refilter(rules.views, judge, output, sources, shared, max_record_size)
-        job, first = partial(_judge_one, judge, output, refilter), [each for each in to_do if each not in leaders]
+        job, first = (
+            partial(_judge_one, judge, output, refilter, lineages),
+            [each for each in to_do if each not in leaders],
+        )
         run_into(output, survey, partial(job, dataset), first, options, summary)
         followers = {source: leaders[source] for source in share if source in leaders}
         then, follow = _followers_to_do(output, followers, set(to_do), shared, summary)
@@ -101,6 +112,7 @@ def judge_documents(
         summary.skipped = len(share) - len({*to_do, *then})
         if rules.is_of_lists and not summary.failures:
             summary.listed = _found_of_lists(rules.views, Index(output.layout.listed_again()))
+        name_unused_entries(judge, output, options, summary)
     return summary.checked()
 
 
@@ -192,16 +204,19 @@ def _judge_one(
     judge: Judge,
     output: Output,
     refilter: Refilter,
+    lineages: dict[Source, str],
     options: DatasetOptions,
     source: Source,
     progress: Progress,
     **known: str,
 ) -> Receipt:
+    lineage = lineages.get(source, "")
     with open_any(source, progress) as (kind, stream):
         if options.annotate and kind not in ("jsonl", "parquet"):
             raise WarcfilterError("--annotate is for JSONL and Parquet files")
         if kind == "warc" and not output.layout.is_applied:
             raise WarcfilterError("this is a WARC file among datasets; scan it into a folder of its own")
         if kind == "warc" and stream:
-            return refilter(source, stream, progress)
-        return write_output(source, partial(read_dataset, source, kind, stream, options), judge, output, **known)
+            return refilter(source, stream, progress, lineage)
+        start = partial(read_dataset, source, kind, stream, options)
+        return write_output(source, start, judge, output, with_sha256=True, lineage=lineage, **known)

@@ -13,7 +13,9 @@ from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.batches import Batch
 from warcfilter.errors import WarcfilterError
+from warcfilter.index.history import earlier_releases
 from warcfilter.index.layout import Layout, ReceiptLocation
+from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Receipt
 from warcfilter.jobs.inputs import APPLIED_NAME, Work, own_share
 from warcfilter.jobs.inventory import is_data
@@ -21,6 +23,7 @@ from warcfilter.jobs.recheck import Recheck, lenient
 from warcfilter.jobs.running import run
 from warcfilter.jobs.stale import StoredRows
 from warcfilter.model import Findings
+from warcfilter.output.checksums import checked_sha256
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.patches import inflate_with_isal
@@ -29,7 +32,7 @@ from warcfilter.runners.task import Failure
 from warcfilter.signals import read_statements
 from warcfilter.storage.locations import Source
 from warcfilter.storage.scratch import Scratch
-from warcfilter.storage.streams import Progress, Stream
+from warcfilter.storage.streams import Progress
 from warcfilter.urls import Url, parse_url
 from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
@@ -42,6 +45,8 @@ _CAPTURES = ("response", "resource", "revisit")
 class Checked(NamedTuple):
     receipt: Receipt
     recheck: Recheck
+    sha256: str
+    """That of a file which `apply` wrote."""
 
 
 def check_folder(survey: Survey) -> Iterator[Failure]:
@@ -56,6 +61,16 @@ def check_folder(survey: Survey) -> Iterator[Failure]:
             yield Failure(name, "it was copied, but is missing")
     for problem in filter(None, (layout.missing_files(), layout.mixture())):
         yield Failure(str(layout.folder), f"it {problem}")
+
+
+def check_history(layout: Layout) -> Iterator[Failure]:
+    """Find what is lost of the removals of earlier releases."""
+    try:
+        for earlier in earlier_releases(Index(layout)):
+            rows = sum(map(len, earlier.batches(earlier.schema.names)))
+            _require(rows == earlier.release.counts.dropped, f"it lacks some of the rows that {earlier} removed")
+    except WarcfilterError as error:
+        yield Failure(str(layout.folder), str(error))
 
 
 def check_outputs(
@@ -93,15 +108,14 @@ class _VerifyJob:
             and counts.records == counts.records_kept + counts.records_dropped,
             "the receipt's counts do not add up",
         )
+        sha256 = ""
         if receipt.output:
             _require(folder.exists(name), "the filtered file is missing")
-            with folder.open(name) as file:
-                content = Stream(file.read, progress).content()
-            _require(content == receipt.output, "its size or checksum is not the receipt's")
+            sha256 = checked_sha256(self.layout, receipt, progress)
         recheck = Recheck()
         if not self.rows.receipts[source.key].has_rows:
             _require(not self.has_new_rules, "an earlier release kept no rows of it, so it cannot be judged again")
-            return Checked(receipt, recheck)
+            return Checked(receipt, recheck, sha256)
         stored = Counter[str]()
         for batch in self.rows.tables(source):
             stored["rows"] += len(batch)
@@ -118,7 +132,7 @@ class _VerifyJob:
             with folder.open(name) as file, _inflated(file) as inflated:
                 records = self._check_records(inflated, receipt, source)
             _require(records == counts.records_kept, f"it holds {records} records, not {counts.records_kept}")
-        return Checked(receipt, recheck)
+        return Checked(receipt, recheck, sha256)
 
     def _judged_again(self, source: Source) -> Iterator[Batch]:
         judge = lenient(self.judge)

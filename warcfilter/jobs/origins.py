@@ -84,7 +84,7 @@ def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, 
 
 
 def _ranked(batches: Iterator[pa.RecordBatch], query: str) -> Iterator[Site]:
-    with tempfile.TemporaryFile() as spool:
+    with tempfile.TemporaryFile() as spool, tempfile.TemporaryFile() as ranking:
         # Workers are forked before DuckDB starts its threads.
         with pa.ipc.new_stream(spool, _SCHEMA) as writer:
             for batch in batches:
@@ -97,8 +97,15 @@ def _ranked(batches: Iterator[pa.RecordBatch], query: str) -> Iterator[Site]:
             # DuckDB takes all the memory that it may before it uses the disk. Only the longest lists need much.
             if size < _FIT_IN_LITTLE_MEMORY:
                 database.execute("SET memory_limit = '150MB'; SET threads = 1")
-            for batch in database.sql(query).to_arrow_reader(4096):
-                yield from map(Site, *(column.to_pylist() for column in batch.columns), strict=True)
+            result = database.sql(query).to_arrow_reader(4096)
+            with pa.ipc.new_stream(ranking, result.schema) as writer:
+                for batch in result:
+                    writer.write_batch(batch)
+            del result
+        # A fetch takes hours over these, and needs the memory that DuckDB has now given back.
+        ranking.seek(0)
+        for batch in pa.ipc.open_stream(ranking):
+            yield from map(Site, *(column.to_pylist() for column in batch.columns), strict=True)
 
 
 def _is_index(name: str) -> bool:

@@ -72,7 +72,7 @@ class Refilter:
             for number, index in self._indexes.items()
         }
 
-    def __call__(self, source: Source, stream: Stream, progress: Progress) -> Receipt:
+    def __call__(self, source: Source, stream: Stream, progress: Progress, lineage: str) -> Receipt:
         can_repeat = not source.is_pipe and self._output.destination != "pipe"
         if not self._indexes and self._other_kind:
             raise WarcfilterError(
@@ -95,7 +95,8 @@ class Refilter:
 
         for scans in candidates[: None if can_repeat else 1]:
             try:
-                return write_output(source, partial(start, scans), self._judge_beside(scans), self._output)
+                judge = self._judge_beside(scans)
+                return write_output(source, partial(start, scans), judge, self._output, lineage=lineage)
             except _OtherFileError:
                 continue
         raise WarcfilterError(

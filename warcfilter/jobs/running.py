@@ -5,21 +5,32 @@ import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
+import numpy as np
 from msgspec.structs import replace
 
 from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.index.history import earlier_releases
+from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Counts, Receipt
+from warcfilter.index.schema import OTHER_URLS
+from warcfilter.index.stored import distinct_rows, stored_subjects
 from warcfilter.jobs.inputs import Work, crawls_of, own_share
+from warcfilter.model import DENY_LIST
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.resume import Survey
+from warcfilter.rules.judge import Judge
 from warcfilter.runners.local import run_locally, usable_cores
 from warcfilter.runners.task import Bar, Blocked, Failure, Job
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.locations import CONNECTIONS, Location, Source, is_http, scheme
 from warcfilter.storage.opening import open_folder
 from warcfilter.storage.scratch import scratch
+from warcfilter.subjects import Subjects
 from warcfilter.warc.reader import Loss
+
+_MOST_ENTRIES = 20
 
 
 @dataclass
@@ -43,6 +54,7 @@ class Summary:
     policy: str = ""
     listed: tuple[int, int] | None = None
     """Where only lists were applied, how many of their rows were found, and how many they have."""
+    unused_deny_entries: int = 0
 
     def add(self, result: Receipt | Failure) -> None:
         if isinstance(result, Failure):
@@ -140,3 +152,27 @@ def run_into(
         from warcfilter.index.compact import compact_without
 
         compact_without(output.layout, superseded)
+
+
+def name_unused_entries(judge: Judge, output: Output, work: Work, summary: Summary) -> None:
+    """Say which entries of the deny list match no row, once all the folder's rows are there."""
+    if not judge.deny or summary.failures or work.get("shard"):
+        return
+    index = Index(output.layout.listed_again())
+    unused = judge.deny.unused_entries(
+        subjects for release in (*earlier_releases(index), index) for subjects in _denied_subjects(release)
+    )
+    examples = list(islice(unused, _MOST_ENTRIES))
+    summary.unused_deny_entries = len(examples) + sum(1 for _ in unused)
+    if examples:
+        more = summary.unused_deny_entries - len(examples)
+        names = ", ".join(examples) + (f", and {more:,} more" if more else "")
+        summary.notes.append(f"These entries of the deny list match no row, so check their spelling: {names}")
+
+
+def _denied_subjects(index: Index) -> Iterator[Subjects]:
+    for rows in index.batches(["url", OTHER_URLS.name, "statements"], ["statements"]):
+        texts, places = distinct_rows(rows, ["statements"])
+        is_denied = np.array([f'"{DENY_LIST}"' in text for (text,) in texts], bool)[places]
+        if is_denied.any():
+            yield stored_subjects(rows.filter(is_denied), index.settings)

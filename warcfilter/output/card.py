@@ -1,4 +1,4 @@
-"""Carries a dataset's card and licence over to its release, without the sizes that cleaning has made wrong."""
+"""Carries a dataset's card and licence over to its release, without the figures that cleaning has made wrong."""
 
 import json
 import re
@@ -15,6 +15,45 @@ from warcfilter.storage.opening import open_source
 _FRONT_MATTER = re.compile(r"(?s)\A(\ufeff?\s*---[ \t]*\r?\n)(.*?\n)(---[ \t]*(?:\r?\n|\Z))")
 # `load_dataset` fails if these are wrong, and works them out if they are missing.
 _SIZES = {"splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums"}
+_BEGIN = b"<!-- warcfilter: begin -->"
+_END = b"<!-- warcfilter: end -->"
+_UNMARKED = rb"^## Opt-outs\r?\n(?:(?!^## ).)*?^Written by warcfilter [^\n]*no legal advice\."
+"""Cards that were written with release 0.4.0 or before have this, without markers."""
+_SECTION = re.compile(rb"(?ms)(?:%b(?:(?!%b).)*?%b|%b)[ \t]*(?:\r?\n)*" % (_BEGIN, _BEGIN, _END, _UNMARKED))
+_CARD = "README.md"
+
+
+def with_section(card: bytes, text: str) -> bytes:
+    """Put the section on opt-outs in place of the card's earlier one, or else at its end."""
+    section = b"%b\n%b\n%b\n" % (_BEGIN, text.strip().encode(errors="replace"), _END)
+    old = _SECTION.search(card)
+    before = card[: old.start()] if old else card
+    after = _SECTION.sub(b"", card[old.end() :]) if old else b""
+    if after:
+        section += b"\n"
+    if before and not re.search(rb"\n\r?\n\Z", before):
+        section = (b"\n" if before.endswith(b"\n") else b"\n\n") + section
+    if b"\r\n" in card:
+        section = section.replace(b"\n", b"\r\n")
+    return before + section + after
+
+
+def take_out_section(output: Output, notes: list[str]) -> None:
+    """The release is about to change, so the figures in its own card no longer hold."""
+    release = output.layout.data
+    card = release.read(_CARD) if release.exists(_CARD) else b""
+    if _SECTION.search(card):
+        release.write(_CARD, _without_section(card, _CARD, output, notes), output.owner)
+
+
+def _without_section(card: bytes, name: str, output: Output, notes: list[str]) -> bytes:
+    rest, count = _SECTION.subn(b"", card)
+    path = output.layout.data.path(name)
+    command = f"warcfilter report {output.layout.data} -o {path}"
+    note = f"The card's section on opt-outs was outdated, and is taken out. `{command}` writes it anew."
+    if count and note not in notes:
+        notes.append(note)
+    return rest
 
 
 def carry_over(output: Output, files: Sequence[Source], has_new_columns: bool, notes: list[str]) -> dict[str, str]:
@@ -24,15 +63,20 @@ def carry_over(output: Output, files: Sequence[Source], has_new_columns: bool, n
     for source in files:
         with open_source(source) as stream:
             data = _without(_SIZES | ({"features"} if has_new_columns else set()), source, stream.read())
-        copied[source.name] = xxh3_128_hexdigest(data)
-        present = xxh3_128_hexdigest(release.read(source.name)) if release.exists(source.name) else None
+        copied[source.name] = _checksum(data)
+        present = _checksum(release.read(source.name)) if release.exists(source.name) else None
         if present is None or (present != copied[source.name] and (source.name, present) in ours):
-            release.write(source.name, data, output.owner)
+            release.write(source.name, _without_section(data, source.name, output, notes), output.owner)
         elif present != copied[source.name]:
             notes.append(f"{source.name} was not copied, since {release} has one of your own.")
     if copied:
         notes.append(f"Copied {', '.join(list(copied)[:10])}{' and more' if len(copied) > 10 else ''}.")
     return copied
+
+
+def _checksum(data: bytes) -> str:
+    """Our section is no edit of the user's."""
+    return xxh3_128_hexdigest(_SECTION.sub(b"", data).rstrip())
 
 
 def _without(keys: set[str], source: Source, data: bytes) -> bytes:

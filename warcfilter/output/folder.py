@@ -74,7 +74,7 @@ class Output:
                 )
 
     @contextmanager
-    def pending(self, source: Source) -> Iterator[PendingOutput]:
+    def pending(self, source: Source, with_sha256: bool) -> Iterator[PendingOutput]:
         with ExitStack() as stack:
             name = self.layout.files + source.name
             file = (
@@ -82,7 +82,7 @@ class Output:
             )
             part = stack.enter_context(self.folder.create(self.owner))
             pipe = Sink(sys.stdout.buffer, flushes=True) if self.destination == "pipe" else None
-            yield PendingOutput(self, source, file, Sink(file.file) if file else pipe, part)
+            yield PendingOutput(self, source, file, Sink(file.file, with_sha256=with_sha256) if file else pipe, part)
 
     def part_of(self, source: Source, receipt: Receipt) -> str:
         return f"{self.layout.index}/{ReceiptName.of(source, self.fingerprint, receipt)}{self.layout.suffix}"

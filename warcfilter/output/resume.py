@@ -11,7 +11,7 @@ from warcfilter.index.receipts import Receipt, ReceiptName, label_of, stamp_of
 from warcfilter.output.folder import Output
 from warcfilter.storage.locations import Source, scheme
 from warcfilter.storage.opening import open_source
-from warcfilter.storage.streams import Content
+from warcfilter.storage.streams import Content, Stream
 
 
 class Survey:
@@ -89,13 +89,22 @@ def refuse_to_replace(output: Output, survey: Survey, to_do: Sequence[Source], o
                 raise UsageError(
                     f"{output.folder} holds filtered files that a new index would not describe; use `filter`"
                 )
-        elif not (
-            overwrite or any(found.read().output for found in receipts) or output.folder.exists(output.mark_of(source))
-        ):
-            raise UsageError(
-                f"{output.layout.data} already has a {survey.layout.files}{source.name} that warcfilter did not write; "
-                "use --overwrite to replace it, or another output folder"
-            )
+        elif not (overwrite or output.folder.exists(output.mark_of(source))):
+            _refuse_unless_ours(survey, source)
+
+
+def _refuse_unless_ours(survey: Survey, source: Source) -> None:
+    name = survey.layout.files + source.name
+    written = {found.read().output for found in survey.receipts.get(source.key, ())} - {None}
+    if written:
+        with survey.layout.data.open(name) as file:
+            if Stream(file.read).content() in written:
+                return
+    problem = "has been changed since warcfilter wrote it" if written else "warcfilter did not write"
+    raise UsageError(
+        f"{survey.layout.data} already has a {name} that {problem}; "
+        "use --overwrite to replace it, or another output folder"
+    )
 
 
 def _is_same_input(source: Source, receipt: Receipt) -> bool:

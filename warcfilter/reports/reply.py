@@ -1,6 +1,7 @@
 """The facts for a reply to one publisher: their pages, what happened to each, and their own words."""
 
 from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -57,9 +58,10 @@ def reply(selection: Selection) -> dict[str, Any]:
                     theirs["said"] = shown.get(key, theirs)["said"] | theirs["said"]
                     shown[key] = row | theirs | {"releases": outcomes[key]}
     removes = dict(zip(labels, map(was_removed, selection.views), strict=True))
+    only_removals = {label for label, view in zip(labels, selection.views, strict=True) if view not in selection.named}
     pages = sorted(shown.values(), key=lambda page: (not page["dropped"], page["url"]))
     for page in pages:
-        page["outcomes"] = [_outcome(page["releases"].get(label), removes[label]) for label in labels]
+        page["outcomes"] = list(_outcomes(page["releases"], removes, only_removals))
     verdicts = Counter(list(each.items())[-1] for each in outcomes.values())
     totals = Counter[bool]()
     for (_, is_dropped), count in verdicts.items():
@@ -80,10 +82,17 @@ def reply(selection: Selection) -> dict[str, Any]:
     }
 
 
-def _outcome(is_dropped: bool | None, removes: bool) -> str:
-    if is_dropped is None:
-        return "not in it"
-    return ("removed" if removes else "would be removed") if is_dropped else "kept"
+def _outcomes(is_dropped_in: dict[str, bool], removes: dict[str, bool], only_removals: set[str]) -> Iterator[str]:
+    """Say what each release did with a page. Of some, only the removals are known."""
+    is_gone = False
+    for label in removes:
+        if label not in is_dropped_in:
+            yield "not removed" if label in only_removals and not is_gone else "not in it"
+        elif is_dropped_in[label]:
+            is_gone = True
+            yield "removed" if removes[label] else "would be removed"
+        else:
+            yield "kept"
 
 
 def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from warcfilter.errors import UsageError, notify
+from warcfilter.index.history import EarlierRelease
 from warcfilter.index.reader import Index, Wanted
 from warcfilter.index.receipts import Examined
-from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged
+from warcfilter.index.rejudged import CHANGE_FIELDS, RejudgedIndex, open_rejudged, with_earlier_releases
 from warcfilter.index.schema import SCHEMA, SORT_COLUMN, widest_schema
 from warcfilter.model import OUR_REASONS, UNMATCHED, Outcome
 from warcfilter.rules.loading import Rules, names_a_rule, refuse_unknown
@@ -44,6 +45,7 @@ class Selection:
         changed: bool = False,
         may_overlap: bool = False,
         outcome: str | None = None,
+        with_history: bool = False,
     ) -> None:
         """A row must have any of the domains, any of the signals, and the verdict."""
         refuse_unknown(rules, Rules)
@@ -53,6 +55,10 @@ class Selection:
         self.signals = known_names(signals, [*SIGNALS, *OUR_REASONS], "signal")
         self.outcomes = known_names(as_list(outcome), list(get_args(Outcome)), "outcome")
         self.views = open_rejudged(index, rules)
+        if with_history:
+            self.views = with_earlier_releases(self.views, may_overlap)
+        self.named = [view for view in self.views if not isinstance(view.index, EarlierRelease)]
+        """The views without those of earlier releases' removals."""
         self.noun = noun_for(self.views)
         stored = widest_schema(view.index.schema for view in self.views)
         for view in self.views:  # From now on, each gives nulls for the columns that it lacks.
@@ -60,9 +66,10 @@ class Selection:
         self.schema = widest_schema([stored, pa.schema([*CHANGE_FIELDS, RELEASED_ROW])]) if changed else stored
         if dropped is not False:
             self._refuse_what_a_list_cannot_tell()
-        if len(self.views) > 1 and not may_overlap:
+        if len(self.named) > 1 and not may_overlap:
+            self._refuse_a_copy_with_its_source()
             self._refuse_shared_rows()
-        if len({view.policy for view in self.views}) > 1 and not may_overlap:
+        if len({view.policy for view in self.named}) > 1 and not may_overlap:
             notify("These indexes were written under different policies, and each keeps its own; --policy chooses one.")
 
     @property
@@ -139,16 +146,31 @@ class Selection:
                     "ask the whole index"
                 )
 
+    def _refuse_a_copy_with_its_source(self) -> None:
+        """Rows without ids move up as others are removed, so only the files' checksums show that they are the same."""
+        folders = [view.index for view in self.named if not view.index.is_list]
+        receipts = [(index, found.read()) for index in folders for found in index.layout.receipts()]
+        writers = {receipt.output: index for index, receipt in receipts if receipt.output and receipt.counts.kept}
+        for index, receipt in receipts:
+            if writers.get(receipt.input, index) is not index:
+                raise self._shared_rows_error(writers[receipt.input], index)
+
+    def _shared_rows_error(self, first: Index, second: Index) -> UsageError:
+        return UsageError(
+            f"{first} and {second} hold some of the same {self.noun}s, which would count twice; "
+            "ask one of them at a time"
+        )
+
     def _refuse_shared_rows(self) -> None:
         """Past a few million rows, a share of the URLs is compared, which still holds many of each input's."""
         from warcfilter.index.engine import Rows, connect
 
-        total = 0 if self.domains else sum(size for view in self.views for *_, size in view.index.group_sizes())
+        total = 0 if self.domains else sum(size for view in self.named for *_, size in view.index.group_sizes())
         mask = (1 << (total // _MOST_COMPARED).bit_length()) - 1
         schema = pa.schema([*map(SCHEMA.field, _IDENTITY), ("number", pa.int64())])
 
         def keys() -> Iterator[pa.RecordBatch]:
-            for number, view in enumerate(self.views):
+            for number, view in enumerate(self.named):
                 for batch in self._of_domains(view, _IDENTITY, ()):
                     key = pc.coalesce(batch["url_key"], batch["record_id_key"], batch["capture_number"])
                     some = batch.filter(pc.equal(pc.bit_wise_and(key, mask), 0))
@@ -156,11 +178,7 @@ class Selection:
 
         with connect(Rows(schema, keys)) as database:
             if pair := database.execute(_SHARED_ROWS).fetchone():
-                first, second = (self.views[number].index for number in pair)
-                raise UsageError(
-                    f"{first} and {second} hold some of the same {self.noun}s, which would count twice; "
-                    "ask one of them at a time"
-                )
+                raise self._shared_rows_error(*(self.named[number].index for number in pair))
 
 
 def _released_rows(index: Index) -> Callable[[pa.RecordBatch], pa.Array]:

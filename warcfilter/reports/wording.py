@@ -1,5 +1,6 @@
 """Puts statements and sizes into words, for the terminal and the report alike."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from warcfilter.model import Statement
@@ -134,3 +135,8 @@ def policy_in_words(policy: Policy) -> Iterator[str]:
         yield f"The signal {signal} ({SIGNAL_WORDS[signal]}) always removes a page."
     for signal in policy.ignore:
         yield f"The signal {signal} ({SIGNAL_WORDS[signal]}) is ignored."
+
+
+def as_markdown(text: str) -> str:
+    """Spell a name so that it stays text in a table's cell."""
+    return re.sub(r"[^\w .-]|(?<!\w)_", lambda mark: f"&#{ord(mark[0])};", text)

@@ -3,7 +3,9 @@
 import re
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from compression import zstd
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +18,11 @@ from warcfilter.errors import UsageError
 from warcfilter.model import DENY_LIST, NEVER_CHECKED, Findings, Statement, encode_evidence, quote
 from warcfilter.storage.sorted_keys import search_keys
 from warcfilter.subjects import Subjects
-from warcfilter.urls import LONGEST_HOST, Url, parse_typed_url
+from warcfilter.urls import LONGEST_HOST, Url, make_url, parse_typed_url
 
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _HOST = re.compile(r"[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\]")
-_LINE = re.compile(r"([a-z0-9][a-z0-9.-]*+(?<!\.))(?:\r\n?|\n|\Z)|(?=.|\n)([^\r\n]*+)(?:\r\n?|\n|\Z)")
+_LINE = re.compile(r"((?!www\.)[a-z0-9][a-z0-9.-]*+(?<!\.))(?:\r\n?|\n|\Z)|(?=.|\n)([^\r\n]*+)(?:\r\n?|\n|\Z)")
 _DENIED = Findings((Statement(DENY_LIST, "any"),), unmatched=True)
 
 
@@ -29,20 +31,23 @@ class DenyList:
 
     def __init__(self, files: Iterable[tuple[str, str]]) -> None:
         """Add up the entries of several files, each given as its name and its text."""
-        keys, lengths = array("Q"), set[int]()
+        keys = array("Q")
+        lengths = set[int]()
+        self._packed_files = []
         for filename, text in files:
-            for number, line in enumerate(_LINE.finditer(text), 1):
-                if (domain := line[1]) and ".." not in domain:  # Most lines are a domain in its normal spelling.
+            self._packed_files.append((filename, zstd.compress(text.encode(errors="replace"), 1)))
+            for _, domain, prefixes in _entries(filename, text):
+                if domain:
                     keys.append(_key(domain))
-                elif entry := _COMMENT.sub("", domain or line[2]).strip():
-                    domain, prefixes = _parse_entry(entry, f"{filename}, line {number}")
-                    keys.extend(map(_key, [f"/{domain}", *prefixes] if prefixes else [domain]))
-                    lengths.update(map(len, prefixes))
-        self._keys, self._prefix_lengths = array("Q", np.unique(keys).tobytes()), sorted(lengths)
+                for prefix in prefixes:
+                    keys.extend((_key(f"/{prefix.host}"), _key(str(prefix))))
+                    lengths.add(len(str(prefix)))
+        self._keys = array("Q", np.unique(keys).tobytes())
+        self._prefix_lengths = sorted(lengths)
         self.digest = xxh3_64_hexdigest(self._keys.tobytes())
 
     def findings(self, url: Url) -> Findings:
-        entry = self._domain_of(url.host) or self._prefix_of(url)
+        entry = next(self._entries_for(url), None)
         if not entry:
             return NEVER_CHECKED
         return Findings((Statement(DENY_LIST, "any", evidence=quote("deny list", entry)),), unmatched=True)
@@ -51,15 +56,30 @@ class DenyList:
         """Give the subjects that are denied, and the findings on each."""
         is_denied = self._are_in_domains(subjects.hosts)
         if self._prefix_lengths:
-            has_prefixes = self._have(pc.binary_join_element_wise("/", subjects.hosts, ""))
-            candidates = np.flatnonzero(has_prefixes & ~is_denied)
-            is_denied[candidates] = [bool(self._prefix_of(url)) for url in subjects.parsed(candidates)]
+            candidates = np.flatnonzero(self._have_prefixes(subjects) & ~is_denied)
+            is_denied[candidates] = [any(self._prefixes_of(url)) for url in subjects.parsed(candidates)]
         numbers = np.flatnonzero(is_denied)
 
         def evidence(positions: Numbers) -> list[bytes | None]:
             return [encode_evidence(self.findings(url).statements) for url in subjects.parsed(numbers[positions])]
 
         return numbers, FindingsColumn([_DENIED], np.zeros(len(numbers), np.int64), evidence)
+
+    def unused_entries(self, denied: Iterable[Subjects]) -> Iterator[str]:
+        """Give, as they were typed, the entries that cover none of these subjects."""
+        used = set[str]()
+        for subjects in denied:
+            for host in subjects.hosts.unique().to_pylist():
+                used.update(self._domains_of(host))
+            for url in subjects.parsed(np.flatnonzero(self._have_prefixes(subjects))):
+                used.update(self._prefixes_of(url))
+        for filename, packed in self._packed_files:
+            for typed, domain, prefixes in _entries(filename, zstd.decompress(packed).decode()):
+                if domain not in used and used.isdisjoint(map(str, prefixes)):
+                    yield typed
+
+    def _have_prefixes(self, subjects: Subjects) -> Mask:
+        return self._have(pc.binary_join_element_wise("/", subjects.hosts, ""))
 
     def _are_in_domains(self, hosts: pa.Array) -> Mask:
         encoded = hosts.dictionary_encode()
@@ -79,17 +99,21 @@ class DenyList:
         have[search_keys(np.frombuffer(self._keys, np.uint64), hashes_of(entries)).positions] = True
         return have
 
-    def _domain_of(self, host: str) -> str | None:
-        host = host[-LONGEST_HOST:]
-        while host and not self._has(host):
-            host = host.partition(".")[2]
-        return host or None
+    def _entries_for(self, url: Url) -> Iterator[str]:
+        return chain(self._domains_of(url.host), self._prefixes_of(url))
 
-    def _prefix_of(self, url: Url) -> str | None:
+    def _domains_of(self, host: str) -> Iterator[str]:
+        host = host[-LONGEST_HOST:]
+        while host:
+            if self._has(host):
+                yield host
+            host = host.partition(".")[2]
+
+    def _prefixes_of(self, url: Url) -> Iterable[str]:
         if not (self._prefix_lengths and self._has(f"/{url.host}")):
-            return None
+            return ()
         text = str(url).replace("*", "%2A")
-        return next((text[:n] for n in self._prefix_lengths if n <= len(text) and self._has(text[:n])), None)
+        return (text[:n] for n in self._prefix_lengths if n <= len(text) and self._has(text[:n]))
 
     def _has(self, entry: str) -> bool:
         position = bisect_left(self._keys, key := _key(entry))
@@ -100,11 +124,30 @@ def _key(entry: str) -> int:
     return xxh3_64_intdigest(entry.encode(errors="replace"))
 
 
-def _parse_entry(entry: str, place: str) -> tuple[str, list[str]]:
-    """The host of an entry, and its URL prefixes unless it is a whole domain."""
-    urls = parse_typed_url(entry.removeprefix("*.").removeprefix("."))
-    if not _HOST.fullmatch(urls[0].host) or urls[0].path.startswith("/:") or re.search(r"\s|\*", entry[1:]):
+def _entries(filename: str, text: str) -> Iterator[tuple[str, str, Sequence[Url]]]:
+    """Give each entry as it was typed, the whole domain that it denies if any, and the URL prefixes that it denies."""
+    for number, line in enumerate(_LINE.finditer(text), 1):
+        domain = line[1]
+        if domain and ".." not in domain:  # Most lines are a domain in its normal spelling.
+            yield domain, domain, ()
+        elif entry := _COMMENT.sub("", domain or line[2]).strip():
+            yield entry, *_parse_entry(entry, f"{filename}, line {number}")
+
+
+def _parse_entry(entry: str, place: str) -> tuple[str, list[Url]]:
+    """People name a site by any of its four spellings, and mean them all."""
+    url = parse_typed_url(entry.removeprefix("*.").removeprefix("."))[0]
+    if not _HOST.fullmatch(url.host) or url.path.startswith("/:") or re.search(r"\s|\*", entry[1:]):
         raise UsageError(
             f"{place}: {entry!r} is not one domain or URL prefix (no spaces or wildcards; a literal * is %2A)"
         )
-    return urls[0].host, list(map(str, urls)) if "://" in entry or urls[0].path != "/" or urls[0].port else []
+    site = url.host.removeprefix("www.")
+    is_domain = "://" not in entry and url.path == "/" and not url.port
+    if is_domain and site == url.host:
+        return site, []
+    if url.scheme not in ("https", "http"):
+        return "", [url]
+    twins = [
+        make_url(scheme, host, url.port, url.path) for scheme in ("https", "http") for host in (site, f"www.{site}")
+    ]
+    return url.host if is_domain else "", twins

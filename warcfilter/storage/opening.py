@@ -6,13 +6,13 @@ import io
 import os
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 from msgspec.structs import replace
 
-from warcfilter.errors import MissingFileError, UsageError, WarcfilterError, describe
+from warcfilter.errors import MissingFileError, UsageError, WarcfilterError, describe, redact
 from warcfilter.storage.folder import Folder, LocalFolder
 from warcfilter.storage.locations import STDIN, Location, Source, is_http, normalise, scheme
 from warcfilter.storage.streams import Progress, Stream
@@ -117,3 +117,17 @@ def new_file(location: Location) -> Iterator[IO[bytes]]:
     with folder.create("file", name) as new:
         yield new.file
         new.publish(name)
+
+
+def refuse_another_kind(location: Location, kind: str, is_of_that_kind: Callable[[IO[bytes]], bool]) -> None:
+    """Raise an error if there is a file that the answer to a question must not replace."""
+    folder, name = split_file(location)
+    if not (os.path.isfile(folder.path(name)) if folder.is_local else folder.exists(name)):
+        return
+    with folder.open(name) as file:
+        is_empty = not file.read(1)
+        file.seek(0)
+        if not (is_empty or is_of_that_kind(file)):
+            raise UsageError(
+                f"{redact(os.fspath(location))} exists, and is no {kind}; name another file, or delete that one"
+            )

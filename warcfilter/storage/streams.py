@@ -1,5 +1,6 @@
 """Streams that count and hash the bytes which pass through them."""
 
+import hashlib
 import io
 from collections.abc import Callable
 from typing import IO, Any
@@ -76,8 +77,9 @@ class Sink:
 
     closed = False  # pyarrow checks this attribute.
 
-    def __init__(self, file: IO[bytes], flushes: bool = False) -> None:
+    def __init__(self, file: IO[bytes], flushes: bool = False, with_sha256: bool = False) -> None:
         self._file = file
+        self._sha256 = hashlib.sha256() if with_sha256 else None
         self._flushes = flushes
         self._hash = xxh3_128()
         self.size = 0
@@ -87,6 +89,8 @@ class Sink:
         if self._flushes:
             self._file.flush()
         self._hash.update(data)
+        if self._sha256:
+            self._sha256.update(data)
         self.size += len(data)
         return len(data)
 
@@ -96,3 +100,7 @@ class Sink:
     @property
     def content(self) -> Content:
         return Content(self.size, self._hash.hexdigest())
+
+    @property
+    def sha256(self) -> str:
+        return self._sha256.hexdigest() if self._sha256 else ""
