@@ -139,6 +139,7 @@ def test_a_card_keeps_all_but_its_section(ending):
     [
         lambda: next(Path("v1.warcfilter/index").iterdir()).unlink(),
         lambda: Path("v1/a.jsonl").unlink(),
+        lambda: shutil.copy("raw/a.jsonl", "v1/c.jsonl"),
         lambda: Path("v1/a.jsonl").write_text(Path("v1/a.jsonl").read_text().replace("third", "first")),
     ],
 )
@@ -185,6 +186,56 @@ def test_a_question_replaces_only_its_own_kind_of_file():
     Path("page.html").write_text("<!doctype html>\nOurs")
     before = tree(".")
     others = [("report", "page.html"), ("report", "q.csv"), ("export", "q.parquet"), ("export", "v1/README.md")]
-    for command, name in [*others, ("query", "raw/a.jsonl"), ("query", "l.parquet"), ("query", "v1/README.md")]:
+    for command, name in [*others, ("query", "raw/a.jsonl"), ("query", "l.parquet"), ("query", "raw/README.md")]:
         assert f"{name} exists, and is no" in run(command, "v1", "-o", name, status=2).stderr
     assert tree(".") == before
+
+
+def test_a_predecessor_counts_once_however_it_is_named_and_whenever_it_is_taken_over(tmp_path):
+    rules = {"deny": deny("second.example")}
+    (first := Path("first.txt")).write_text("first.example")
+    warcfilter.apply("raw", "stage", deny=first)
+    warcfilter.apply("stage/a.jsonl", "v2", **rules)
+    warcfilter.apply("stage", "v2", shard=(0, 2), **rules)
+    for ending in ("", ".warcfilter"):
+        Path(f"stage{ending}").rename(f"moved{ending}")
+    next(Path("v2.warcfilter/earlier").glob("*.index")).write_text("junk")
+    warcfilter.apply("moved", "v2", **rules)
+    assert warcfilter.export("v2", "list.parquet") == 4
+    jsonl(tmp_path / "dump/c.jsonl", *({"url": f"https://{host}.example/c"} for host in HOSTS))
+    warcfilter.apply("dump", "stage", deny=first)
+    warcfilter.apply("stage", "v2", **rules)
+    assert warcfilter.export("v2", "list.parquet") == 6
+    assert "5 documents more came in than left by other means" in text_of("v2", tmp_path / "r.html")
+
+
+def test_an_earlier_release_keeps_its_policy_and_verify_hands_it_on(tmp_path):
+    def refusal(host):
+        return {"url": f"https://{host}.example/robots.txt", "text": "User-agent: OurBot\nDisallow: /"}
+
+    Path("links").mkdir()
+    jsonl(tmp_path / "links/a.jsonl", *({"link": f"https://{host}.example/"} for host in HOSTS))
+    warcfilter.build_sites(jsonl(tmp_path / "jan.jsonl", refusal("first")), "sites")
+    warcfilter.apply("links", "v1", sites="sites", agents=["OurBot"], url_column="link")
+    warcfilter.build_sites(jsonl(tmp_path / "feb.jsonl", refusal("second")), "sites")
+    check = json.loads(run("verify", "v1", "--sites", "sites", "--json", status=1).stdout)
+    run(*check["next_command"].split()[1:])
+    assert warcfilter.verify("v1-next", sites="sites").counts.captures == 3
+    summary = warcfilter.apply("v1-next", "v3", sites="sites", url_column="link", unchecked="drop")
+    assert "a policy that drops more" in " ".join(summary.notes)
+    assert warcfilter.export("v3", "all.parquet") == 5
+    assert warcfilter.export("v3", "all.parquet", forget=["deny"], unchecked="keep") == 2
+    warcfilter.apply("raw", "other", deny=deny("nobody.example"))
+    warcfilter.apply("links", "plain", deny="deny.txt", url_column="link")
+    run("verify", "plain", "--index", "all.parquet", status=1)
+    assert "does not describe" in run("report", "v3", "-o", "other/README.md", status=2).stderr
+
+
+def test_verify_on_a_download_an_annotated_folder_and_a_mistyped_entry():
+    warcfilter.apply("raw", "v1", deny=deny("first.example"))
+    warcfilter.apply("raw", "marked", deny="deny.txt", annotate=True)
+    shutil.copytree("v1", "download")
+    assert warcfilter.verify("download", deny="deny.txt").sha256 == warcfilter.verify("v1").sha256
+    run("verify", "marked", "--deny", "deny.txt", status=1)
+    assert warcfilter.verify("v1", deny=deny("first.example", "secnod.example")).unused_deny_entries == 1
+    assert "give --sites" in run("verify", "v1", "--max-age", "7", status=2).stderr

@@ -35,6 +35,13 @@ NOTICES = [
     "© 2026 Example Media, all rights reserved, including for text and data mining.",
     "Copyright 2026 Example Media - data mining prohibited - all rights reserved.",
     "Nutzungen, die nach § 44b UrhG erlaubt wären, behalten wir uns vor.",
+    "No AI training",
+    "No crawling for resale, archiving or AI training.",
+    "Nothing on this site may be copied or used for model training.",
+    "These pages must not be used for training.",
+    "You are not allowed to train machine translation systems on our data.",
+    "Keine Verwendung unserer Texte für KI-Training.",
+    "LLM-driven scraping for AI training is prohibited.",
 ]
 OTHERS = [
     "Applebot-Extended opts out of generative AI training",
@@ -67,6 +74,12 @@ OTHERS = [
     "We do not use artificial intelligence to write our articles.",
     "Area riservata e pagine di intelligenza artificiale",
     "TDM-Reservation: 0",
+    "Shopping agents, LLM-driven bots and other flows that order on their own are strictly prohibited.",
+    "LLM-based checkout agents are not allowed.",
+    "No AI training crawlers",
+    "No AI training restrictions apply.",
+    "There is no AI training ban here.",
+    "We make no use of artificial intelligence.",
 ]
 ENCODINGS = {
     "utf-8": str.encode,

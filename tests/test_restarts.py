@@ -113,7 +113,7 @@ def test_a_missing_output_is_made_again(tmp_path, out):
     warcfilter.scan(warc, out)
     assert warcfilter.filter(warc, out).done == 1
     assert warcfilter.scan(warc, out).skipped == 1
-    (out / "warc/a.warc.gz").write_bytes(b"cut")
+    (out / "warc/a.warc.gz").unlink()
     assert warcfilter.filter(warc, out).done == 1
     assert (len(rows(out)), tree(out / "warc")) == (1, {"a.warc.gz": warc.read_bytes()})
 

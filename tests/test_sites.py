@@ -96,10 +96,10 @@ def test_a_table_is_judged_as_apply_judges_it(tmp_path, store):
     expected = [{"dropped": True, "reason": "robots-txt", "signals": ["robots-txt"]}, kept, kept]
     frame = table.to_pandas().assign(odd=[object(), 1, "a"])
     for given in (table, table.to_batches()[0], table.to_reader(), table.to_pydict(), polars.from_arrow(table), frame):
-        assert judge.documents(given).to_pylist() == expected
+        assert judge.documents(given).select(list(kept)).to_pylist() == expected
     categories = polars.from_arrow(table).cast(polars.Categorical)
     for given in (categories, duckdb.from_arrow(table), {"url": urls, "odd": [object(), 1, "a"]}):
-        assert judge.documents(given).to_pylist() == expected
+        assert judge.documents(given).select(list(kept)).to_pylist() == expected
     with pytest.raises(warcfilter.UsageError, match="this list cannot be made an Arrow table"):
         judge.documents(table.to_pylist())
     assert judge.documents(table, url_column="link").to_pylist() == expected[::-1]

@@ -5,7 +5,7 @@ holds each distinct value once, and a number for each row. Whatever follows from
 distinct ones. A row's evidence is fetched only when it is asked for, as the JSON text that an index stores.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from operator import attrgetter
@@ -24,6 +24,7 @@ from warcfilter.model import (
     NEVER_CHECKED,
     NOTHING_SAID,
     Findings,
+    Statement,
     Verdict,
     add_up,
     decode_statements,
@@ -147,14 +148,20 @@ class Testimony(NamedTuple):
         """Pass on to their rows what was found of some subjects. Where a row has several, statements name theirs."""
         if subjects.is_first.all():
             return cls(subjects.rows[numbers], findings)
+        is_original = as_mask(subjects.copies.is_valid())[numbers]
         unnamed = findings.map_where(~subjects.is_page[numbers], Findings.only_statements)
+        unnamed = unnamed.map_where(is_original, Findings.for_a_copy)
 
         def quote(positions: Numbers) -> list[bytes | None]:
-            evidence = []
-            urls = subjects.urls.take(numbers[positions]).to_pylist()
-            are_alone = subjects.is_alone[numbers[positions]].tolist()
-            for value, url, is_alone in zip(unnamed.in_full(positions), urls, are_alone, strict=True):
-                evidence.append(encode_evidence((value if is_alone else value.about(url)).statements))
+            evidence = list(findings.evidence(positions))
+            shared = np.flatnonzero(~subjects.is_alone[numbers[positions]])
+            named = subjects.take(numbers[positions[shared]])
+            places = findings.places[positions[shared]].tolist()
+            for n, place, url, copy in zip(
+                shared.tolist(), places, named.urls.to_pylist(), named.copies.to_pylist(), strict=True
+            ):
+                said = findings.distinct[place].with_evidence(evidence[n])
+                evidence[n] = encode_evidence((said.for_a_copy(url, copy) if copy else said.about(url)).statements)
             return evidence
 
         return cls(subjects.rows[numbers], FindingsColumn(unnamed.distinct, unnamed.places, quote))
@@ -250,6 +257,12 @@ class Batch(Struct, gc=False):
         if field.name == "site_answered":
             return pa.array(1000 * self.answered, field.type, mask=self.answered <= UNDATED)
         return self.verdicts.to_arrow(attrgetter(field.name), field.type)
+
+    def add(self, said: Mapping[int, Sequence[Statement]]) -> None:
+        """Add what the format itself shows of some rows."""
+        rows = [row for row, statements in said.items() if statements]
+        findings = FindingsColumn.of([Findings(tuple(said[row]), unmatched=True) for row in rows])
+        self.findings = add_up_columns(self.findings, [Testimony(np.array(rows, np.int64), findings)])
 
     def set_documents(self, ids: pa.Array, subjects: Subjects, times: Numbers, needs_match: bool) -> None:
         """Hold the rows of a dataset. One counts as checked by its URL, unless it `needs_match` in an index."""

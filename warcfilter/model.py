@@ -115,9 +115,11 @@ class Statement(Struct, frozen=True, omit_defaults=True, gc=False):
     evidence: Evidence | None = None
     about: str | None = None
     """The URL that it is about. It is left out where that is the one URL of the capture or row that holds it."""
+    copy: str | None = None
+    """If what it is about is the original of one of the row's URLs, that URL."""
 
     def without_evidence(self) -> Statement:
-        return structs.replace(self, evidence=None, about=None) if self.evidence or self.about else self
+        return structs.replace(self, evidence=None, about=None, copy=None) if self.evidence or self.about else self
 
 
 encode_json = json.Encoder().encode
@@ -156,6 +158,16 @@ class Findings(Struct, frozen=True, gc=False):
             return self
         named = (each if each.about else structs.replace(each, about=str(url)) for each in self.statements)
         return Findings(tuple(named), self.robots_txt, self.unmatched, self.unheard)
+
+    def for_a_copy(self, original: Url | str | None = None, copy: Url | str | None = None) -> Findings:
+        """Keep what was said of an original, of which only so much can be inferred for a copy."""
+        statements = []
+        for statement in self.statements:
+            basis = "inferred" if statement.basis == "stated" and statement.use != "any" else statement.basis
+            if original:
+                statement = structs.replace(statement, about=statement.about or str(original), copy=str(copy))
+            statements.append(structs.replace(statement, basis=basis))
+        return Findings(without_repeats(statements), unmatched=True)
 
     def as_unmatched(self) -> Findings:
         return Findings(self.statements, self.robots_txt, True, self.unheard)

@@ -39,10 +39,17 @@ def run_pipeline[AnyBatch: Batch](
 
 
 def write_output(
-    source: Source, start: Opener, judge: Judge, output: Output, with_sha256: bool = False, **known: Any
+    source: Source,
+    start: Opener,
+    judge: Judge,
+    output: Output,
+    with_sha256: bool = False,
+    may_leave_out: bool = False,
+    **known: Any,
 ) -> Receipt:
     """Write one input's filtered file and index part, and publish them once both are complete.
 
+    With `may_leave_out`, a file that loses all its rows is not published.
     `known` are values for the receipt that the job knows beforehand.
     """
 
@@ -57,7 +64,8 @@ def write_output(
                 if stream:
                     receipt.input, receipt.input_version = stream.content(), stream.version()
                 reading.finish(receipt)
-            if pending.file and pending.sink:
+            receipt.is_left_out = may_leave_out and receipt.counts.dropped > 0 and not receipt.counts.kept
+            if pending.file and pending.sink and not receipt.is_left_out:
                 receipt.output = pending.sink.content
                 receipt.output_sha256 = pending.sink.sha256
             part.finish(receipt)

@@ -1,7 +1,8 @@
 """The URLs that the rows of a batch are about, as one flat table. Knows URLs, and nothing of what is said of them.
 
 A row's first subject is its page. It has more if it also names images, or if a URL lacks its scheme and so stands
-for both https and http. Nearly all URLs are normal as they are written, and are taken apart a column at a time.
+for both https and http. The judge adds the original of each URL that is a copy. Nearly all URLs are normal as they are
+written, and are taken apart a column at a time.
 """
 
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ from warcfilter.arrays import (
     scattered,
     starts_of_runs,
 )
+from warcfilter.copies import SERVICE_HOST, originals_of
 from warcfilter.urls import LONGEST_HOST, NORMAL_ADDRESS, Url, parse_url, urls_written_as
 
 FEW = 16
@@ -46,12 +48,16 @@ class WrittenUrls(NamedTuple):
 
 
 class Subjects:
-    def __init__(self, rows: Numbers, urls: pa.Array, hosts: pa.Array, paths: pa.Array) -> None:
+    def __init__(
+        self, rows: Numbers, urls: pa.Array, hosts: pa.Array, paths: pa.Array, copies: pa.Array | None = None
+    ) -> None:
         """The `rows` ascend, and the URLs are in their normal spelling."""
         self.rows = rows
         self.urls = urls
         self.hosts = hosts
         self.paths = paths
+        self.copies = pa.nulls(len(rows), pa.string()) if copies is None else copies
+        """For a subject that is only the original of one of its row's URLs, that URL."""
 
     @classmethod
     def of_urls(cls, rows: Sequence[int] | Numbers, urls: Sequence[Url]) -> Self:
@@ -79,14 +85,31 @@ class Subjects:
                 texts = texts.filter(~is_normal)
         parts.append(_parse(positions, texts, are_of_captures))
         subjects = _in_order(parts)
-        subjects.rows = rows[subjects.rows]
-        return subjects._without_repeats()
+        return Subjects(rows[subjects.rows], subjects.urls, subjects.hosts, subjects.paths)._without_repeats()
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, numbers: Numbers) -> Subjects:
-        return Subjects(self.rows[numbers], self.urls.take(numbers), self.hosts.take(numbers), self.paths.take(numbers))
+        columns = (self.urls, self.hosts, self.paths, self.copies)
+        return Subjects(self.rows[numbers], *(column.take(numbers) for column in columns))
+
+    def with_originals(self) -> Subjects:
+        """Give the rows, as further subjects, the originals of those URLs that are copies."""
+        candidates = np.flatnonzero(as_mask(pc.match_substring_regex(self.hosts, SERVICE_HOST)))
+        rows = []
+        urls = []
+        copies = []
+        for row, copy in zip(self.rows[candidates].tolist(), self.parsed(candidates), strict=True):
+            for original in originals_of(copy):
+                rows.append(row)
+                urls.append(original)
+                copies.append(str(copy))
+        if not rows:
+            return self
+        originals = Subjects.of_urls(rows, urls)
+        originals.copies = pa.array(copies, pa.string())
+        return self.with_more(originals)
 
     def with_more(self, others: Subjects) -> Subjects:
         """Give the rows further subjects, after those that they have."""
@@ -137,11 +160,14 @@ class Subjects:
         return pa.ListArray.from_arrays(offsets, self.urls.filter(is_further), mask=pa.array(counts == 0))
 
     def _without_repeats(self) -> Subjects:
-        if starts_of_runs(self.rows).all():
+        shared = np.flatnonzero(~self.is_alone)
+        if not len(shared):
             return self
-        _, url_numbers = distinct(self.keys)
-        _, firsts = np.unique(self.rows * len(self) + url_numbers, return_index=True)
-        return self if len(firsts) == len(self) else self.take(np.sort(firsts))
+        _, url_numbers = distinct(keys_of(self.urls.take(shared)))
+        _, firsts = np.unique(self.rows[shared] * len(self) + url_numbers, return_index=True)
+        if len(firsts) == len(shared):
+            return self
+        return self.take(np.union1d(np.flatnonzero(self.is_alone), shared[firsts]))
 
 
 def reversed_hosts(hosts: pa.Array) -> pa.Array:
@@ -180,5 +206,6 @@ def _in_order(parts: list[Subjects]) -> Subjects:
         pa.concat_arrays([part.urls for part in parts]),
         pa.concat_arrays([part.hosts for part in parts]),
         pa.concat_arrays([part.paths for part in parts]),
+        pa.concat_arrays([part.copies for part in parts]),
     )
     return joined.take(np.argsort(joined.rows, kind="stable"))

@@ -14,7 +14,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from warcfilter.cli.terminal import STEERING, printable
-from warcfilter.index.schema import FOOTER_KEY
+from warcfilter.index.rejudged import CHANGE_COLUMNS
+from warcfilter.index.schema import FOOTER_KEY, SCHEMA
 
 _MEASURED_ROWS = 1000
 _MAX_PADDING = 160
@@ -37,7 +38,7 @@ def pretty_json(value: object) -> str:
 
 
 def is_a_result(names: list[str], file: IO[bytes]) -> bool:
-    """Whether a file, in any of our formats, has the columns of this result or those that only a verdict has."""
+    """Whether a file, in any of our formats, has the columns of this result or only an index's, with a verdict."""
     first_line = file.readline(1 << 20).decode(errors="replace")
     try:
         if first_line.startswith("PAR1"):
@@ -49,7 +50,9 @@ def is_a_result(names: list[str], file: IO[bytes]) -> bool:
     except pa.ArrowException, msgspec.DecodeError:
         return False
     words = _WORD.findall(" ".join(columns))
-    return words == _WORD.findall(" ".join(names)) or {"dropped", "reason"} <= set(words) or words == ["no", "rows"]
+    ours = {*SCHEMA.names, *CHANGE_COLUMNS, *_WORD.findall(" ".join(names))}
+    has_verdicts = {"dropped", "reason"} <= set(words) <= ours
+    return has_verdicts or words in (_WORD.findall(" ".join(names)), ["no", "rows"])
 
 
 def table_lines(names: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:

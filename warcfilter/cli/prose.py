@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from warcfilter.cli.formats import table_lines
 from warcfilter.index.schema import full_statements
-from warcfilter.model import Statement
+from warcfilter.model import UNCHECKED, Statement
 from warcfilter.reports.wording import CAUSE_WORDS, COVERAGE, causes_in_words, meaning, share, size, source
 from warcfilter.rules.policy import PRESETS
 from warcfilter.urls import parse_typed_url
@@ -71,13 +71,15 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
     ):
         yield "because" if statement == deciding else "also found", f"{statement.signal} {meaning(statement)}"
         if statement.about not in (None, row["url"]):
-            yield "", f"said of {statement.about}"
+            yield "", f"said of {statement.about}" + (f", the original of {statement.copy}" if statement.copy else "")
         if statement.evidence:
             yield "", f"{source(statement)}: {statement.evidence.text}"
     if row["no_longer_refused"]:
         yield "since then", "the site's newest file no longer refuses this page"
     if cause := row["unchecked_cause"]:
         yield "outcome", f"unchecked ({cause}): {CAUSE_WORDS[cause]}, so it is not known to be clean"
+    elif row["reason"] == UNCHECKED and row["unheard"]:
+        yield "cause", f"{row['unheard']}: {CAUSE_WORDS[row['unheard']]}"
     elif not row["dropped"]:
         yield "outcome", "cleared"
     for use in ("training", "search", "following"):

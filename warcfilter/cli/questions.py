@@ -1,7 +1,9 @@
 """The commands that read an index. They import what prints late, so that `--help` stays quick."""
 
+import os
 import sys
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -65,6 +67,7 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
       warcfilter query out --sql 'SELECT reason, count(*) FROM captures GROUP BY ALL'
     """
     from warcfilter.cli.formats import WRITERS, is_a_result
+    from warcfilter.index.layout import EVIDENCE
     from warcfilter.storage.opening import new_file, refuse_another_kind
 
     ending = out.rpartition(".")[2].lower()
@@ -77,6 +80,8 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
     if out == "-":
         WRITERS[form](reader, sys.stdout.buffer)
         return
+    if os.path.isfile(out) and any(os.path.isdir(f"{folder}{EVIDENCE}") for folder in Path(out).resolve().parents[:-1]):
+        raise click.UsageError(f"{out} exists, and is no result of a query, but a file of a release; name another")
     refuse_another_kind(out, "result of a query", partial(is_a_result, reader.schema.names))
     with new_file(out) as file:
         WRITERS[form](reader, file)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from warcfilter.agents import TRAINING
 from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.commands.query import USER_COLUMNS
+from warcfilter.copies import originals_of
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.history import release_of
 from warcfilter.index.reader import Wanted
@@ -25,12 +26,12 @@ from warcfilter.index.rejudged import (
 )
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, full_statements, verdict_columns
 from warcfilter.model import Statement
-from warcfilter.reports.selection import labels_of, noun_for
+from warcfilter.reports.selection import labels_of, noun_for, was_removed
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.rules.policy import Policy
 from warcfilter.storage.locations import Locations, as_list
 from warcfilter.subjects import Subjects, reversed_hosts
-from warcfilter.urls import Url, lookalikes, parse_typed_url
+from warcfilter.urls import Url, is_same_page, lookalikes, parse_typed_url
 
 _ANSWERS = [
     pa.field("scanned", pa.bool_()),
@@ -71,7 +72,7 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
             earlier[_identity(row)].append(row)
         for row in _captures(view, {near for url in urls for near in lookalikes(url)}):
             written = filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))
-            if any(parse_typed_url(each)[0] in urls for each in written):
+            if any(_stands_for(parse_typed_url(text)[0], urls) for text in written):
                 statements = full_statements(row["statements"], row["evidence"])
                 row |= _answers(statements, view.policy, scanned=True) | {"indexes": []}
                 if same := earlier[_identity(row)]:
@@ -79,7 +80,7 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
                 else:
                     rows.append(row)
                 row["indexes"] += [label] if len(views) > 1 and view in views else []
-                if row["dropped"] and not view.judge and (release := release_of(view.index)):
+                if row["dropped"] and was_removed(view) and (release := release_of(view.index)):
                     row.setdefault("removed_in", label)
                     row.setdefault("removed_on", release.written)
             else:
@@ -98,6 +99,11 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     if any(view.index.is_list for view in views):
         schema = schema.with_metadata(schema.metadata | {b"list": b"true"})
     return pa.Table.from_pylist(rows, schema).sort_by("fetch_time")
+
+
+def _stands_for(url: Url, asked: list[Url]) -> bool:
+    """A copy's address seldom tells the scheme of its original."""
+    return url in asked or any(is_same_page(original, each) for original in originals_of(url) for each in asked)
 
 
 def _captures(view: RejudgedIndex, urls: set[Url]) -> list[dict[str, Any]]:

@@ -13,6 +13,7 @@ from warcfilter.errors import notify
 from warcfilter.index.exported import LIST_SCHEMA, LIST_VERSION, ListFooter, write_list
 from warcfilter.index.rejudged import reasons_under, tell_caveats
 from warcfilter.index.schema import FOOTER_KEY
+from warcfilter.jobs.integrity import refuse_incomplete_evidence
 from warcfilter.model import DENY_LIST, UNCHECKED, UNMATCHED
 from warcfilter.reports.selection import RELEASED_ROW, Selection
 from warcfilter.rules.loading import Rules, one_policy
@@ -32,6 +33,8 @@ def export(index: Locations, out: Location, *, changed: bool = False, **rules: U
     refuse_another_kind(out, "list that `export` wrote", _is_a_list)
     selection = Selection(index, rules, dropped=True, changed=changed, with_history=not changed)
     views = selection.views
+    for view in views:
+        refuse_incomplete_evidence(view.index)
     one_policy(view.settings for view in selection.named)
     tell_caveats(selection.named)
     newest = combined([view.settings for view in selection.named])
@@ -65,15 +68,19 @@ def _is_a_list(file: IO[bytes]) -> bool:
 
 
 def _opt_outs(selection: Selection, schema: pa.Schema, policy: Policy) -> Iterator[pa.RecordBatch]:
-    """A row that was dropped only because it could not be checked did not opt out."""
+    """An unmatched row is left out, since nothing is known by which another could be told from it."""
     denied = 0
+    unchecked = 0
     for batch in selection.rows(schema):
-        # Whatever reason was stored, being unchecked is the last.
+        # Whatever reason was stored, being unchecked or unmatched is the last.
         reasons = reasons_under(policy, batch["statements"])
         denied += pc.match_substring_regex(
             batch["statements"], f'"{DENY_LIST}","use":"any"(,"inherited":true)?}}'
         ).true_count
-        is_unchecked = pc.is_in(reasons, pa.array([UNMATCHED, UNCHECKED]))
-        yield batch.set_column(schema.names.index("reason"), "reason", reasons).filter(pc.invert(is_unchecked))
+        unchecked += pc.equal(reasons, UNCHECKED).true_count
+        rows = batch.set_column(schema.names.index("reason"), "reason", reasons)
+        yield rows.filter(pc.not_equal(reasons, UNMATCHED))
     if denied:
         notify(f"{denied:,} row(s) come from a deny list, and show its entries. `--forget deny` leaves those out.")
+    if unchecked:
+        notify(f"{unchecked:,} row(s) did not opt out, but were unchecked. `--unchecked keep` leaves those out.")

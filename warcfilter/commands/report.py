@@ -12,17 +12,19 @@ import numpy as np
 
 from warcfilter.errors import UsageError
 from warcfilter.index.history import Release, release_of
-from warcfilter.index.rejudged import all_caveats
+from warcfilter.index.layout import EVIDENCE
+from warcfilter.index.rejudged import RejudgedIndex, all_caveats
 from warcfilter.index.schema import full_statements
 from warcfilter.index.stored import distinct_rows
-from warcfilter.model import Statement, decode_statements
+from warcfilter.jobs.integrity import refuse_incomplete_evidence
+from warcfilter.model import UNCHECKED, UNMATCHED, Statement, decode_statements
 from warcfilter.output.card import with_section
-from warcfilter.output.checksums import listing_of, refuse_other_evidence
+from warcfilter.output.checksums import changed_files, listing_of
 from warcfilter.reports import wording
 from warcfilter.reports.counting import DOMAIN, Count, numeric_columns
 from warcfilter.reports.reply import reply
 from warcfilter.reports.selection import Selection
-from warcfilter.rules.loading import Rules
+from warcfilter.rules.loading import Rules, names_a_rule
 from warcfilter.rules.settings import Settings
 from warcfilter.signals import CONVENTIONS
 from warcfilter.signals.convention import ROBOTS_TXT, Convention
@@ -54,12 +56,14 @@ def report(
     if not is_for_a_card:
         refuse_another_kind(out, "report", _is_a_report)
     is_a_reply = bool(as_list(domains))
-    selection = Selection(index, rules, domains, changed=changed, may_overlap=is_a_reply, with_history=not changed)
+    # Other rules cannot bring back the rows that earlier releases removed, so they are tried on the last one alone.
+    with_history = not changed and (is_a_reply or not names_a_rule(rules))
+    selection = Selection(index, rules, domains, changed=changed, may_overlap=is_a_reply, with_history=with_history)
     views = selection.views
     named = selection.named
-    for view in named:
-        if not view.index.is_list and view.index.layout.is_applied:
-            refuse_other_evidence(view.index.layout)
+    for view in views:
+        refuse_incomplete_evidence(view.index)
+    _refuse_other_files(named, out if is_for_a_card else None)
     runs = list({view.settings.fingerprint(): view.settings for view in views}.values())
     examined = selection.examined()
     has_list = any(view.index.is_list for view in views)
@@ -84,6 +88,7 @@ def report(
         policies=list(dict.fromkeys(run.policy.as_today for run in runs)),
         caveats=all_caveats(named),
         history=_history(selection),
+        has_deny_list=any(view.settings.deny_list for view in named),
         examined=examined,
         is_list=all(view.index.is_list for view in views) if selection.domains else has_list,
         is_takedown=selection.is_takedown,
@@ -97,6 +102,22 @@ def report(
         data = with_section(folder.read(name) if folder.exists(name) else b"", page)
     with new_file(out) as file:
         file.write(data)
+
+
+def _refuse_other_files(views: list[RejudgedIndex], card: Location | None) -> None:
+    """The report must be true of the releases' files, unless only their evidence is at hand, and of the card's."""
+    releases = [view.index.layout for view in views if not view.index.is_list and view.index.layout.is_applied]
+    for layout in releases:
+        for name in changed_files(layout) if layout.data.sizes("") else ():
+            raise UsageError(
+                f"{layout.data}/{name} is missing, or differs from the file that the evidence describes; "
+                f"if you changed it on purpose, make a new release of {layout.data} with `apply`"
+            )
+    if card:
+        folder, _ = split_file(card)
+        is_its_own = folder.identity in {layout.data.identity for layout in releases} and not views[0].judge
+        if os.path.isdir(folder.identity + EVIDENCE) and not is_its_own:
+            raise UsageError(f"{folder} is a release that this report does not describe as it is; name another file")
 
 
 def _is_a_report(file: IO[bytes]) -> bool:
@@ -195,6 +216,7 @@ def _examples(selection: Selection, dropped: dict[str, int]) -> list[tuple[str, 
     """A few pages for each signal, with the statement that drops them."""
     examples: list[tuple[str, Statement]] = []
     wanted = Counter({signal: min(count, _EXAMPLES_PER_SIGNAL) for signal, count in dropped.items()})
+    wanted[UNCHECKED] = wanted[UNMATCHED] = 0
     for view in selection.views:
         policy = view.policy
         for batch in takewhile(

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Unpack
 
@@ -29,17 +29,17 @@ from warcfilter.jobs.inputs import (
 from warcfilter.jobs.integrity import check_folder, check_history, check_outputs
 from warcfilter.jobs.inventory import Inventory, follows_line_for_line, names_again, take_inventory
 from warcfilter.jobs.recheck import Recheck, RefusingHost, recheck_file
-from warcfilter.jobs.running import FilesFailedError, Summary, run
+from warcfilter.jobs.running import FilesFailedError, Summary, name_unused_entries, run
 from warcfilter.jobs.stale import stale_outputs
-from warcfilter.output.checksums import Listing, ReleasedFile
+from warcfilter.output.checksums import Listing, ReleasedFile, listing_of_files
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import fetch_command, judge_in_place_of, make_judge, names_a_rule, refuse_unknown
-from warcfilter.rules.policy import PRESETS
+from warcfilter.rules.policy import PRESETS, firmest_policy
 from warcfilter.rules.settings import Kind, Settings
 from warcfilter.runners.task import Failure
-from warcfilter.storage.locations import Location, Locations, Source, as_list, name_key
+from warcfilter.storage.locations import Location, Locations, Source, as_list, name_key, scheme
 from warcfilter.storage.scratch import Scratch, scratch
 
 Status = Literal["clean", "refused", "damaged", "unchecked"]
@@ -59,7 +59,7 @@ class Verification(Summary):
     refusing_hosts: list[RefusingHost] = field(default_factory=list)
     next_command: str | None = None
     sha256: str | None = None
-    """The joint checksum of a whole and sound folder of `apply`, as its report gives it."""
+    """The joint checksum of a dataset's whole folder, as its report gives it."""
 
     @property
     def problem(self) -> str:
@@ -78,7 +78,9 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[_VerifyOptio
     """
     refuse_unknown(options, _VerifyOptions)
     result = Verification()
-    has_rules = names_a_rule(options) or bool(as_list(options.get("index")))
+    has_rules = names_a_rule(options) or bool(as_list(options.get("index")) or options.get("unmatched"))
+    if options.get("max_age") is not None and not options.get("sites"):
+        raise UsageError("--max-age is about the answers in a store, so give --sites too")
     layout = None if os.path.isfile(out) else Layout.at(out)
     with scratch() as shared:
         if layout and (_has_evidence(layout) or not has_rules):
@@ -87,6 +89,10 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[_VerifyOptio
         else:
             dataset = [os.fspath(out), *as_list(inputs)]
             judge, recheck = _verify_dataset(dataset, options, shared, result)
+            layout = None
+    name_unused_entries(judge, layout, options, result, recheck.used_deny_entries)
+    if result.sha256:
+        result.notes.append(f"Joint SHA-256: {result.sha256}")
     result.policy = judge.policy.name
     if has_rules:
         result.counts = recheck.counts
@@ -94,7 +100,7 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[_VerifyOptio
         result.refusing_hosts = list(recheck.refusing_hosts(judge))
     result.status = _status_of(result)
     if result.status != "clean":
-        result.next_command = _next_command(result, dataset, layout, options)
+        result.next_command = _next_command(result, dataset, layout, _in_full(options, judge, layout, result))
         result.failures.sort()
         raise FilesFailedError(result)
     result.notes.append("Verified: no faults were found.")
@@ -122,7 +128,9 @@ def _verify_dataset(
     judge = rules.document_judge(shared)
     result.noun = "document"
     result.notes += [*inventory.notes(), *rules.notes()]
-    result.notes.append("There is no evidence beside these files, so their rows were judged, and no checksum compared.")
+    result.notes.append(
+        "There is no evidence beside these files, so their rows were judged, and not compared with receipts."
+    )
     reading = DatasetOptions(
         columns_of(options), bool(rules.views), read_statements=judge.read, has_only_lists=rules.is_of_lists
     )
@@ -133,6 +141,10 @@ def _verify_dataset(
         else:
             result.done += 1
             total.add(recheck)
+    # A remote file is not downloaded whole only for this.
+    is_local = not any(scheme(source.location) or source.is_pipe for source in inventory.data)
+    if is_local and inventory.folders and not (result.failures or options.get("shard") or options.get("limit")):
+        result.sha256 = listing_of_files({source.name: source.location for source in inventory.data}).joint_checksum
     return judge, total
 
 
@@ -142,6 +154,8 @@ def _verify_folder(
     settings = None
     with suppress(WarcfilterError, IndexError):  # A folder without a readable part is reported below.
         settings = layout.parts[0].footer(Footer).settings
+    if has_rules and columns_of(options).named:
+        raise UsageError("a folder's rows are judged by the columns in its evidence; to use others, name its files")
     kind = settings.source if settings else "warc"
     if not _has_evidence(layout) and (not names_inputs(inputs, options) or _holds_a_release(layout)):
         _refuse_without_evidence(layout)
@@ -169,7 +183,6 @@ def _verify_folder(
         result.notes += Inventory([], manifest.left_out).notes()
     if layout.is_applied and not (result.failures or result.unfinished or options.get("shard")):
         result.sha256 = Listing(sorted(files), is_sha256=True).joint_checksum
-        result.notes.append(f"Joint SHA-256: {result.sha256}")
     return judge, total
 
 
@@ -181,12 +194,12 @@ def _refuse_without_evidence(layout: Layout) -> None:
 
 
 def _judge_for(settings: Settings | None, options: _VerifyOptions, shared: Scratch) -> Judge:
-    """The folder's own policy holds unless another is given, and so does its choice for unmatched rows."""
+    """The folder's own policy holds unless another is given. That of any index or list holds beside it."""
     judge = judge_in_place_of([settings], options) if settings else None
     judge = judge or make_judge(options, settings.policy if settings else PRESETS["default"])
     if as_list(options.get("index")):
-        judge.sources.indexes = DatasetRules(options["index"], "keep", options).document_judge(shared).indexes
-        judge.indexes = judge.sources.indexes
+        of_indexes = DatasetRules(options["index"], "keep", options).document_judge(shared)
+        judge = replace(judge, policy=firmest_policy([judge.policy, of_indexes.policy]), indexes=of_indexes.indexes)
     judge.unmatched = options.get("unmatched") or options.get("unchecked") or "keep"
     return judge
 
@@ -223,6 +236,25 @@ def _expected(inputs: Locations, options: CrawlOptions, layout: Layout, kind: Ki
     return inventory.data
 
 
+def _in_full(options: _VerifyOptions, judge: Judge, layout: Layout | None, result: Verification) -> dict[str, Any]:
+    """Add to the given options the policy and the columns that a folder's evidence brought."""
+    full: dict[str, Any] = dict(options)
+    if not (layout and layout.parts):
+        return full
+    policy = judge.policy.as_today
+    preset = PRESETS[policy.extends]
+    if "policy" not in options or options["policy"] is None:
+        is_spellable = not (policy.drop or policy.ignore) and set(preset.agents) <= set(policy.agents)
+        full["policy"] = None if preset.extends == "default" else preset.extends
+        full["agents"] = sorted(set(policy.agents).difference(preset.agents))
+        if not is_spellable:
+            full |= {"policy": "YOUR-POLICY.toml", "agents": options.get("agents")}
+    if layout.parts[0].footer(Footer).settings.options.get("choice of columns"):
+        for kind, names in result.columns.items():
+            full[f"{kind.lower()}_column"] = names if kind == "URL" else names[:1]
+    return full
+
+
 def _next_command(
     result: Verification, dataset: list[str], layout: Layout | None, options: Mapping[str, Any]
 ) -> str | None:
@@ -230,11 +262,13 @@ def _next_command(
     lacks_a_fetch = not {"never asked", "too old"}.isdisjoint(result.counts.causes)
     if result.status == "damaged":
         return None
-    if result.status == "unchecked" and lacks_a_fetch:
+    if result.failing_unchecked and lacks_a_fetch:
         return fetch_command(names_again(dataset), options)
     name = redact(dataset[0]).rstrip("/")
+    if os.path.basename(name) in (".", ".."):
+        name = os.path.abspath(name)
     command = ["apply", *map(redact, dataset)]
-    if layout and _has_evidence(layout) and not layout.is_applied:
+    if layout and not layout.is_applied:
         command = ["filter", f"{name}/warc"] if result.noun == "capture" else ["apply", "DATASET"]
     if result.status == "unchecked":
         options = {**options, "unchecked": "drop"}

@@ -1,15 +1,18 @@
 """CSV and TSV, with or without a header: kept rows stay as they are.
 
-Spreadsheets quote as RFC 4180 says. CC3M and its like quote nothing, though a caption may start with a quotation mark.
+Spreadsheets quote as RFC 4180 says, and Spark puts a backslash before a quotation mark in a cell. CC3M and its like
+quote nothing, though a caption may start with a quotation mark. Only a header and a plain title go out unjudged.
 """
 
 import csv
+import math
 import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import chain, islice
+from dataclasses import dataclass, field
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 from warcfilter.datasets.compressed import open_both, whole_lines
@@ -37,6 +40,17 @@ class Dialect(NamedTuple):
     """In a file without a header, those that hold URLs."""
 
 
+@dataclass
+class _Record:
+    """One way of reading the lines from one that has quotation marks."""
+
+    lines: list[bytes]
+    cells: list[str] = field(default_factory=list)
+    """There are none if the quotes do not close properly."""
+    is_open: bool = False
+    """Whether the file ends inside the quotes."""
+
+
 def find_dialect(lines: Sequence[str], columns: Columns) -> Dialect | None:
     """A header is known by the name of a column. Failing that, the rows are known by their URLs."""
     known = {path.lower().partition(".")[0] for path in (*columns.id_paths, *columns.url_paths, *columns.named)}
@@ -49,7 +63,9 @@ def find_dialect(lines: Sequence[str], columns: Columns) -> Dialect | None:
                 for each in lines[number + 1 :][:5]
                 for s in _SEPARATORS
             )
-            if not (is_title or any(map(_IS_URL, cells))) and any(
+            rows_above = (_split(above, separator) for above in lines[:number])
+            is_a_row = any(len(above) == len(cells) and any(map(_IS_ADDRESS, above)) for above in rows_above)
+            if not (is_title or is_a_row or any(map(_IS_URL, cells))) and any(
                 cell.strip().lower() in known and not cell.strip().isdigit() for cell in cells
             ):
                 return Dialect(separator, cells, number + 1)
@@ -103,7 +119,18 @@ class DelimitedReading(DocumentReading):
         widest = max(
             (Dialect(each, _split((texts or [""])[0], each), 1) for each in _SEPARATORS), key=lambda d: len(d.names)
         )
-        self._dialect = dialect = find_dialect(texts, options.columns) or widest
+        known = find_dialect(texts, options.columns)
+        self._dialect = dialect = known or widest
+        if not known and len(list(filter(str.strip, texts))) == 1:
+            raise WarcfilterError(
+                f"its only line is no known header, and has no URL; is it cut short? {start[0][:60]!r}"
+            )
+        for number, text in enumerate(texts[: dialect.first_row] if known else (), 1):
+            if any(map(_IS_ADDRESS, _split(text, dialect.separator))):
+                raise WarcfilterError(
+                    f"line {number} has a URL, but stands above the table and does not fit its columns; "
+                    f"mend or delete it: {text[:60]!r}"
+                )
         columns = options.columns._replace(urls=options.columns.urls or dialect.url_columns)
         super().__init__(options._replace(columns=columns), sink)
         if self._target:
@@ -111,6 +138,9 @@ class DelimitedReading(DocumentReading):
         self._lines, self._number = chain(start[dialect.first_row :], lines), dialect.first_row
         self._first_rows: list[list[str]] = []
         self._put_back: list[bytes] = []
+        self._escape: str | None = None
+        self._escape_holds_until: float = 0
+        self._url_places = [place for place, name in enumerate(dialect.names) if columns.may_hold_urls(name.strip())]
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
         while records := self._next_records():
@@ -136,11 +166,7 @@ class DelimitedReading(DocumentReading):
         """Each record's bytes and cells. One that does not fit the columns has no cells, and so no URL."""
         records: list[tuple[bytes, list[str] | None]] = []
         separator, width, size = self._dialect.separator, len(self._dialect.names), 0
-        while (
-            size < 4 << 20
-            and len(records) < 32768
-            and (raw := self._put_back.pop() if self._put_back else next(self._lines, b""))
-        ):
+        while size < 4 << 20 and len(records) < 32768 and (raw := self._next_line()):
             self._number += 1
             cells: Any = (
                 raw.decode("utf-8-sig" if self._number == 1 else "utf-8", "replace").rstrip("\r\n").split(separator)
@@ -153,31 +179,82 @@ class DelimitedReading(DocumentReading):
             size += len(raw)
         return records
 
+    def _next_line(self) -> bytes:
+        return self._put_back.pop() if self._put_back else next(self._lines, b"")
+
     def _quoted(self, line: bytes, plain: list[str]) -> tuple[bytes, list[str]]:
-        """Read on until the quotes close. In a TSV file, lines that are whole rows as they stand stay apart."""
-        separator, width, taken, size = self._dialect.separator, len(self._dialect.names), [line], 0
+        """Give the bytes and cells of the record that starts with a line which has quotation marks."""
+        width = len(self._dialect.names)
+        fits_unquoted = len(plain) == width
+        record = self._read_ahead(line, fits_unquoted)
+        if self._number >= self._escape_holds_until and any(b'\\"' in text for text in record.lines):
+            self._choose_escape(line)
+            record = self._read_ahead(line, fits_unquoted)
+        if len(record.cells) == width or (record.cells and not fits_unquoted):
+            for _ in record.lines[1:]:
+                self._next_line()
+            self._number += len(record.lines) - 1
+            return b"".join(record.lines), record.cells
+        if not (fits_unquoted and self._may_be_unquoted(record)):
+            raise WarcfilterError(f"the quotation marks that start in line {self._number} do not close: {line[:60]!r}")
+        return line, plain
+
+    def _choose_escape(self, line: bytes) -> None:
+        """Take the convention under which more of the next records fit the columns. If one wins, it holds for good."""
+        ahead = list(islice(iter(self._next_line, b""), _SAMPLED_LINES))
+        self._put_back += reversed(ahead)
+        texts = lines_as_text([line, *ahead])
+        fitting_lines: dict[str | None, int] = {}
+        for escape in (None, "\\"):
+            reader = self._reader(texts, escape)
+            fitting_lines[escape] = 0
+            with suppress(csv.Error):
+                for _ in takewhile(lambda cells: len(cells) in (0, len(self._dialect.names)), reader):
+                    fitting_lines[escape] = reader.line_num
+        self._escape = max(fitting_lines, key=fitting_lines.__getitem__)
+        is_a_tie = len(set(fitting_lines.values())) == 1
+        self._escape_holds_until = self._number + _SAMPLED_LINES // 10 if is_a_tie else math.inf
+
+    def _reader(self, texts: Iterable[str], escape: str | None) -> Any:
+        separator = self._dialect.separator
+        return csv.reader(
+            texts, delimiter=separator, escapechar=escape, strict=True, skipinitialspace=separator != "\t"
+        )
+
+    def _may_be_unquoted(self, reading: _Record) -> bool:
+        """Whether the quotation marks of a line may be mere text, though they fail as marks."""
+        if self._dialect.separator != "\t":
+            return len(reading.lines) == 1 and not reading.is_open
+        width = len(self._dialect.names)
+        last_cell = reading.lines[-1].rpartition(b"\t")[2]
+        is_cut = reading.is_open and last_cell.startswith(b'"') and not last_cell.endswith(b"\n")
+        return not is_cut and all(line.count(b"\t") == width - 1 or line.isspace() for line in reading.lines)
+
+    def _read_ahead(self, line: bytes, fits_unquoted: bool) -> _Record:
+        """Read on until the quotes close, and put the further lines back. A TSV file's whole rows stay apart."""
+        record = _Record([line])
 
         def texts() -> Iterator[str]:
-            nonlocal size
             yield lines_as_text([line])[0]
-            for more in self._lines:
-                taken.append(more)
-                if (size := size + len(more)) > self.options.max_record_size or is_plain_row(more):
+            size = 0
+            while more := self._next_line():
+                record.lines.append(more)
+                size += len(more)
+                if size > self.options.max_record_size or (fits_unquoted and self._is_a_tsv_row(more)):
                     return
                 yield more.decode(errors="replace")
-
-        def is_plain_row(more: bytes) -> bool:
-            return separator == "\t" and len(plain) == width == more.count(b"\t") + 1
+            record.is_open = True
 
         with suppress(csv.Error):
-            cells = next(csv.reader(texts(), delimiter=separator, strict=True, skipinitialspace=separator != "\t"))
-            if len(cells) == width or len(plain) != width:
-                self._number += len(taken) - 1
-                return b"".join(taken), cells
-        if len(taken) > 2 or (len(taken) > 1 and separator != "\t") or len(plain) != width:
-            raise WarcfilterError(f"the quotation marks that start in line {self._number} do not close: {line[:60]!r}")
-        self._put_back += taken[1:]
-        return line, plain
+            record.cells = next(self._reader(texts(), self._escape))
+        self._put_back += reversed(record.lines[1:])
+        return record
+
+    def _is_a_tsv_row(self, line: bytes) -> bool:
+        cells = line.decode(errors="replace").split("\t")
+        if self._dialect.separator != "\t" or len(cells) != len(self._dialect.names):
+            return False
+        return not self._url_places or any(_IS_ADDRESS(cells[place]) for place in self._url_places)
 
     def _fitted(self, cells: list[str], raw: bytes) -> list[str] | None:
         """Spreadsheets leave out or add empty cells at the end. Any other surplus may have moved the URL."""

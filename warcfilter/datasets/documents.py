@@ -1,6 +1,6 @@
 """What the formats of datasets share: a batch of documents, its index columns, and the rows that match nothing."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import starmap
 from operator import attrgetter
@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 from msgspec import field
 
 from warcfilter.arrays import Mask
-from warcfilter.batches import OUTCOME_FIELDS, SHOWN_FIELDS, Batch, FindingsColumn, Reading, Testimony, add_up_columns
+from warcfilter.batches import OUTCOME_FIELDS, SHOWN_FIELDS, Batch, Reading
 from warcfilter.datasets.keys import USUAL_CARRIED, Columns, as_text, find_keys, likely_url_columns
+from warcfilter.datasets.pictures import statements_of_pictures
 from warcfilter.datasets.table import Column, Table
 from warcfilter.errors import WarcfilterError
-from warcfilter.model import NOTHING_SAID, Capture, Findings, Statement
+from warcfilter.model import NOTHING_SAID, Capture, Findings
 from warcfilter.storage.streams import Sink
 from warcfilter.warc.records import MAX_RECORD_SIZE
 
@@ -38,6 +39,8 @@ class DatasetOptions(NamedTuple):
     """For a format that shows what a page or an image said itself."""
     has_only_lists: bool = False
     """If so, a file that matches nothing passes, unless it has nothing to match by."""
+    name: str = ""
+    """The file's."""
     constants: Mapping[str, Any] = {}
     """The columns that a file's path gives, as in `language=en/`."""
     samples: Mapping[str, Findings] = {}
@@ -51,12 +54,6 @@ class DocumentBatch(Batch, gc=False):
     """What the format needs to write the rows back."""
     columns: dict[str, Any] = field(default_factory=dict)
     """The values that the index takes from the dataset."""
-
-    def add(self, said: Mapping[int, Sequence[Statement]]) -> None:
-        """Add what the format itself shows of some rows."""
-        rows = [row for row, statements in said.items() if statements]
-        findings = FindingsColumn.of([Findings(tuple(said[row]), unmatched=True) for row in rows])
-        self.findings = add_up_columns(self.findings, [Testimony(np.array(rows, np.int64), findings)])
 
     @property
     def is_dropped(self) -> Mask:
@@ -113,6 +110,8 @@ class DocumentReading(Reading[DocumentBatch]):
         keys = find_keys(table, columns, batch, needs_match=self.options.has_index)
         other_urls = batch.subjects.further_urls(table.size)
         batch.columns = {"record_id": keys.ids, "url": keys.urls, "other_urls": other_urls} | self._carried(table)
+        if self.options.read_statements and table.arrow is not None:
+            batch.add(statements_of_pictures(table.arrow, self.options.read_statements))
         if samples := self.options.samples:
             sample_keys = table.values("key") or ()
             batch.add({row: samples.get(str(key), NOTHING_SAID).statements for row, key in enumerate(sample_keys)})

@@ -11,7 +11,7 @@ from warcfilter.datasets.delimited import DelimitedReading, find_dialect, lines_
 from warcfilter.datasets.derived import DerivedReading
 from warcfilter.datasets.documents import DatasetOptions, DocumentReading
 from warcfilter.datasets.jsonl import FollowingReading, JsonlReading
-from warcfilter.datasets.keys import USUAL_FURTHER_URLS, USUAL_URLS, Columns
+from warcfilter.datasets.keys import Columns
 from warcfilter.datasets.webdataset import WebDatasetReading
 from warcfilter.errors import DamageError, OtherFormatError, WarcfilterError
 from warcfilter.storage.locations import Source, scheme
@@ -67,20 +67,26 @@ def sniff_format(stream: Stream, name: str) -> Format:
     return "jsonl" if is_json and not is_table else "csv"
 
 
-def holds_rows(kind: Format, stream: Stream) -> bool:
+def holds_rows(kind: Format, stream: Stream, columns: Columns) -> bool:
     """Whether a file that nobody has named is data. Notes, settings and tables of results are not."""
     text = start_of(stream)
     if kind == "csv":
         lines = lines_as_text(text.splitlines()[:200])
-        dialect = find_dialect(lines, Columns())
+        dialect = find_dialect(lines, columns)
         if dialect is None:
             return False
         rows = [line for line in lines[dialect.first_row :] if line.strip()]
-        has_known_header = not {*USUAL_URLS, *USUAL_FURTHER_URLS}.isdisjoint(
-            name.strip().lower() for name in dialect.names
-        )
+        has_known_header = any(columns.may_hold_urls(name.strip()) for name in dialect.names)
         return has_known_header or sum("//" in row for row in rows) > len(rows) / 2  # Prose may hold a link too.
-    return kind != "jsonl" or not re.match(_START + rb"\{\s*\n", text)
+    if kind != "jsonl":
+        return True
+    if re.match(_START + rb"\{\s*\n", text):
+        return bool(re.search(rb'"(?:images|annotations)"\s*:\s*\[\s*\{', text))
+    if text.strip().count(b"\n") or not text.strip():
+        return True
+    # One object may be the only row of a shard, or a note beside the shards.
+    names = {path.rpartition(".")[2].lower().encode() for path in (*columns.id_paths, *columns.url_paths, "text")}
+    return b"://" in text or not names.isdisjoint(re.findall(rb'"([^"]*)"\s*:', text.lower()))
 
 
 def start_of(stream: Stream) -> bytes:
@@ -112,7 +118,7 @@ def open_any(source: Source, progress: Progress | None) -> Iterator[tuple[Format
 def read_dataset(
     source: Source, kind: Format, stream: Any, options: DatasetOptions, sink: Sink | None, _ledger: object = None
 ) -> Iterator[tuple[DocumentReading, Stream | None]]:
-    options = options._replace(constants=_columns_in_path(source.location))
+    options = options._replace(name=source.name, constants=_columns_in_path(source.location))
     with ExitStack() as stack:
         if kind in _STREAMED:
             yield (FollowingReading if options.lines else _STREAMED[kind])(stream, options, sink, stack), stream

@@ -1,7 +1,8 @@
 """Reads a table that is in memory, such as a frame of Polars or a batch of Spark."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -34,7 +35,21 @@ def _needed_of(given: Any, columns: Columns) -> Any:
     if hasattr(given, "column_names"):
         return given
     names = given if isinstance(given, Mapping) else getattr(given, "columns", ())
-    if wanted := [name for name in names if isinstance(name, str) and is_needed(name.strip(), columns.paths)]:
-        with suppress(TypeError):  # DuckDB's relations have no such selection.
+    texts = [name for name in names if isinstance(name, str)]
+    with suppress(TypeError):  # DuckDB's relations have no such selection.
+        wanted = [name for name in texts if is_needed(name.strip(), columns.paths) or _holds_bytes(given[name])]
+        if wanted:
             return {name: given[name] for name in wanted} if isinstance(given, Mapping) else given[wanted]
     return given
+
+
+def _holds_bytes(values: Any) -> bool:
+    """Whether a column may hold pictures, going by its first value that is not missing."""
+    first = next((value for value in islice(values, _BATCH_ROWS) if value is not None), None)
+    if isinstance(first, Mapping):
+        return "bytes" in first
+    return isinstance(first, bytes) or (_is_a_list(first) and _holds_bytes(first))
+
+
+def _is_a_list(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)

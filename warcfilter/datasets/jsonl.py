@@ -1,6 +1,7 @@
 """JSONL: kept lines stay as they are, in a file compressed as the input was."""
 
 import json
+import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -21,6 +22,12 @@ from warcfilter.storage.streams import Sink, Stream
 _ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLED_LINES = 20
 _MOST_KEYS_ALIKE = 100
+_JSONL_NAME = re.compile(r"(?i)\.(?:jsonl|ndjson)(?:\.\w+)?$")
+_OWN_TEXTS = frozenset({"text", "texts", "text_list", "content", "raw_content", "caption"})
+_LIST_OF_OBJECTS = re.compile(rb"(?s)\[\s*\{.*?\}\s*,\s*\{")
+_ONE_OBJECT = (
+    "it is one JSON object, and not a row on each line; convert the list of its rows to JSONL, as with jq -c '.{key}[]'"
+)
 
 _Row = dict[str, msgspec.Raw]
 """A line's values stay JSON until their column is needed, so the text is never decoded."""
@@ -35,12 +42,23 @@ class JsonlReading(DocumentReading):
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
         for first, lines in whole_lines(self._file, self.options.max_record_size, self.options.is_streamed):
-            self._first_lines = self._first_lines or list(islice(filterfalse(_is_blank, lines), _SAMPLED_LINES))
+            self._first_lines += islice(filterfalse(_is_blank, lines), _SAMPLED_LINES - len(self._first_lines))
             if table := self._table_if_alike(lines):
                 yield table, (lines, range(len(lines)))
             else:
                 places = [n for n, line in enumerate(lines) if not _is_blank(line)]
                 yield _table_of([self._row(lines[n], first + n) for n in places]), (lines, places)
+        if len(self._first_lines) == 1:
+            self._refuse_a_list_of_rows(self._row(self._first_lines[0], 1))
+
+    def _refuse_a_list_of_rows(self, row: _Row) -> None:
+        """COCO and RedCaps have all their rows in lists inside one object, which one refusal would take with it."""
+        if _JSONL_NAME.search(self.options.name) or not _OWN_TEXTS.isdisjoint(map(str.lower, row)):
+            return
+        lists = [key for key, value in row.items() if _LIST_OF_OBJECTS.match(value)]
+        if lists:
+            key = max(lists, key=lambda key: bytes(row[key]).count(b"://"))
+            raise WarcfilterError(_ONE_OBJECT.format(key=key[:60]))
 
     def _table_if_alike(self, lines: list[bytes]) -> Table | None:
         """Read lines that have no other keys than the first, as most have. That takes a third of the time."""
@@ -78,6 +96,8 @@ class JsonlReading(DocumentReading):
         try:
             row = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError) as error:
+            if number == 1 and line.removeprefix(BOM_UTF8).strip() == b"{":
+                raise WarcfilterError(_ONE_OBJECT.format(key="images")) from None
             cause = "save the file as UTF-8" if b"\0" in line else getattr(error, "msg", "nested too deeply")
             raise WarcfilterError(f"line {number} is not JSON ({cause}): {line[:60]!r}") from None
         if isinstance(row, dict):

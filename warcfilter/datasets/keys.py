@@ -49,7 +49,8 @@ USUAL_DATES = (
     *("date_download", "meta.date_download", "metadata.date_download"),
     *("date", "metadata.date", "timestamp", "meta.timestamp", "ts"),
 )
-USUAL_FURTHER_URLS = ("url", "page_url", "image_url", "image_urls", "images", "image_info")
+_FURTHER_NAMES = ("page_url", "image_url", "image_urls", "images", "image_info")
+USUAL_FURTHER_URLS = ("url", *(place + name for place in ("", "metadata.", "meta.") for name in _FURTHER_NAMES))
 """Image-text sets have the addresses of a page and of its pictures, and a refusal of any counts."""
 _MAY_HOLD_FILES = ("images", "image_info")
 USUAL_CARRIED = {
@@ -213,7 +214,7 @@ def _find_urls(
             is_wanted = column.is_present & ~as_mask(pc.equal(column.texts, pages))
         else:
             is_wanted = column.is_present & as_mask(pages.is_null())
-        may_name_files = column.name.lower() in _MAY_HOLD_FILES and not columns.urls
+        may_name_files = column.name.lower().rpartition(".")[2] in _MAY_HOLD_FILES and not columns.urls
         plain, is_other = _plain_urls(column, is_wanted, may_name_files)
         others = _other_urls(column, np.flatnonzero(is_other), pages, may_name_files, unreadable)
         for written in (plain, others):

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from warcfilter.arrays import Mask
 from warcfilter.datasets.documents import ANNOTATIONS, DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.pictures import holds_pictures
 from warcfilter.datasets.table import Table, is_needed
 from warcfilter.errors import WarcfilterError
 from warcfilter.patches import abandon_parquet_writer
@@ -48,9 +49,13 @@ class ParquetReading(DocumentReading):
         self._window = _Window(file) if is_remote else file
         reopen = partial(pq.ParquetFile, self._window, buffer_size=4 << 20, page_checksum_verification=True)
         self._file = reopen(coerce_int96_timestamp_unit="us", pre_buffer=False)
+        self._pictures = [field.name for field in self._file.schema_arrow if holds_pictures(field)]
+        if not options.read_statements:
+            self._pictures = []
         groups = self._file.num_row_groups
         # The few columns of many small row groups would take more requests than their bytes are worth.
-        self._reads_whole = bool(sink) or (groups > _FEW_REQUESTS and self._size < groups * _BYTES_WORTH_A_REQUEST)
+        has_small_groups = groups > _FEW_REQUESTS and self._size < groups * _BYTES_WORTH_A_REQUEST
+        self._reads_whole = bool(sink or self._pictures) or has_small_groups
         reopen = partial(reopen, metadata=self._file.metadata, pre_buffer=is_remote and not self._reads_whole)
         self._file = reopen(coerce_int96_timestamp_unit="us")
         int96 = [column.path for column in self._file.schema if column.physical_type == "INT96"]
@@ -62,11 +67,12 @@ class ParquetReading(DocumentReading):
     def tables(self) -> Iterator[tuple[Table, Any]]:
         """Small row groups are judged together, and written back apart."""
         file = self._file
-        if self.sink:
-            tables = (table for n in range(file.num_row_groups) for table in self._read([n], None, _ROWS_PER_READ))
+        paths = [*self.options.columns.paths, "key"]
+        wanted = {path for column in file.schema for path in _outer_paths(column.path, paths)}
+        if self.sink or self._pictures:
+            columns = None if self.sink else sorted(wanted.union(self._pictures))
+            tables = (table for n in range(file.num_row_groups) for table in self._read([n], columns, _ROWS_PER_READ))
         else:
-            paths = [*self.options.columns.paths, "key"]
-            wanted = {path for column in file.schema for path in _outer_paths(column.path, paths)}
             step = 1 if self._reads_whole and isinstance(self._window, _Window) else 32
             groups = [range(n, min(n + step, file.num_row_groups)) for n in range(0, file.num_row_groups, step)]
             tables = (table for some in groups for table in self._read(some, sorted(wanted), _BATCH_ROWS // 4))
@@ -100,7 +106,8 @@ class ParquetReading(DocumentReading):
         group = self._file.metadata.row_group(groups[0])
         if self._reads_whole and isinstance(self._window, _Window):
             self._window.hold(*_extent(group))
-        rows = min(rows, 1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)) if self.sink else rows
+        if self.sink or self._pictures:
+            rows = min(rows, 1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
         batches = filter(len, self._file.iter_batches(rows, list(groups), columns, use_threads=False))
         return map(pa.Table.from_batches, _gathered(batches, _BATCH_BYTES, _BATCH_ROWS))
 

@@ -74,6 +74,8 @@ class Table:
         """`types` are those of a format that declares them."""
         self.size = size
         self.types = types
+        self.arrow: pa.Table | None = None
+        """The rows as Arrow holds them, if that is where they came from."""
         self._read = read
         self._spellings: dict[str, list[str]] = {}
         for name in sorted(names, reverse=True):
@@ -88,11 +90,14 @@ class Table:
     @classmethod
     def of_arrow(cls, rows: pa.Table) -> Self:
         columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-        while any(pa.types.is_struct(kind) for kind in rows.schema.types):  # A field is read without its neighbours.
-            rows = rows.flatten()
-            columns |= zip(rows.schema.names, rows.columns, strict=True)
+        flat = rows
+        while any(pa.types.is_struct(kind) for kind in flat.schema.types):  # A field is read without its neighbours.
+            flat = flat.flatten()
+            columns |= zip(flat.schema.names, flat.columns, strict=True)
         types = {name: column.type for name, column in columns.items()}
-        return cls(len(rows), columns, lambda name: columns[name].combine_chunks(), types)
+        table = cls(len(rows), columns, lambda name: columns[name].combine_chunks(), types)
+        table.arrow = rows
+        return table
 
     def add_constants(self, constants: Mapping[str, Any]) -> None:
         for name, value in constants.items():
@@ -183,7 +188,9 @@ def _python_values(array: pa.Array) -> list[Any]:
     if times is not None:
         return times.to_pylist()
     try:
-        return array.cast(_readable(array.type, texts_as_bytes=False)).to_pylist()
+        kind = _readable(array.type, texts_as_bytes=False)
+        # Even a cast to its own type spoils a list of structs that have a field without any value.
+        return (array if kind == array.type else array.cast(kind)).to_pylist()
     except UnicodeDecodeError:
         return array.cast(_readable(array.type, texts_as_bytes=True)).to_pylist()
 

@@ -13,17 +13,20 @@ from msgspec import Struct
 
 from warcfilter.datasets.compressed import open_both
 from warcfilter.datasets.documents import DatasetOptions, DocumentBatch, DocumentReading
+from warcfilter.datasets.pictures import statements_of_picture
 from warcfilter.datasets.table import Table
 from warcfilter.errors import DamageError, WarcfilterError
 from warcfilter.model import Statement
 from warcfilter.storage.streams import Sink, Stream
-from warcfilter.warc.captures import make_capture
 
 _BLOCK = tarfile.BLOCKSIZE
 _BATCH_BYTES = 8 << 20
 _PAX_PATH = re.compile(rb"(?m)^\d+ path=(.*)$")
 _BEFORE_A_MEMBER = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE)
 _TEXTS = ("json", "txt", "text", "cls", "url", "npy", "npz")
+_NO_SAMPLE = re.compile(r"^(?:\./)?__[^/]*__(?:/|$)|(?:^|/)(?:\._)?(?:LICEN[CS]E|README|NOTICE)\.(?:md|txt)$")
+_JSON_WITH_A_URL = re.compile(rb'(?is)\s*\{.*?"\w*url"\s*:')
+_PICTURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|GIF8|RIFF|....ftyp")
 
 
 class _Sample(Struct):
@@ -44,8 +47,12 @@ class WebDatasetReading(DocumentReading):
         samples, keys, start = list[_Sample](), set[int](), 0
         for name, stored, content in self._members():
             folder, base = posixpath.split(name or "")
-            stem, _, ending = base.removeprefix("._").partition(".")  # macOS adds such a twin to each file.
+            stem, ending = _stem_and_ending(base.removeprefix("._"))  # macOS adds such a twin to each file.
             key = name and posixpath.join(folder, stem)
+            if name and (not ending or _NO_SAMPLE.search(name)):
+                # Loaders pass over these. One that holds a picture or a row is judged all the same.
+                ending = "json" if _JSON_WITH_A_URL.match(content) else ""
+                key = key if ending or _PICTURE.match(content) else None
             if not samples or key != samples[-1].key:
                 if key and hash(key) in keys:
                     raise WarcfilterError(
@@ -109,8 +116,7 @@ class WebDatasetReading(DocumentReading):
         elif ending in ("url", "url.txt"):
             self._add_values(sample.row, {"url": bytes(content)})
         elif ending not in _TEXTS and self.options.read_statements:
-            capture = make_capture("", {"content-type": ("application/octet-stream",)}, content)
-            sample.statements += self.options.read_statements(capture).statements
+            sample.statements += statements_of_picture(content, self.options.read_statements)
 
     def _add_values(self, row: dict[str, Any], values: dict[str, Any]) -> None:
         """Where two of a sample's files have one field, the first value counts, but every URL does."""
@@ -140,3 +146,10 @@ class WebDatasetReading(DocumentReading):
 
     def sample(self) -> Table:
         return Table.of_rows(self._first_rows)
+
+
+def _stem_and_ending(name: str) -> tuple[str, str]:
+    """The ending starts after the first dot that is not at the start."""
+    bare = name.lstrip(".")
+    stem, _, ending = bare.partition(".")
+    return name.removesuffix(bare) + stem, ending

@@ -1,13 +1,13 @@
 """What the evidence of a release keeps of the releases before it: their totals, and the rows that they removed.
 
-A receipt names the lineage of its input. That is a file in `earlier/` which lists the release that the input came from,
-after all those before it. Each one's removed rows lie beside it. So only the releases that today's files really stem
-from count, whichever runs wrote them, and no earlier folder is needed.
+One file gives each output its lineage: the release that its input came from, after all those before that. Each
+release's removed rows lie beside it. A run sets the lineage of its own inputs alone. So only the releases that today's
+files really stem from count, whichever runs wrote them, and no earlier folder is needed.
 """
 
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime
+from operator import attrgetter
 
 import msgspec
 import pyarrow as pa
@@ -20,10 +20,10 @@ from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Counts, Examined, Footer
 from warcfilter.index.writer import PartWriter
 from warcfilter.storage.folder import Folder
-from warcfilter.storage.locations import name_key
 
 LINEAGE_VERSION = 1
 _FOLDER = "earlier"
+_LINEAGES = f"{_FOLDER}/lineages.json"
 _DATE = "date.txt"
 
 
@@ -33,17 +33,26 @@ class Release(Struct):
     """When its files were last written. Release 0.4.0 did not record that."""
     digest: str
     """That of its index."""
+    age: int
+    """The number of releases before it. Two that follow each other may have the same index."""
     counts: Counts
+
+    @property
+    def key(self) -> str:
+        """What tells it from any other, even after its folder has been renamed."""
+        return f"{self.digest}-{self.age}"
 
     @property
     def rows_file(self) -> str:
         return f"{_FOLDER}/{self.digest}.index"
 
 
-class _Lineage(Struct):
-    format_version: int
-    releases: list[Release]
-    """The oldest comes first."""
+class _Lineages(Struct):
+    format_version: int = LINEAGE_VERSION
+    releases: dict[str, Release] = {}
+    """By their keys."""
+    files: dict[str, list[str]] = {}
+    """For each input's name, the keys of the releases that it stems from."""
 
 
 class EarlierRelease(Index):
@@ -64,28 +73,48 @@ class EarlierRelease(Index):
         removed = Counts(captures=counts.dropped, dropped=counts.dropped, reasons=counts.reasons, drops=counts.drops)
         return Examined(counts=removed)
 
+    def check(self) -> None:
+        """Raise an error unless the file of its rows opens, and has them all."""
+        if sum(size for *_, size in self.group_sizes()) != self.release.counts.dropped:
+            raise WarcfilterError(f"{self.parts[0]} does not hold the rows that {self} removed")
+
 
 def earlier_releases(index: Index) -> list[EarlierRelease]:
     """Give the releases from which an index's files stem, oldest first."""
     if index.is_list or not index.layout.is_applied:
         return []
-    keys = {found.read().lineage for found in index.layout.receipts()} - {""}
-    releases = [release for key in sorted(keys) for release in _read_lineage(index.layout.folder, key)]
-    distinct = {(release.name, release.digest): release for release in releases}
-    return [EarlierRelease(index.layout, release) for release in distinct.values()]
+    lineages = _read_lineages(index.layout.folder)
+    keys = set[str]()
+    for receipt in (found.read() for found in index.layout.receipts()):
+        if receipt.has_history and not lineages.files:
+            raise WarcfilterError(f"{index.layout.folder}/{_LINEAGES} is missing; copy the evidence as a whole")
+        keys.update(lineages.files.get(receipt.name, ()))
+    releases = sorted((lineages.releases[key] for key in keys), key=attrgetter("age", "name"))
+    return [EarlierRelease(index.layout, release) for release in releases]
 
 
-def _read_lineage(folder: Folder, key: str) -> list[Release]:
-    name = f"{_FOLDER}/{key}.json"
+def _read_lineages(evidence: Folder) -> _Lineages:
+    if not evidence.exists(_LINEAGES):
+        return _Lineages()
+    data = evidence.read(_LINEAGES)
     try:
-        data = folder.read(name)
         if msgspec.json.decode(data, type=dict).get("format_version") != LINEAGE_VERSION:
-            raise WarcfilterError(f"{folder}/{name} has a format that needs a newer warcfilter")
-        return msgspec.json.decode(data, type=_Lineage).releases
-    except FileNotFoundError, msgspec.DecodeError:
-        raise WarcfilterError(
-            f"{folder}/{name}, which tells of earlier releases, is missing or damaged; copy the evidence as a whole"
-        ) from None
+            raise WarcfilterError(f"{evidence}/{_LINEAGES} has a format that needs a newer warcfilter")
+        return msgspec.json.decode(data, type=_Lineages)
+    except msgspec.DecodeError:
+        raise WarcfilterError(f"{evidence}/{_LINEAGES} is damaged; delete it, and run `apply` again") from None
+
+
+def record_lineages(evidence: Folder, owner: str, lineage_of: Mapping[str, list[Release]]) -> None:
+    """Set the lineage of some inputs, by their names. An empty one says that an input stems from no release."""
+    if not (any(lineage_of.values()) or evidence.exists(_LINEAGES)):
+        return
+    with evidence.locked(".lineages.lock"):
+        lineages = _read_lineages(evidence)
+        for name, releases in lineage_of.items():
+            lineages.releases |= {release.key: release for release in releases}
+            lineages.files[name] = [release.key for release in releases]
+        evidence.write(_LINEAGES, msgspec.json.encode(lineages), owner)
 
 
 def release_of(index: Index) -> Release | None:
@@ -97,7 +126,8 @@ def release_of(index: Index) -> Release | None:
     examined = index.examined()
     if examined.files_filtered != examined.files:
         return None
-    return Release(index.label, _date_of(index.layout.folder), index.digest(), examined.counts)
+    age = len(earlier_releases(index))
+    return Release(index.label, _date_of(index.layout.folder), index.digest(), age, examined.counts)
 
 
 def record_date(evidence: Folder, owner: str) -> None:
@@ -112,33 +142,22 @@ def _date_of(evidence: Folder) -> date | None:
         return None
 
 
-def take_over(predecessor: Index, evidence: Folder, owner: str) -> str:
-    """Copy a release's removals, and all before them, into the evidence of the next. Give the lineage's key."""
+def take_over(predecessor: Index, layout: Layout, owner: str) -> list[Release]:
+    """Copy a release's removals, and all before them, into the evidence of the next. Give those releases."""
     releases = []
-    for earlier in earlier_releases(predecessor):
-        releases.append(earlier.release)
-        _copy(earlier.parts[0], evidence, owner)
-    release = release_of(predecessor)
-    if release:
+    for index in (*earlier_releases(predecessor), predecessor):
+        release = release_of(index)
+        if release is None:
+            continue
         releases.append(release)
-        _write_removals(predecessor, release.rows_file, evidence, owner)
-    key = name_key(predecessor.layout.folder.identity)
-    evidence.write(f"{_FOLDER}/{key}.json", msgspec.json.encode(_Lineage(LINEAGE_VERSION, releases)), owner)
-    return key
-
-
-def _copy(part: Part, evidence: Folder, owner: str) -> None:
-    if evidence.exists(part.name):
-        return
-    part.footer(Footer)  # This names a file that is missing or damaged.
-    with part.folder.open(part.name) as old, evidence.create(owner, part.name) as new:
-        shutil.copyfileobj(old, new.file)
-        new.publish(part.name)
+        try:
+            EarlierRelease(layout, release).check()
+        except WarcfilterError:
+            _write_removals(index, release.rows_file, layout.folder, owner)
+    return releases
 
 
 def _write_removals(index: Index, name: str, evidence: Folder, owner: str) -> None:
-    if evidence.exists(name):
-        return
     with evidence.create(owner, name) as new, PartWriter(new.file, schema=index.schema) as writer:
         for group in _in_groups(rows.filter(rows["dropped"]) for rows in index.batches(index.schema.names)):
             writer.write(group)

@@ -266,7 +266,8 @@ def _by_subject(statements: tuple[Statement, ...], page: str, others: list[str])
     """Deal out a row's statements. One that is filed under its own URL need not name it."""
     dealt: dict[str, list[Statement]] = {page: []}
     for statement in statements:
-        url = statement.about if statement.about in others else page
+        subject = statement.copy or statement.about
+        url = subject if subject in others else page
         dealt.setdefault(str(url), []).append(replace(statement, about=None) if statement.about == url else statement)
     return dealt
 

@@ -1,11 +1,13 @@
 """Reads the rows of an index: all of them, those of some hosts, or those of one input."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
 from itertools import chain, product, takewhile
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -13,6 +15,8 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter import upgrades
+from warcfilter.arrays import Mask, as_mask
+from warcfilter.copies import SERVICES, originals_of
 from warcfilter.errors import UsageError
 from warcfilter.index.layout import EVIDENCE, FOUND_SITE_FILES, Layout, ReceiptLocation
 from warcfilter.index.parts import BATCH_ROWS, Part, column_range, has_other_urls, read_groups
@@ -22,7 +26,7 @@ from warcfilter.rules.policy import Policy, firmest_policy
 from warcfilter.rules.settings import Settings, all_gaps, combined
 from warcfilter.storage.locations import Location
 from warcfilter.storage.scratch import Scratch
-from warcfilter.urls import Url, parse_url
+from warcfilter.urls import Url, parse_typed_url
 
 HostRange = tuple[str, str]
 """The lowest and highest reversed host name."""
@@ -36,7 +40,16 @@ class Wanted(NamedTuple):
     test: Callable[[pa.Array], pa.Array]
     """Tells them by the column `by`."""
     is_url: Callable[[Url], bool]
-    """Tells them by one of a document's further URLs."""
+    """Tells them by one of a document's further URLs, or by the original of a copy."""
+
+    def covers(self, text: str) -> bool:
+        """Whether a URL, as an index has it, or its original is wanted."""
+        return any(self.is_url(each) for url in parse_typed_url(text) for each in (url, *originals_of(url)))
+
+
+_SERVICE_NAMES = [".".join(reversed(domain.split("."))) for domain in SERVICES]
+_SERVICE_HOSTS = [(name, f"{name}/") for name in _SERVICE_NAMES]
+_IS_A_SERVICE = rf"^(?:{'|'.join(map(re.escape, _SERVICE_NAMES))})(?:\.|$)"
 
 
 class Index:
@@ -125,30 +138,33 @@ class Index:
         """Some rows. Row groups of other hosts are not read, and other columns only where some row is wanted."""
         schema, in_order = self.schema_of(columns), [part for part in self.parts if part.is_sorted]
         if self.settings.source != "documents":  # A document's further URLs may be in any part.
-            in_order = list(
-                dict.fromkeys(chain.from_iterable(_sorted_parts_with(in_order, *some) for some in wanted.hosts))
-            )
+            ranges = [*wanted.hosts, *_SERVICE_HOSTS]
+            in_order = list(dict.fromkeys(part for hosts in ranges for part in _sorted_parts_with(in_order, *hosts)))
         for part in chain((part for part in self.parts if not part.is_sorted), in_order):
             with part.open() as file:
                 for group in range(file.num_row_groups):
-                    if (mask := self._mask(file, group, wanted)) is not None and mask.true_count:
+                    mask = self._mask(file, group, wanted)
+                    if mask.any():
                         yield from pa.Table.from_batches(read_groups(file, [group], schema)).filter(mask).to_batches()
 
-    def _mask(self, file: pq.ParquetFile, group: int, wanted: Wanted) -> pa.Array | None:
+    def _mask(self, file: pq.ParquetFile, group: int, wanted: Wanted) -> Mask:
         def column(name: str) -> pa.Array:
             return pa.concat_arrays([batch[name] for batch in read_groups(file, [group], self.schema_of([name]))])
 
+        def may_hold(ranges: Iterable[HostRange]) -> bool:
+            return any(low <= last and first <= high for low, high in ranges)
+
         first, last = column_range(file, group, SORT_COLUMN)
+        mask = np.zeros(file.metadata.row_group(group).num_rows, bool)
+        if may_hold(wanted.hosts):
+            mask |= as_mask(wanted.test(column(wanted.by)))
+        if may_hold(_SERVICE_HOSTS):
+            rows = np.flatnonzero(as_mask(pc.match_substring_regex(column(SORT_COLUMN), _IS_A_SERVICE)))
+            if len(rows):
+                mask[rows] |= np.array(list(map(wanted.covers, column("url").take(rows).to_pylist())))
         if has_other_urls(file, group):
-            others = (
-                any(map(wanted.is_url, map(parse_url, urls or ()))) for urls in column(OTHER_URLS.name).to_pylist()
-            )
-            return pa.array(
-                [bool(a or b) for a, b in zip(wanted.test(column(wanted.by)).to_pylist(), others, strict=True)]
-            )
-        return (
-            wanted.test(column(wanted.by)) if any(low <= last and first <= high for low, high in wanted.hosts) else None
-        )
+            mask |= np.array([any(map(wanted.covers, urls or ())) for urls in column(OTHER_URLS.name).to_pylist()])
+        return mask
 
 
 def open_index(location: Location) -> Index:

@@ -127,10 +127,12 @@ class Receipt(Footer, kw_only=True):
     """The checksum is empty for a Parquet file of which only a part was read."""
     input_version: str | None = None
     output: Content | None = None
+    is_left_out: bool = False
+    """Whether it lost all its rows, and so has no output, since an empty file would stop loaders."""
     output_sha256: str = ""
     """Only a dataset's file has one."""
-    lineage: str = ""
-    """The key under which the evidence tells of the releases that the input stems from, if any."""
+    has_history: bool = False
+    """Whether the input stems from a release, so that the evidence must tell of that."""
     counts: Counts = field(default_factory=Counts)
     losses: list[Loss] = field(default_factory=list)
     has_plain_layout: bool = False
@@ -182,7 +184,7 @@ class Examined(Struct):
     @classmethod
     def of(cls, receipt: Receipt) -> Self:
         read, counts = receipt.input, receipt.counts
-        is_filtered = receipt.output is not None and not receipt.settings.options.get("--annotate")
+        is_filtered = bool(receipt.output or receipt.is_left_out) and not receipt.settings.options.get("--annotate")
         # A dataset's folders may be named after the crawls that it was made from.
         is_of_a_crawl = receipt.settings.source != "documents" and "crawl-data/CC-MAIN" in receipt.location
         crawls = crawls_in(receipt.location) if is_of_a_crawl else []

@@ -1,6 +1,7 @@
 """Stored rows as other rules would have written them. Every reader of an index judges it again through here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import chain, starmap
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from warcfilter.arrays import Mask, Numbers, as_mask
 from warcfilter.batches import Batch, outcome_columns
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.exported import ExportedList, is_list
-from warcfilter.index.history import earlier_releases
+from warcfilter.index.history import earlier_releases, release_of
 from warcfilter.index.parts import Part, read_groups
 from warcfilter.index.reader import Index, open_index
 from warcfilter.index.schema import OTHER_URLS, VERDICT_COLUMNS, verdict_columns
@@ -121,7 +122,7 @@ class RejudgedIndex:
                 if statement.stance == "withdrawn" and statement.about:
                     owners.append(row)
                     urls.append(parse_url(statement.about))
-        batch.subjects = batch.subjects.with_more(Subjects.of_urls(owners, urls))
+        batch.subjects = batch.subjects.with_originals().with_more(Subjects.of_urls(owners, urls))
         return batch
 
     def _changes(self, stored: pa.RecordBatch, reasons: pa.Array, batch: Batch | None) -> pa.Array:
@@ -199,20 +200,33 @@ def with_earlier_releases(named: Sequence[RejudgedIndex], may_overlap: bool) -> 
     histories = [earlier_releases(view.index) for view in named]
     if not any(histories):
         return list(named)
-    places = [(view.index.digest(), len(history)) for view, history in zip(named, histories, strict=True)]
+    keys = [release and release.key for release in (release_of(view.index) for view in named)]
+    ancestors = {earlier.release.key for history in histories for earlier in history}
+    seen = set(keys) if may_overlap else set()
     views = []
-    seen = set[tuple[str, str]]()
-    for view, history, (digest, age) in zip(named, histories, places, strict=True):
-        is_an_ancestor = any(earlier.digest() == digest for other in histories for earlier in other[age:])
-        if is_an_ancestor and not may_overlap:
+    for view, history, key in zip(named, histories, keys, strict=True):
+        if key in ancestors and not may_overlap:
             continue
-        for number, earlier in enumerate(history):
-            is_named = any(earlier.digest() == other and other_age <= number for other, other_age in places)
-            if (earlier.label, earlier.digest()) not in seen and not (is_named and may_overlap):
-                seen.add((earlier.label, earlier.digest()))
-                views.append(RejudgedIndex(earlier, None if may_overlap else view.judge))
+        for earlier in history:
+            if earlier.release.key not in seen:
+                seen.add(earlier.release.key)
+                views.append(RejudgedIndex(earlier, _judge_of_removals(earlier, view, may_overlap)))
         views.append(view)
     return views
+
+
+def _judge_of_removals(earlier: Index, view: RejudgedIndex, must_stand: bool) -> Judge | None:
+    """An earlier release keeps its own policy, unless the user has chosen another for the later one."""
+    if view.judge is None:
+        return None
+    policy = earlier.settings.policy
+    if must_stand:
+        return replace(view.judge, policy=policy, forget=(), unchecked=None, max_age=None)
+    if view.policy.as_today != view.index.settings.policy.as_today:
+        policy = view.policy
+    return replace(
+        view.judge, policy=policy, unchecked="keep" if view.judge.unchecked == "keep" else None, max_age=None
+    )
 
 
 def tell_caveats(views: Sequence[RejudgedIndex]) -> None:

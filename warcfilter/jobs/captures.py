@@ -92,7 +92,7 @@ def index_captures(
         if overwrite and any(map(earlier.site_facts, replaced)):
             summary.notes.append("What site files had refused before still stands; --forget sites leaves that out.")
         run_into(output, survey, partial(_filter_one, output, bundled, earlier, limits), to_do, options, summary)
-        name_unused_entries(judge, output, options, summary)
+        name_unused_entries(judge, output.layout, options, summary)
     return summary.checked()
 
 

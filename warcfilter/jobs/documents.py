@@ -25,11 +25,11 @@ from warcfilter.index.stored import stored_findings
 from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
 from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_of
-from warcfilter.jobs.predecessors import lineages_of
+from warcfilter.jobs.predecessors import carry_history
 from warcfilter.jobs.refilter import Refilter
 from warcfilter.jobs.running import Summary, name_unused_entries, run_into, share_for
 from warcfilter.jobs.stale import StoredRows
-from warcfilter.output.card import carry_over, take_out_section
+from warcfilter.output.card import Files, carry_over, take_out_section
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.manifest import Manifest, write_manifest
 from warcfilter.output.resume import Survey, plan
@@ -38,7 +38,7 @@ from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import fetch_command
 from warcfilter.runners.task import Failure
 from warcfilter.storage.folder import Folder
-from warcfilter.storage.locations import Source, as_list
+from warcfilter.storage.locations import Source, as_list, name_key
 from warcfilter.storage.scratch import Scratch, scratch
 from warcfilter.storage.sorted_keys import search_keys
 from warcfilter.storage.streams import Progress
@@ -81,17 +81,15 @@ def judge_documents(
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
     with output.claimed(overwrite), scratch(output.folder, output.owner) as shared:
         survey, to_do = plan(output, share, sources, overwrite)
-        lineages = {}
-        if destination == "files":
-            lineages = lineages_of(inventory, output, summary.notes)
+        heirs = carry_history(inventory, to_do, output, summary.notes) if destination == "files" else set()
         if destination == "files" and to_do:
             record_date(output.folder, output.owner)
             take_out_section(output, summary.notes)
-        if destination == "files" and inventory.folders:
-            copied = carry_over(output, inventory.descriptions, annotate, summary.notes)
-            write_manifest(
-                output, inventory.folders, Manifest([each.name for each in sources], inventory.left_out, copied)
-            )
+        is_of_folders = destination == "files" and bool(inventory.folders)
+        emptied = []
+        if is_of_folders:
+            emptied = _emptied_files(output)
+            _describe(output, inventory, emptied, annotate, summary.notes)
             summary.notes.append(f"The evidence is in {output.folder}. Keep it, but do not publish it with the data.")
         judge = rules.document_judge(shared)
         judge.fetch_command = fetch_command(inventory.names, options)
@@ -100,9 +98,10 @@ def judge_documents(
         dataset = DatasetOptions(
             columns, bool(rules.views), words, annotate, max_record_size, is_piped, judge.read, rules.is_of_lists
         )
+        dispensable = inventory.dispensable() if is_of_folders and not annotate else set()
         refilter = Refilter(rules.views, judge, output, sources, shared, max_record_size)
         job, first = (
-            partial(_judge_one, judge, output, refilter, lineages),
+            partial(_judge_one, judge, output, refilter, heirs, dispensable),
             [each for each in to_do if each not in leaders],
         )
         run_into(output, survey, partial(job, dataset), first, options, summary)
@@ -110,10 +109,35 @@ def judge_documents(
         then, follow = _followers_to_do(output, followers, set(to_do), shared, summary)
         run_into(output, survey, partial(follow, job, dataset), then, options, summary)
         summary.skipped = len(share) - len({*to_do, *then})
+        if is_of_folders:
+            _mend_for_emptied_files(output, inventory, emptied, summary)
         if rules.is_of_lists and not summary.failures:
             summary.listed = _found_of_lists(rules.views, Index(output.layout.listed_again()))
-        name_unused_entries(judge, output, options, summary)
+        name_unused_entries(judge, output.layout, options, summary)
     return summary.checked()
+
+
+def _describe(output: Output, inventory: Inventory, emptied: list[str], annotate: bool, notes: list[str]) -> None:
+    """Write the release's card and the like, and the manifest of its files."""
+    names = [source.name for source in inventory.data]
+    copied = carry_over(output, inventory.descriptions, annotate, Files(names, emptied), notes)
+    write_manifest(output, inventory.folders, Manifest(names, inventory.left_out, copied))
+
+
+def _emptied_files(output: Output) -> list[str]:
+    layout = output.layout.listed_again()
+    present = set(map(name_key, layout.data.sizes("")))
+    receipts = (found.read() for found in layout.receipts() if found.name.key not in present)
+    return sorted(receipt.name for receipt in receipts if receipt.is_left_out)
+
+
+def _mend_for_emptied_files(output: Output, inventory: Inventory, known: list[str], summary: Summary) -> None:
+    emptied = _emptied_files(output)
+    if emptied != known:
+        _describe(output, inventory, emptied, annotate=False, notes=[])
+    if emptied:
+        more = f", and {len(emptied) - 10:,} more" if len(emptied) > 10 else ""
+        summary.notes.append(f"Left out {len(emptied):,} file(s) that lost every row: {', '.join(emptied[:10])}{more}")
 
 
 def _found_of_lists(lists: Sequence[RejudgedIndex], written: Index) -> tuple[int, int]:
@@ -204,19 +228,29 @@ def _judge_one(
     judge: Judge,
     output: Output,
     refilter: Refilter,
-    lineages: dict[Source, str],
+    heirs: set[Source],
+    dispensable: set[Source],
     options: DatasetOptions,
     source: Source,
     progress: Progress,
     **known: str,
 ) -> Receipt:
-    lineage = lineages.get(source, "")
+    has_history = source in heirs
     with open_any(source, progress) as (kind, stream):
         if options.annotate and kind not in ("jsonl", "parquet"):
             raise WarcfilterError("--annotate is for JSONL and Parquet files")
         if kind == "warc" and not output.layout.is_applied:
             raise WarcfilterError("this is a WARC file among datasets; scan it into a folder of its own")
         if kind == "warc" and stream:
-            return refilter(source, stream, progress, lineage)
+            return refilter(source, stream, progress, has_history)
         start = partial(read_dataset, source, kind, stream, options)
-        return write_output(source, start, judge, output, with_sha256=True, lineage=lineage, **known)
+        return write_output(
+            source,
+            start,
+            judge,
+            output,
+            with_sha256=True,
+            may_leave_out=source in dispensable,
+            has_history=has_history,
+            **known,
+        )

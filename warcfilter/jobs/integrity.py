@@ -1,10 +1,11 @@
 """Checks an output folder's files against their receipts and rows. Its WARC reader had no part in writing them."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from compression import zstd
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from warcio.archiveiterator import ArchiveIterator
 from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.batches import Batch
-from warcfilter.errors import WarcfilterError
-from warcfilter.index.history import earlier_releases
+from warcfilter.datasets.keys import Columns
+from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.index.history import EarlierRelease, earlier_releases
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Receipt
@@ -23,7 +25,7 @@ from warcfilter.jobs.recheck import Recheck, lenient
 from warcfilter.jobs.running import run
 from warcfilter.jobs.stale import StoredRows
 from warcfilter.model import Findings
-from warcfilter.output.checksums import checked_sha256
+from warcfilter.output.checksums import checked_sha256, lost_receipts
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.patches import inflate_with_isal
@@ -52,10 +54,7 @@ class Checked(NamedTuple):
 def check_folder(survey: Survey) -> Iterator[Failure]:
     """Find what does not belong in the folder."""
     layout = survey.layout
-    for name, size in survey.sizes.items():
-        file = Source(name, layout.data.path(layout.files + name), size)
-        if file.key not in survey.receipts and (not layout.is_applied or is_data(file, APPLIED_NAME, is_chosen=False)):
-            yield Failure(layout.files + name, "it has no receipt")
+    yield from (Failure(layout.files + name, "it has no receipt") for name in _files_without_receipts(survey))
     for name in (name for manifest in read_manifests(layout) for name in manifest.copied):
         if not layout.data.exists(name):
             yield Failure(name, "it was copied, but is missing")
@@ -63,14 +62,35 @@ def check_folder(survey: Survey) -> Iterator[Failure]:
         yield Failure(str(layout.folder), f"it {problem}")
 
 
+def _files_without_receipts(survey: Survey) -> Iterator[str]:
+    layout = survey.layout
+    for name, size in survey.sizes.items():
+        file = Source(name, layout.data.path(layout.files + name), size)
+        if file.key not in survey.receipts and (not layout.is_applied or is_data(file, APPLIED_NAME, False, Columns())):
+            yield name
+
+
 def check_history(layout: Layout) -> Iterator[Failure]:
     """Find what is lost of the removals of earlier releases."""
     try:
         for earlier in earlier_releases(Index(layout)):
-            rows = sum(map(len, earlier.batches(earlier.schema.names)))
-            _require(rows == earlier.release.counts.dropped, f"it lacks some of the rows that {earlier} removed")
+            earlier.check()
+            deque(earlier.batches(earlier.schema.names), maxlen=0)  # Reading a page checks its checksum.
     except WarcfilterError as error:
         yield Failure(str(layout.folder), str(error))
+
+
+def refuse_incomplete_evidence(index: Index) -> None:
+    """What goes out to others must not rest on the evidence of only some of a release's files."""
+    if isinstance(index, EarlierRelease):
+        index.check()
+    elif not index.is_list and index.layout.is_applied:
+        layout = index.layout
+        receipts = [found.read() for found in layout.receipts()]
+        for name in chain(lost_receipts(layout, receipts), _files_without_receipts(Survey(layout))):
+            raise UsageError(
+                f"the evidence of {layout.data} is incomplete, since it lacks {name}; finish `apply`, or restore it"
+            )
 
 
 def check_outputs(
@@ -136,7 +156,8 @@ class _VerifyJob:
 
     def _judged_again(self, source: Source) -> Iterator[Batch]:
         judge = lenient(self.judge)
-        for batch, _ in self.rows.batches(source, dropped=False):
+        is_annotated = self.rows.settings(source).options.get("--annotate")
+        for batch, _ in self.rows.batches(source, dropped=None if is_annotated else False):
             if judge.forget:
                 batch.findings = batch.findings.edit(judge.without_forgotten)
             yield judge.judge_batch(batch)

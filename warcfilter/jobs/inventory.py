@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from warcfilter.datasets.formats import holds_rows, open_any
+from warcfilter.datasets.keys import Columns
 from warcfilter.errors import NothingFoundError, OtherFormatError, UsageError, WarcfilterError
 from warcfilter.jobs.inputs import APPLIED_NAME, COMPRESSED, NAMES, Work, gather
 from warcfilter.rules.settings import Kind
@@ -18,9 +19,14 @@ from warcfilter.storage.locations import STDIN, Locations, Source, as_list, loca
 from warcfilter.storage.opening import open_source
 
 _EVERY_NAME = re.compile("")
+_BREAKS_IF_EMPTY = re.compile(
+    rf"(?i)\.(?:tar|tgz|csv|tsv){COMPRESSED}"
+    r"|(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?|eval(?:uation)?)(?![a-z])"
+)
+_NUMBER = re.compile(r"\d+")
 _LEFTOVER = re.compile(
     r"(?:^|/)(?:_temporary/|_SUCCESS$|_(?:common_)?metadata$|_(?:committed|started)_\w+$|\d+_stats\.json$"
-    r"|(?:dataset_dict|state|config|croissant)\.json$)|\.crc$|\.warcfilter/"
+    r"|(?:dataset_dict|state|config|croissant|sizes)\.json$)|\.crc$|\.warcfilter/"
 )
 _DESCRIPTION = re.compile(
     r"(?i)(?:^|/)(?:dataset_infos?\.json|(?:readme|licen[cs]e|copying|notice|citation|changelog|authors|attribution|terms"
@@ -56,6 +62,20 @@ class Inventory(NamedTuple):
             more = f", and {len(names) - 10:,} more" if len(names) > 10 else ""
             yield f"Left out {len(names):,} file(s) that are no data to clean: {', '.join(names[:10])}{more}"
 
+    def dispensable(self) -> set[Source]:
+        """Give the files that are left out if they lose every row.
+
+        `load_dataset` fails on an empty first tar or CSV file, and on a split without rows in any format.
+        """
+        has_card = any(source.name.lower() == "readme.md" for source in self.descriptions)
+        files = {source for source in self.data if has_card or _BREAKS_IF_EMPTY.search(source.name)}
+        for follower, leader in leaders_of(self.data).items():
+            if follows_line_for_line(follower):
+                files -= {follower, leader}
+            else:
+                files.add(follower)
+        return files
+
 
 def take_inventory(
     inputs: Locations, work: Work, skip: Folder | None, wanted: re.Pattern[str], named: bool = True
@@ -64,13 +84,16 @@ def take_inventory(
     found = gather(inputs, {**work, "limit": None}, _EVERY_NAME, skip, [], named=False)
     given = {name if scheme(name) else os.path.abspath(name) for name in map(normalise, as_list(inputs))}
     _refuse_tables_with_a_log(found)
-    data, others = [], []
+    columns = _named_columns(work)
+    series = set()
     for source in found:
         is_chosen = source.is_pipe or source.location in given or bool(work.get("paths"))
-        if (is_chosen and len(found) == 1) or is_data(source, wanted, is_chosen):
-            data.append(source)
-        else:
-            others.append(source)
+        if _series_of(source) in series:
+            continue
+        if (is_chosen and len(found) == 1) or is_data(source, wanted, is_chosen, columns):
+            series.add(_series_of(source))
+    data = [source for source in found if _series_of(source) in series]
+    others = [source for source in found if _series_of(source) not in series]
     data = distinct(data) if named else data
     if not data:
         raise NothingFoundError(
@@ -86,6 +109,16 @@ def take_inventory(
     descriptions = _descriptions(others, searched) if searched else []
     left_out = sorted({source.name for source in others}.difference(source.name for source in descriptions))
     return Inventory(data[:limit], left_out, sorted(searched), descriptions, names_again(inputs))
+
+
+def _named_columns(options: Mapping[str, Any]) -> Columns:
+    return Columns(options.get("id_column"), tuple(as_list(options.get("url_column"))))
+
+
+def _series_of(source: Source) -> str:
+    """Files of one folder whose names differ only in their numbers are all data if one is, however small the rest."""
+    folder, _, name = source.location.rpartition("/")
+    return f"{folder}/{_NUMBER.sub('0', name)}"
 
 
 def names_again(inputs: Locations) -> list[str]:
@@ -111,7 +144,7 @@ def _descriptions(others: list[Source], folders: set[str]) -> list[Source]:
     return found
 
 
-def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool) -> bool:
+def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool, columns: Columns) -> bool:
     name = source.name
     if _LEFTOVER.search(name) or _DESCRIPTION.search(name):
         return False
@@ -121,7 +154,7 @@ def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool) -> bool:
         return bool(wanted.search(name))
     try:
         with open_any(source, None) as (kind, stream):
-            return stream is None or holds_rows(kind, stream)
+            return stream is None or holds_rows(kind, stream, columns)
     except OtherFormatError:
         return True
     except WarcfilterError, OSError:

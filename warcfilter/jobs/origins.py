@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from warcfilter.copies import SERVICES, originals_of
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.datasets.keys import Columns
@@ -131,6 +132,9 @@ def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
             pages = pc.replace_substring_regex(pc.utf8_trim(pages, "<>"), r"^(?://)?([^/:]+\.)", r"https://\1")
         urls = pa.concat_arrays([pages, batch[OTHER_URLS.name].flatten()])
         yield _count_origins(urls)
+        candidates = urls.filter(pc.match_substring_regex(urls, "|".join(map(re.escape, SERVICES)), ignore_case=True))
+        originals = [str(original) for url in candidates.to_pylist() for original in originals_of(parse_url(url))]
+        yield _count_origins(pa.array(originals, pa.string()))
         texts = [text for text in batch["statements"].dictionary.to_pylist() if with_licences and '"link"' in text]
         said = (each for text in texts for each in decode_statements(text) if each.signal == rsl.SIGNAL and each.link)
         links = [str(url) for url in (parse_url(str(each.link)) for each in said) if is_web_address(url)]

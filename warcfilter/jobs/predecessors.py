@@ -4,19 +4,21 @@ import os
 from collections.abc import Iterator, Sequence
 
 from warcfilter.errors import UsageError
-from warcfilter.index.history import take_over
+from warcfilter.index.history import Release, record_lineages, take_over
 from warcfilter.index.layout import EVIDENCE, Layout
-from warcfilter.index.reader import open_index
+from warcfilter.index.reader import Index, open_index
 from warcfilter.jobs.inventory import Inventory
 from warcfilter.output.checksums import lost_receipts
 from warcfilter.output.folder import Output
+from warcfilter.rules.policy import firmest_policy
+from warcfilter.rules.settings import Settings
 from warcfilter.storage.locations import Source, is_http, scheme
 from warcfilter.storage.opening import open_folder
 
 
-def lineages_of(inventory: Inventory, output: Output, notes: list[str]) -> dict[Source, str]:
-    """Give each input that comes from a release the key under which the new evidence now has that one's history."""
-    lineages: dict[Source, str] = {}
+def carry_history(inventory: Inventory, to_do: Sequence[Source], output: Output, notes: list[str]) -> set[Source]:
+    """Put into the new evidence the history of the inputs that come from releases, and give those inputs."""
+    lineage_of: dict[Source, list[Release]] = {source: [] for source in to_do}
     for layout in _releases_around(inventory):
         if layout.folder.identity == output.folder.identity:
             continue
@@ -24,24 +26,42 @@ def lineages_of(inventory: Inventory, output: Output, notes: list[str]) -> dict[
         inputs = {
             each.location.removeprefix(prefix): each for each in inventory.data if each.location.startswith(prefix)
         }
-        sizes = layout.data.sizes("")
-        receipts = [found.read() for found in layout.receipts()]
-        for name in sizes.keys() & lost_receipts(layout, receipts):
-            raise UsageError(
-                f"the evidence in {layout.folder} lacks {name}, so it cannot tell what was removed before; "
-                "restore it, or move it away to start a new history"
-            )
-        written = {receipt.name: receipt.output.size for receipt in receipts if receipt.output}
-        if written.keys() & sizes.keys() - inputs.keys() - set(inventory.left_out):
+        if not _is_whole(layout, {name: source.size for name, source in inputs.items()}, inventory.left_out, notes):
             notes.append(f"The inputs are only a part of {layout.data}, so its removals are not in the new evidence.")
             continue
-        if changed := sorted(name for name, size in written.items() if sizes.get(name) != size):
-            notes.append(f"{len(changed):,} file(s) of {layout.data}, such as {changed[0]}, were changed or deleted.")
         predecessor = open_index(layout.data.location)
-        key = take_over(predecessor, output.folder, output.owner)
-        lineages |= dict.fromkeys(inputs.values(), key)
+        lineage_of |= dict.fromkeys(inputs.values(), take_over(predecessor, output.layout, output.owner))
         notes.append(f"The new evidence also holds the removals of {predecessor.label} and of any release before it.")
-    return lineages
+        notes += _rules_left_behind(predecessor, output.settings)
+    record_lineages(output.folder, output.owner, {source.name: releases for source, releases in lineage_of.items()})
+    return {source for source, releases in lineage_of.items() if releases}
+
+
+def _is_whole(layout: Layout, inputs: dict[str, int | None], left_out: list[str], notes: list[str]) -> bool:
+    """Whether some inputs, given with their sizes, are all that is left of a release. Its evidence must be complete."""
+    sizes = layout.data.sizes("")
+    receipts = [found.read() for found in layout.receipts()]
+    for name in sizes.keys() & lost_receipts(layout, receipts):
+        raise UsageError(
+            f"the evidence in {layout.folder} lacks {name}, so it cannot tell what was removed before; "
+            "restore it, or move it away to start a new history"
+        )
+    written = {receipt.name: receipt.output.size for receipt in receipts if receipt.output}
+    if any(name in sizes and name not in inputs and name not in left_out for name in written):
+        return False
+    if changed := sorted(name for name in written | inputs if sizes.get(name) != written.get(name)):
+        notes.append(f"{len(changed):,} file(s) of {layout.data}, such as {changed[0]}, are not as its evidence says.")
+    return True
+
+
+def _rules_left_behind(predecessor: Index, settings: Settings) -> Iterator[str]:
+    """A run goes by its own rules alone, which its user may not expect."""
+    earlier = predecessor.settings
+    if earlier.deny_list and not (settings.deny_list or settings.index):
+        yield f"{predecessor.label} was made with a deny list. Give --deny again, or new rows of its sites are kept."
+    policy = settings.policy.as_today
+    if firmest_policy([earlier.policy.as_today, policy]) != policy:
+        yield f"{predecessor.label} was made under a policy that drops more ({earlier.policy.name}) than this one."
 
 
 def _releases_around(inventory: Inventory) -> Iterator[Layout]:

@@ -52,6 +52,7 @@ class Recheck:
     failing: int = 0
     """The unchecked rows that the rules do not let pass."""
     refusals: dict[str, _Refusals] = field(default_factory=dict)
+    used_deny_entries: set[str] = field(default_factory=set)
 
     def add_batches(self, judged: Iterable[Batch], judge: Judge, are_documents: bool) -> None:
         """The batches were judged by `lenient(judge)`."""
@@ -60,6 +61,8 @@ class Recheck:
             for verdict, count in batch.verdicts.counted():
                 self.failing += count * _fails(verdict, judge, are_documents)
             self._add_refusals(batch)
+            if judge.deny:
+                self.used_deny_entries |= judge.deny.used_entries(batch.subjects)
 
     def _add_refusals(self, batch: Batch) -> None:
         subjects = batch.subjects
@@ -81,6 +84,7 @@ class Recheck:
     def add(self, other: Recheck) -> None:
         self.counts.add(other.counts)
         self.failing += other.failing
+        self.used_deny_entries |= other.used_deny_entries
         for host, refusals in other.refusals.items():
             self._add(host, refusals)
 

@@ -72,7 +72,7 @@ class Refilter:
             for number, index in self._indexes.items()
         }
 
-    def __call__(self, source: Source, stream: Stream, progress: Progress, lineage: str) -> Receipt:
+    def __call__(self, source: Source, stream: Stream, progress: Progress, has_history: bool) -> Receipt:
         can_repeat = not source.is_pipe and self._output.destination != "pipe"
         if not self._indexes and self._other_kind:
             raise WarcfilterError(
@@ -96,7 +96,7 @@ class Refilter:
         for scans in candidates[: None if can_repeat else 1]:
             try:
                 judge = self._judge_beside(scans)
-                return write_output(source, partial(start, scans), judge, self._output, lineage=lineage)
+                return write_output(source, partial(start, scans), judge, self._output, has_history=has_history)
             except _OtherFileError:
                 continue
         raise WarcfilterError(

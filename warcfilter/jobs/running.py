@@ -2,22 +2,21 @@
 
 import os
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-import numpy as np
 from msgspec.structs import replace
 
 from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.index.history import earlier_releases
+from warcfilter.index.layout import Layout
 from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Counts, Receipt
 from warcfilter.index.schema import OTHER_URLS
-from warcfilter.index.stored import distinct_rows, stored_subjects
+from warcfilter.index.stored import stored_subjects
 from warcfilter.jobs.inputs import Work, crawls_of, own_share
-from warcfilter.model import DENY_LIST
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.resume import Survey
 from warcfilter.rules.judge import Judge
@@ -154,14 +153,18 @@ def run_into(
         compact_without(output.layout, superseded)
 
 
-def name_unused_entries(judge: Judge, output: Output, work: Work, summary: Summary) -> None:
+def name_unused_entries(
+    judge: Judge, layout: Layout | None, work: Work, summary: Summary, used_elsewhere: Iterable[str] = ()
+) -> None:
     """Say which entries of the deny list match no row, once all the folder's rows are there."""
     if not judge.deny or summary.failures or work.get("shard"):
         return
-    index = Index(output.layout.listed_again())
-    unused = judge.deny.unused_entries(
-        subjects for release in (*earlier_releases(index), index) for subjects in _denied_subjects(release)
-    )
+    used = set(used_elsewhere)
+    index = layout and Index(layout.listed_again())
+    for release in (*earlier_releases(index), index) if index else ():
+        for subjects in _dropped_subjects(release):
+            used |= judge.deny.used_entries(subjects)
+    unused = judge.deny.unused_entries(used)
     examples = list(islice(unused, _MOST_ENTRIES))
     summary.unused_deny_entries = len(examples) + sum(1 for _ in unused)
     if examples:
@@ -170,9 +173,6 @@ def name_unused_entries(judge: Judge, output: Output, work: Work, summary: Summa
         summary.notes.append(f"These entries of the deny list match no row, so check their spelling: {names}")
 
 
-def _denied_subjects(index: Index) -> Iterator[Subjects]:
-    for rows in index.batches(["url", OTHER_URLS.name, "statements"], ["statements"]):
-        texts, places = distinct_rows(rows, ["statements"])
-        is_denied = np.array([f'"{DENY_LIST}"' in text for (text,) in texts], bool)[places]
-        if is_denied.any():
-            yield stored_subjects(rows.filter(is_denied), index.settings)
+def _dropped_subjects(index: Index) -> Iterator[Subjects]:
+    for rows in index.batches(["url", OTHER_URLS.name, "dropped"]):
+        yield stored_subjects(rows.filter(rows["dropped"]), index.settings).with_originals()

@@ -1,8 +1,10 @@
 """Carries a dataset's card and licence over to its release, without the figures that cleaning has made wrong."""
 
+import glob
 import json
 import re
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
@@ -17,10 +19,23 @@ _FRONT_MATTER = re.compile(r"(?s)\A(\ufeff?\s*---[ \t]*\r?\n)(.*?\n)(---[ \t]*(?
 _SIZES = {"splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums"}
 _BEGIN = b"<!-- warcfilter: begin -->"
 _END = b"<!-- warcfilter: end -->"
-_UNMARKED = rb"^## Opt-outs\r?\n(?:(?!^## ).)*?^Written by warcfilter [^\n]*no legal advice\."
+_UNMARKED = rb"^## Opt-outs\r?\n(?:(?!^#).)*?^Written by warcfilter [^\n]*no legal advice\."
 """Cards that were written with release 0.4.0 or before have this, without markers."""
 _SECTION = re.compile(rb"(?ms)(?:%b(?:(?!%b).)*?%b|%b)[ \t]*(?:\r?\n)*" % (_BEGIN, _BEGIN, _END, _UNMARKED))
 _CARD = "README.md"
+
+
+class Files(NamedTuple):
+    """The names of a dataset's files."""
+
+    all: Sequence[str]
+    emptied: Sequence[str]
+
+    def are_gone(self, pattern: str) -> bool:
+        """Whether a card's pattern matched some files, and all of them have been left out."""
+        wanted = re.compile(glob.translate(pattern.removeprefix("./"), recursive=True, include_hidden=True))
+        matched = {name for name in self.all if wanted.match(name)}
+        return bool(matched) and matched.issubset(self.emptied)
 
 
 def with_section(card: bytes, text: str) -> bytes:
@@ -53,21 +68,28 @@ def _without_section(card: bytes, name: str, output: Output, notes: list[str]) -
     note = f"The card's section on opt-outs was outdated, and is taken out. `{command}` writes it anew."
     if count and note not in notes:
         notes.append(note)
+    if b"Written by warcfilter" in rest:
+        notes.append(f"{name} has an edited section on opt-outs from an earlier release. Take its figures out by hand.")
     return rest
 
 
-def carry_over(output: Output, files: Sequence[Source], has_new_columns: bool, notes: list[str]) -> dict[str, str]:
+def carry_over(
+    output: Output, descriptions: Sequence[Source], has_new_columns: bool, files: Files, notes: list[str]
+) -> dict[str, str]:
     """Give the checksum of each. One that the user has edited in the release stays as it is."""
     release, copied = output.layout.data, {}
     ours = {pair for manifest in read_manifests(output.layout) for pair in manifest.copied.items()}
-    for source in files:
+    for source in descriptions:
         with open_source(source) as stream:
-            data = _without(_SIZES | ({"features"} if has_new_columns else set()), source, stream.read())
+            data = _without(_SIZES | ({"features"} if has_new_columns else set()), files, source, stream.read())
         copied[source.name] = _checksum(data)
-        present = _checksum(release.read(source.name)) if release.exists(source.name) else None
-        if present is None or (present != copied[source.name] and (source.name, present) in ours):
+        present = release.read(source.name) if release.exists(source.name) else None
+        if present is not None and _checksum(present) == copied[source.name]:
+            continue
+        # Manifests of release 0.4.0 have the checksum of all the bytes.
+        if present is None or ours & {(source.name, _checksum(present)), (source.name, xxh3_128_hexdigest(present))}:
             release.write(source.name, _without_section(data, source.name, output, notes), output.owner)
-        elif present != copied[source.name]:
+        else:
             notes.append(f"{source.name} was not copied, since {release} has one of your own.")
     if copied:
         notes.append(f"Copied {', '.join(list(copied)[:10])}{' and more' if len(copied) > 10 else ''}.")
@@ -79,7 +101,7 @@ def _checksum(data: bytes) -> str:
     return xxh3_128_hexdigest(_SECTION.sub(b"", data).rstrip())
 
 
-def _without(keys: set[str], source: Source, data: bytes) -> bytes:
+def _without(keys: set[str], files: Files, source: Source, data: bytes) -> bytes:
     import yaml
 
     name, text = source.name.rpartition("/")[2].lower(), data.decode(errors="surrogateescape")
@@ -91,22 +113,42 @@ def _without(keys: set[str], source: Source, data: bytes) -> bytes:
                     del info[key]
             return json.dumps(infos, indent=2).encode()
         if name == ".huggingface.yaml":
-            text = _yaml_without(keys, text)
+            text = _yaml_without(keys, files, text)
         elif name == "readme.md" and (parts := _FRONT_MATTER.match(text)):
-            text = parts[1] + _yaml_without(keys, parts[2]) + text[parts.end(2) :]
+            text = parts[1] + _yaml_without(keys, files, parts[2]) + text[parts.end(2) :]
     except ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError:
         notify(f"{source.shown} is not well formed, so it was copied as it is, with any sizes that it states.")
     return text.encode(errors="surrogateescape")
 
 
-def _yaml_without(keys: set[str], text: str) -> str:
+def _yaml_without(keys: set[str], files: Files, text: str) -> str:
     """This works on the nodes, since loading would turn Norwegian's `no` into `false`."""
     import yaml
 
     root, has_changed = yaml.compose(text, yaml.SafeLoader), False
     for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
+        if key.value == "configs" and files.emptied:
+            before = yaml.serialize(value)
+            _take_out_gone(value, files, "")
+            has_changed |= yaml.serialize(value) != before
         infos = value.value if isinstance(value, yaml.SequenceNode) else [value]
         for info in infos if key.value == "dataset_info" else ():
             if isinstance(info, yaml.MappingNode) and any(each.value in keys for each, _ in info.value):
                 info.value, has_changed = [pair for pair in info.value if pair[0].value not in keys], True
     return yaml.serialize(root, allow_unicode=True, width=1000) if has_changed else text
+
+
+def _take_out_gone(node: Any, files: Files, folder: str) -> bool:
+    """Take the patterns, splits and configs whose files are gone out of a YAML node. Tell whether none is left."""
+    if isinstance(node.value, str):
+        return files.are_gone(folder + node.value)
+    if node.id == "sequence":
+        kept = [item for item in node.value if not _take_out_gone(item, files, folder)]
+        is_gone = bool(node.value) and not kept
+        node.value = kept or node.value
+        return is_gone
+    fields = {key.value: value for key, value in node.value}
+    if "data_dir" in fields:
+        folder = f"{fields['data_dir'].value.strip('/')}/"
+    patterns = fields.get("data_files") or fields.get("path")
+    return _take_out_gone(patterns, files, folder) if patterns else files.are_gone(f"{folder}**")

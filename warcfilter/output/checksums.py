@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.errors import WarcfilterError
 from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt
 from warcfilter.output.manifest import read_manifests
@@ -34,6 +34,15 @@ class Listing(NamedTuple):
         """That of the lines which `sha256sum` or `xxhsum -H2` prints for these files."""
         lines = "".join(f"{file.checksum}  {file.name}\n" for file in self.files).encode(errors="surrogateescape")
         return hashlib.sha256(lines).hexdigest() if self.is_sha256 else xxh3_128_hexdigest(lines)
+
+
+def listing_of_files(paths: dict[str, str]) -> Listing:
+    """Read local files that have no evidence, given by their names."""
+    files = []
+    for name, path in sorted(paths.items()):
+        with open(path, "rb") as file:
+            files.append(ReleasedFile(name, hashlib.file_digest(file, "sha256").hexdigest(), file.tell()))
+    return Listing(files, is_sha256=True)
 
 
 def listing_of(layouts: list[Layout]) -> Listing:
@@ -71,26 +80,15 @@ def lost_receipts(layout: Layout, receipts: list[Receipt]) -> list[str]:
     return sorted(meant.difference(receipt.name for receipt in receipts))
 
 
-def refuse_other_evidence(layout: Layout) -> None:
-    """Raise an error unless a release's evidence is whole, and is of its files. Evidence that is kept alone passes."""
-    receipts = [found.read() for found in layout.receipts()]
-    for name in lost_receipts(layout, receipts):
-        raise UsageError(
-            f"the evidence of {layout.data} is incomplete, since it lacks {name}; finish `apply`, or restore it"
-        )
+def changed_files(layout: Layout) -> Iterator[str]:
+    """Name the files of a release that are missing, or are not those of its evidence, as far as a quick look shows."""
     sizes = layout.data.sizes("")
-    if not sizes:
-        return
     room = _MOST_BYTES_COMPARED
-    for receipt in sorted(receipts, key=lambda receipt: sizes.get(receipt.name, 0)):
-        if receipt.output is None:
-            continue
+    for receipt in sorted(_receipts_of_files(layout), key=lambda receipt: sizes.get(receipt.name, 0)):
+        assert receipt.output is not None
         room -= receipt.output.size
         if sizes.get(receipt.name) != receipt.output.size or (room > 0 and not _is_intact(layout, receipt)):
-            raise UsageError(
-                f"{layout.data}/{receipt.name} is missing, or differs from the file that the evidence describes; "
-                f"if you changed it on purpose, make a new release of {layout.data} with `apply`"
-            )
+            yield receipt.name
 
 
 def _is_intact(layout: Layout, receipt: Receipt) -> bool:

@@ -102,7 +102,9 @@ class PendingOutput:
         """The part holds the receipt, and goes last, so that it never stands for a file that is not there."""
         output, marks = self.output, [self.output.mark_of(self.source)] if self.file else []
         self.part.finish()
-        if self.file:
+        if receipt.is_left_out:
+            output.layout.data.remove([output.layout.files + self.source.name])
+        elif self.file:
             self.file.finish()
             output.folder.put(marks[0], b"")
             self.file.publish(output.layout.files + self.source.name)

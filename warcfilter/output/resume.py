@@ -57,6 +57,8 @@ class Survey:
                 f"{source.shown} is not the {source.name} that {self.layout.folder} already holds; "
                 "use --overwrite to replace that, or another output folder"
             )
+        if receipt.is_left_out:
+            return True
         return not needs_file or (receipt.output is not None and receipt.output.size == size)
 
 

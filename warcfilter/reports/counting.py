@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from warcfilter.index.engine import Rows, connect
 from warcfilter.index.stored import distinct_rows
-from warcfilter.model import Statement, decode_statements
+from warcfilter.model import UNCHECKED, UNMATCHED, Statement, decode_statements
 from warcfilter.reports.selection import Selection
 from warcfilter.rules.policy import PRESETS, Policy
 
@@ -74,7 +74,12 @@ def _outcome(policy: Policy, text: str) -> _Outcome:
     return _Outcome(
         frozenset(each.signal for each in statements if each.stance == "refuses"),
         frozenset(each.signal for each in dropping),
-        frozenset(agent for each in dropping for agent in _addressees(each, policy)),
+        frozenset(
+            agent
+            for each in dropping
+            if each.signal not in (UNCHECKED, UNMATCHED)
+            for agent in _addressees(each, policy)
+        ),
         tuple(bool(preset.dropping(statements)) for preset in PRESETS.values()),
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from warcfilter.copies import originals_of
 from warcfilter.index.schema import OTHER_URLS, full_statements
 from warcfilter.reports import wording
 from warcfilter.reports.selection import Selection, is_within, labels_of, was_removed
@@ -98,7 +99,11 @@ def _outcomes(is_dropped_in: dict[str, bool], removes: dict[str, bool], only_rem
 def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:
     """A document may have other people's addresses too. Neither those nor what was said of them is shown."""
     urls = {text: parse_typed_url(text)[0] for text in filter(None, (row["url"], *(row[OTHER_URLS.name] or ())))}
-    own = [text for text, url in urls.items() if is_within(url, selection.domains)]
+    own = [
+        text
+        for text, url in urls.items()
+        if any(is_within(each, selection.domains) for each in (url, *originals_of(url)))
+    ]
     statements = full_statements(row["statements"], row["evidence"])
     page = next(iter(urls.values()))
     theirs = (

@@ -223,6 +223,8 @@ def labels_of(views: Sequence[RejudgedIndex]) -> list[str]:
 
 def was_removed(view: RejudgedIndex) -> bool:
     """Whether every file was written without the rows that count as dropped."""
+    if isinstance(view.index, EarlierRelease):
+        return True
     if view.judge or view.index.is_list:
         return False
     examined = view.index.examined()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from warcfilter.model import Statement
+from warcfilter.model import UNCHECKED, UNMATCHED, Statement
 from warcfilter.rules.policy import PRESETS, Policy
 
 PRESET_WORDS = {
@@ -88,6 +88,8 @@ def meaning(statement: Statement) -> str:
         return f"points to terms at {statement.link}"
     if statement.stance == "withdrawn":
         return "no longer counts, since the user has taken it back"
+    if statement.signal in (UNCHECKED, UNMATCHED):
+        return "is dropped by the user's choice, and not by any refusal"
     if statement.use not in _USES:
         return "has terms that could not be read" if statement.use == "unknown" else "rules out any use"
     agents = ", ".join(statement.agents[:4]) + (

@@ -65,14 +65,18 @@ class DenyList:
 
         return numbers, FindingsColumn([_DENIED], np.zeros(len(numbers), np.int64), evidence)
 
-    def unused_entries(self, denied: Iterable[Subjects]) -> Iterator[str]:
-        """Give, as they were typed, the entries that cover none of these subjects."""
+    def used_entries(self, subjects: Subjects) -> set[str]:
+        """Give the domains and prefixes that cover any of these subjects."""
         used = set[str]()
-        for subjects in denied:
-            for host in subjects.hosts.unique().to_pylist():
-                used.update(self._domains_of(host))
-            for url in subjects.parsed(np.flatnonzero(self._have_prefixes(subjects))):
-                used.update(self._prefixes_of(url))
+        hosts = subjects.hosts.unique()
+        for host in hosts.filter(self._are_in_domains(hosts)).to_pylist():
+            used.update(self._domains_of(host))
+        for url in subjects.parsed(np.flatnonzero(self._have_prefixes(subjects))):
+            used.update(self._prefixes_of(url))
+        return used
+
+    def unused_entries(self, used: set[str]) -> Iterator[str]:
+        """Give, as they were typed, the entries that have none of these domains and prefixes."""
         for filename, packed in self._packed_files:
             for typed, domain, prefixes in _entries(filename, zstd.decompress(packed).decode()):
                 if domain not in used and used.isdisjoint(map(str, prefixes)):

@@ -4,8 +4,10 @@ The rule: every statement of every source stands, as that source made it. No sou
 more source never brings a row back. Only the user leaves stored statements out, by forgetting their kind.
 
 Sources are asked about each of a row's subjects in the same way. What they say of any subject counts for the row, but
-only its page tells whether the row was checked. One thing passes between sources: a site's files are read in the light
-of that very capture. It dates a row that has no date, may link to a licence, and outranks its site's `tdmrep.json`.
+only its page tells whether the row was checked, and what they say of a copy's original counts as inferred.
+
+One thing passes between sources: a site's files are read in the light of that very capture.
+It dates a row that has no date, may link to a licence, and outranks its site's `tdmrep.json`.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -18,6 +20,7 @@ from msgspec.structs import replace
 
 from warcfilter.arrays import Mask, Numbers
 from warcfilter.batches import Batch, FindingsColumn, Testimony, add_up_columns
+from warcfilter.copies import originals_of
 from warcfilter.model import DENY_LIST, GAPS, Findings, Statement, add_up
 from warcfilter.rules.deny import DenyList
 from warcfilter.rules.hearing import Listener, heard_of_one_row
@@ -73,7 +76,8 @@ class Sources:
         found = [known]
         of_page: list[Hearing] = []
         of_further_urls = []
-        for url in urls:
+        copies = {original: url for url in reversed(urls) for original in originals_of(url) if original not in urls}
+        for url in (*urls, *copies):
             is_page = is_same_page(url, urls[0])
             of_url = [self._in_store(store, url, time, known, is_page) for store in self.stores]
             hearings = [store.hearing(url) for store in self.stores]
@@ -84,13 +88,17 @@ class Sources:
             if self.deny:
                 of_url.append(self.deny.findings(url))
             for findings in of_url:
-                findings = findings if is_page else findings.only_statements()
-                found.append(findings.about(url) if len(urls) > 1 else findings)
+                if url in copies:
+                    findings = findings.for_a_copy(url, copies[url])
+                elif not is_page:
+                    findings = findings.only_statements()
+                found.append(findings.about(url) if len(urls) > 1 or copies else findings)
         gap, answered = heard_of_one_row(of_page, of_further_urls, self.oldest)
         return add_up(*found).with_gap(gap), answered
 
     def add_to_batch(self, batch: Batch) -> FindingsColumn[Findings]:
         """Give for each row what `add_to_row` would. The seconds of the last answers go into the batch."""
+        batch.subjects = batch.subjects.with_originals()
         listener = Listener(batch, self.oldest, any(store.is_fetched for store in self.stores))
         known = self._with_indexes(batch, listener) if self.indexes else batch.findings
         testimonies: list[Testimony] = []

@@ -15,6 +15,7 @@ from warcfilter.agents import ALWAYS_LOOKED_UP
 from warcfilter.batches import SHOWN_FIELDS, Batch
 from warcfilter.datasets.frames import tables_of
 from warcfilter.datasets.keys import Columns, find_keys, web_urls_in
+from warcfilter.datasets.pictures import statements_of_pictures
 from warcfilter.datasets.table import Table
 from warcfilter.dates import UNDATED, as_time, datetime_of, parse_date
 from warcfilter.errors import UsageError, WarcfilterError
@@ -157,6 +158,8 @@ class Judge:
         """Judge rows that a program has handed over, and raise an error if one must not pass unchecked."""
         batch = Batch()
         keys = find_keys(rows, columns, batch, needs_match=bool(self.indexes))
+        if rows.arrow is not None:
+            batch.add(statements_of_pictures(rows.arrow, self.read))
         verdicts = self.judge_batch(batch).verdicts
         for row in np.flatnonzero(verdicts.where(attrgetter("is_kept_unmatched")))[:1].tolist():
             self._refuse_unmatched(keys.ids[row].as_py(), keys.urls[row].as_py())

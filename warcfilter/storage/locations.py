@@ -100,7 +100,7 @@ class Source(Struct, frozen=True):
 
 
 def name_key(name: str) -> str:
-    return xxh3_64_hexdigest(name.encode())
+    return xxh3_64_hexdigest(os.fsencode(name))
 
 
 def local_source(name: str, path: str, status: os.stat_result) -> Source:

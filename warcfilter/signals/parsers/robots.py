@@ -46,6 +46,11 @@ _MAY_HAVE_SLIPS = re.compile(
     rb"""a(?:llow|gent)[ \t]*:[ \t]*(?:["']|https?:|www\.|/\.\.?/|(?=[^\n\r#:]*+:)[^\n\r#]{0,2000}?%b)"""
     % _INNER_KEY.encode()
 )
+_BLOCKS = rb"(?:html|head|body|title|pre|code|p|div|li|ul|td|tr|table|h\d|textarea|xmp|plaintext)"
+_ENDS_A_LINE = re.compile(rb"(?i)</?br\s?/?>|</%b>|<!--(?:(?!-->|<!--)[^\n\r])*+(?:-->)?" % _BLOCKS)
+_OPENS_A_BLOCK = re.compile(rb"(?i)<(?:%b|!doctype|meta)\b[^<>\n\r]*+>" % _BLOCKS)
+_INSIDE_A_LINE = re.compile(rb"(?i)</?(?:span|b|i|u|em|strong|font)\b[^<>\n\r]*+>")
+_STARTS_AS_MARKUP = re.compile(rb"(?:\xef\xbb\xbf)?[\s\0]*<")
 _SPACE = " \t\x0b\x0c"
 _LATER_NAME = re.compile(r"[\s,;|(]([A-Za-z][A-Za-z0-9_-]*)")
 _BETWEEN_NAMES = re.compile(r"[,;|(]")
@@ -120,12 +125,14 @@ def parse_mended_robots(data: bytes, as_written: RobotsFile | None) -> RobotsFil
     """Parse a file as it was meant, or give None if that is as it is written.
 
     The slips are several rules on a line, quotation marks, invisible characters, a path that starts with dot
-    segments, and a whole URL for a path.
+    segments, a whole URL for a path, and HTML tags.
     """
-    if not (_MAY_HAVE_SLIPS.search(data.lower()) or (not data.isascii() and _MAY_BE_MISTYPED.search(data, 1))):
+    lowered = data.lower()
+    has_tags = b"<" in data and b"user-agent" in lowered
+    if not (has_tags or _MAY_HAVE_SLIPS.search(lowered) or (not data.isascii() and _MAY_BE_MISTYPED.search(data, 1))):
         return None
-    lines, mended = _lines(data), []
-    for number, line in lines:
+    mended = []
+    for number, line in _lines_without_tags(data) if has_tags else _lines(data):
         line = straighten_quotes(_INVISIBLE.sub(" ", line)).strip(_SPACE)
         parts = _RUN_ON.split(line) if _known_key(line.partition(":")[0][:40]) else [line]
         mended += [(number, _QUOTED_VALUE.sub(r": \1", part).rstrip(_SPACE)) for part in parts]
@@ -137,6 +144,14 @@ def _lines(data: bytes) -> list[tuple[int, str]]:
     # As Latin-1, each byte stays what it was until it is escaped. Google's parser skips even a part of a BOM.
     lines = re.sub(rb"^\xef(?:\xbb\xbf?)?", b"", data).splitlines()
     return [(number, raw.decode("latin-1").partition("#")[0].strip(_SPACE)) for number, raw in enumerate(lines, 1)]
+
+
+def _lines_without_tags(data: bytes) -> list[tuple[int, str]]:
+    """Outside a web page, what looks like an opening tag may be a pattern's text, as in `/<code>/`."""
+    data = _ENDS_A_LINE.sub(b"\0", data)
+    if _STARTS_AS_MARKUP.match(data):
+        data = _INSIDE_A_LINE.sub(b"", _OPENS_A_BLOCK.sub(b"\0", data)).replace(b"&nbsp;", b" ")
+    return [(number, part.strip(_SPACE)) for number, line in _lines(data) for part in line.split("\0")]
 
 
 def _parse(lines: list[tuple[int, str]], is_mending: bool) -> RobotsFile | None:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
 NAMESPACE = "https://rslstandard.org/rsl"
+_FEEDS = ("rss", "feed", "RDF")
 _EVERY_USER = {"commercial", "non-commercial"}
 _KINDS_OF_USER = {*_EVERY_USER, "education", "government", "personal"}
 
@@ -34,13 +35,16 @@ class Terms(NamedTuple):
 
 
 def parse_rsl(text: str) -> list[Terms] | None:
-    """Parse a licence, or give None if it is not a whole RSL document."""
+    """Parse a licence, or give None if it is neither a whole RSL document nor a feed with RSL terms."""
     from warcfilter.signals.parsers.xml import parse_xml, split_name
 
     text = text.strip().removeprefix("<![CDATA[").removesuffix("]]>")
     root, is_well_formed = parse_xml(text)
     root, is_whole = (root, True) if is_well_formed else parse_xml(straighten_quotes(text))
     namespace, name = split_name(root.tag)
+    if is_whole and name in _FEEDS:
+        # Terms without a URL would stand for every page, and are only for their item.
+        return [terms for terms in embedded_terms(root) if terms.url] or None
     if not is_whole or name != "rsl" or (namespace and "rslstandard.org" not in namespace):
         return None
     return _terms(root, f"{{{namespace}}}" if namespace else "", is_well_formed and namespace == NAMESPACE)

@@ -22,7 +22,7 @@ Syntax = Literal["robots", "tdmrep", "rsl", "trust", "ai", "blank", "page", "cha
 
 _JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 _NEXT_ENTRY = re.compile(r"\s*[\[,]\s*(?=\{)")
-_RSL = re.compile(rb"<(?:[\w.-]{1,40}:)?rsl[\s>]")
+_RSL = re.compile(rb"<(?:[\w.-]{1,40}:)?rsl[\s>]|rslstandard\.org/rsl")
 _FIELD = re.compile(
     r"(?i)([ \t]*)(datatrainingallowed|(?:ai-)?training(?:-allow|-deny)?|agent|site-name|site-url)[ \t]*[:=]([^#]*)"
 )
