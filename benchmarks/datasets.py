@@ -1,6 +1,7 @@
 """Times judging a million FineWeb-style rows of 200,000 hosts, by turns with release 0.4.0."""
 
 import subprocess
+from itertools import product
 from pathlib import Path
 
 from benchmarks import inputs
@@ -79,6 +80,29 @@ def formats(bench):
         bench.faster(f"apply on {name}", bench.job("apply", bench.shapes / name), 2)
 
 
+def added_cost(bench, what, feature, command):
+    words = command[len(WARCFILTER) :]
+    commands = {f"without {feature}": script("without", feature, *words), what: script("without", "nothing", *words)}
+    before, after = compare(commands, bench.out, bench.options.runs, "CPU").values()
+    goal(f"{what}, against the same without {feature}", after.user / before.user, at_most=1.1)
+
+
+def additions(bench):
+    copies = inputs.fineweb_with_copies(bench.work / "copies.parquet", bench.rows)
+    added_cost(bench, "scan with 2.7% copies", "originals", bench.job("scan", copies))
+    for name in ("texts.parquet", "rows.jsonl"):
+        added_cost(bench, f"apply on {name}", "sha256", bench.job("apply", bench.shapes / name))
+
+
+def pictures(bench):
+    for count in (2_000, 20_000):
+        folder = inputs.picture_sets(bench.work / f"pictures-{count}", count, ORIGINS)
+        commands = {"only copying": script("copy_parquet", folder / "img2dataset.parquet", bench.out)}
+        for job, name in product(("apply", "scan"), ("img2dataset", "hugging-face")):
+            commands[f"{job}, {count:,} of {name}"] = bench.job(job, folder / f"{name}.parquet")
+        compare(commands, bench.out, bench.options.runs, "CPU")
+
+
 def questions(bench):
     scan = [*WARCFILTER, "scan", bench.rows, "--deny", bench.shapes / "deny.txt", "--overwrite"]
     for command in (scan, [*scan, "--sites", bench.store]):
@@ -131,7 +155,7 @@ def warc(bench):
     bench.faster("filter with two stores", bench.job("filter", segment / "warc"), NOISE)
 
 
-PARTS = {part.__name__: part for part in (rows, subjects, formats, questions, store, rules, warc)}
+PARTS = {part.__name__: part for part in (rows, subjects, formats, additions, pictures, questions, store, rules, warc)}
 
 
 def main() -> None:

@@ -343,3 +343,41 @@ def fineweb_shapes(path: Path, source: Path, pages: Path, origins: int) -> None:
             jsonl.writelines(json.dumps(row) + "\n" for row in rows.to_pylist())
             tsv.writelines(map("{}\t{}\n".format, texts(len(rows), 60), rows["url"].to_pylist(), strict=True))
     (path / "deny.txt").write_text("\n".join(origin(n).removeprefix("https://www.") for n in range(0, origins, 40)))
+
+
+@built_once
+def fineweb_with_copies(path: Path, source: Path) -> None:
+    """The rows of a `fineweb` file, of which as many as in LAION lie behind an image proxy."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(source)
+    urls = table["url"].to_pylist()
+    urls[::37] = (f"https://i0.wp.com/{url.removeprefix('https://')}?resize=300%2C200&ssl=1" for url in urls[::37])
+    pq.write_table(table.drop("url").append_column("url", pa.array(urls)), path, row_group_size=1000)
+
+
+@built_once
+def picture_sets(path: Path, count: int, origins: int) -> None:
+    """Distinct JPEG files of 256 pixels a side, in the Parquet of img2dataset and of Hugging Face."""
+    import io
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from PIL import Image
+
+    rng = random.Random(3)
+    pictures = []
+    for _ in range(count):
+        Image.frombytes("RGB", (64, 64), rng.randbytes(64 * 64 * 3)).resize((256, 256)).save(
+            file := io.BytesIO(), "JPEG"
+        )
+        pictures.append(file.getvalue())
+    urls = [f"{origin(rng.randrange(origins))}/images/{number}.jpg" for number in range(count)]
+    path.mkdir()
+    columns = {
+        "img2dataset": {"jpg": pictures},
+        "hugging-face": {"image": [{"bytes": each, "path": "a"} for each in pictures]},
+    }
+    for name, column in columns.items():
+        pq.write_table(pa.table({"url": urls, **column}), path / f"{name}.parquet", row_group_size=100)

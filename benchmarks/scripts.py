@@ -216,5 +216,23 @@ def copy_compressed(source, target):
         new.writelines(line for line in old if json.loads(line))
 
 
+def without(feature, *command):
+    """Run a command with one of its steps taken out, to tell what that step costs."""
+    import hashlib
+    import runpy
+    from unittest.mock import Mock
+
+    if feature == "originals":
+        from warcfilter.subjects import Subjects
+
+        Subjects.with_originals = lambda subjects: subjects
+    if feature == "sha256":
+        from warcfilter.storage import streams
+
+        streams.hashlib = Mock(hashlib, sha256=lambda: None)
+    sys.argv[1:] = command
+    runpy.run_module("warcfilter", run_name="__main__")
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
