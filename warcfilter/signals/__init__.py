@@ -1,7 +1,7 @@
 """The opt-out conventions, a file each. They see a capture and its site's files, never I/O or a policy."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
@@ -131,12 +131,17 @@ def _unseen_in(extract: Extract, capture: Capture) -> Iterator[Statement]:
 def read_site_statements(site: SiteContext) -> list[Statement]:
     """What a site's files say about one of its pages."""
     statements: list[Statement] = []
-    for convention in CONVENTIONS:
-        if convention.read_site and (site.statements or not site.files.keys().isdisjoint(convention.site_paths)):
-            statements += convention.read_site(site)
+    for read_site in _site_readers(tuple(SITE_PATHS if site.statements else site.files)):
+        statements += read_site(site)
     for path, files in site.files.items():
         for file in files:
             if file.is_cut:
                 evidence = file.evidence(path[1:], "the file is cut short, or goes on past 2 MiB")
                 statements.append(Statement(UNREAD_TERMS, "unknown", from_site=True, evidence=evidence))
     return statements
+
+
+@lru_cache(maxsize=256)
+def _site_readers(paths: tuple[str, ...]) -> list[Callable[[SiteContext], Iterable[Statement]]]:
+    """Give the functions of the conventions that read any of these files."""
+    return [each.read_site for each in CONVENTIONS if each.read_site and not set(paths).isdisjoint(each.site_paths)]

@@ -130,6 +130,9 @@ class StoreFacts(msgspec.Struct, frozen=True):
             yield "Older rules read the site store. `warcfilter sites build -o STORE` parses its files again."
 
 
+_TWIN_STARTS = ("http://", "https://", "http://www.", "https://www.")
+
+
 class Key(NamedTuple):
     """One range of `site` holds all that a page needs: its origin's site files, and those of its twins."""
 
@@ -148,12 +151,12 @@ class Key(NamedTuple):
     @property
     def address(self) -> Url:
         """The URL with its path as it is. Any port is part of the host."""
-        host = f"www.{self.site}" if self.twin & 2 else self.site
-        return make_url("https" if self.twin & 1 else "http", host, "", self.path)
+        scheme, _, prefix = _TWIN_STARTS[self.twin].partition("://")
+        return make_url(scheme, prefix + self.site, "", self.path)
 
     @property
     def url(self) -> str:
-        return str(self.address)
+        return _TWIN_STARTS[self.twin] + self.site + self.path
 
 
 class Reply(NamedTuple):

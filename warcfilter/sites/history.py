@@ -101,6 +101,8 @@ class SiteHistory:
         self._name = name
         self._query = upgrades.query_for_a_site(database)
         self._replies_of_site = lru_cache(maxsize=256)(self._load_replies)
+        # A URL's findings and its hearing both need these, one right after the other.
+        self._own_and_borrowed = lru_cache(maxsize=8)(self._find_own_and_borrowed)
         self.content = lru_cache(maxsize=32)(self._load_content)
 
     def findings(
@@ -134,7 +136,7 @@ class SiteHistory:
             return files, coverage
         site, own_twin = site_and_twin(url)
         for path, twins in self._replies_of_site(site).items():
-            own, borrowed = self._own_and_borrowed(url, Key(site, path, own_twin), time)
+            own, borrowed = self._own_and_borrowed(Key(site, path, own_twin), time)
             if path == ROBOTS_TXT:
                 files[path] = own + borrowed
                 coverage = _coverage(own, borrowed, was_tried=own_twin in twins)
@@ -142,12 +144,12 @@ class SiteHistory:
                 files[path] = [self._unless_an_echo(site, answer) for answer in own + borrowed]
         return files, coverage
 
-    def _own_and_borrowed(self, url: Url, key: Key, time: int | None) -> tuple[list[Answer], list[Answer]]:
+    def _find_own_and_borrowed(self, key: Key, time: int | None) -> tuple[list[Answer], list[Answer]]:
         twins = self._replies_of_site(key.site)[key.path]
         own = self.answers(key, time)
         borrowed: list[Answer] = []
         others = sorted(twins.keys() - {key.twin})
-        if others and (not any(answer.is_real for answer in own) or self.has_fallen_silent(url)):
+        if others and (not any(answer.is_real for answer in own) or self._is_silent(key._replace(path=ROBOTS_TXT))):
             for twin in others:
                 borrowed += self.answers(key._replace(twin=twin), time)
         for answer in borrowed:
@@ -173,10 +175,12 @@ class SiteHistory:
         twins = self._replies_of_site(site).get(ROBOTS_TXT) if url.scheme in ("https", "http") else None
         if not twins:
             return NEVER_ASKED if is_web_address(url) else _CANNOT_BE_ASKED
-        asked = max(replies[-1].time for replies in twins.values())
-        own, borrowed = self._own_and_borrowed(url, Key(site, ROBOTS_TXT, own_twin), NEWEST)
+        asked = max([replies[-1].time for replies in twins.values()])
+        own, borrowed = self._own_and_borrowed(Key(site, ROBOTS_TXT, own_twin), NEWEST)
         answers = own + borrowed
-        answered = max((max(answer.as_of, UNDATED) for answer in answers if _is_heard(answer)), default=0)
+        answered = 0
+        for answer in filter(_is_heard, answers):
+            answered = max(answered, answer.as_of, UNDATED)
         is_blocked = bool(answers) and answers[0].outcome in (BLOCKED, CHALLENGED) and not self.has_fallen_silent(url)
         return Hearing(answered, max(asked, UNDATED), is_blocked)
 
@@ -188,7 +192,10 @@ class SiteHistory:
     def has_fallen_silent(self, url: Url) -> bool:
         """Whether an origin gave no reply at all when it was last asked for its robots.txt."""
         site, twin = site_and_twin(url)
-        replies = self.replies(Key(site, ROBOTS_TXT, twin))
+        return self._is_silent(Key(site, ROBOTS_TXT, twin))
+
+    def _is_silent(self, robots_txt: Key) -> bool:
+        replies = self.replies(robots_txt)
         return bool(replies) and replies[-1].status in (FAILED, UNASKED)
 
     def _unless_an_echo(self, site: str, answer: Answer) -> Answer:
