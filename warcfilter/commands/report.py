@@ -81,6 +81,7 @@ def report(
         protocols=protocols,
         not_checked=list(_unchecked(protocols)),
         title=title,
+        is_for_a_card=is_for_a_card,
         today=datetime.now(UTC),
         noun=selection.noun,
         changed=changed,
