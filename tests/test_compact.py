@@ -46,7 +46,7 @@ def test_look_ups_open_few_of_many_sorted_parts(tmp_path, out, monkeypatch):
     opened, original = set(), Part.open
     monkeypatch.setattr(Part, "open", lambda part, *more: opened.add(part.name) or original(part, *more))
     assert warcfilter.query(out, domains=["7.example"]).read_all().num_rows == 6
-    assert len(opened) < 10
+    assert len(opened) < 15  # The services that hold copies are looked for too.
 
 
 def test_resuming_adding_overwriting_and_verifying_go_on_working(tmp_path, out):

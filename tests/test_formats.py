@@ -302,6 +302,7 @@ def test_real_datasets(data, tmp_path, out):
     for path in (data / "datasets").iterdir():
         urls = urls_by_other_tools(path)
         kept = [url for url in urls if not (urlsplit(url).hostname or "").rstrip(".").endswith(".com")]
+        kept = [url for url in kept if "weserv.nl/?url=img.staticbg.com/" not in url]
         assert urls_by_other_tools(out / path.name) == kept != urls
 
 

@@ -103,6 +103,10 @@ def test_the_history_is_that_of_the_files_which_the_release_holds_now(tmp_path):
     jsonl(tmp_path / "dump/c.jsonl", {"url": "https://second.example/c"})
     warcfilter.apply("dump", "v2", **rules)
     assert removed("v2") == 5
+    Path("bad").mkdir()
+    Path("bad/a.jsonl").write_text('{"url": ')
+    run("apply", "bad/a.jsonl", "--deny", "deny.txt", "-o", "after-marks", "--overwrite", status=1)
+    assert json.loads(Path("after-marks.warcfilter/earlier/lineages.json").read_text())["files"]["a.jsonl"]
     warcfilter.apply(["raw", "dump"], "v2", overwrite=True, **rules)
     assert removed("v2") == 5
 

@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import math
 import os
 import random
+import shutil
 from pathlib import Path
 
 import datasets
@@ -74,9 +76,10 @@ def test_pictures_in_a_column(name, shape):
 def test_one_object_with_all_the_rows_is_refused(key, indent):
     Path("set/a.json").write_text(json.dumps({"info": {}, key: [{"url": NO}, {"url": OK}]}, indent=indent))
     jsonl(Path("set/b.json"), {"text": "One page", "images": [{"url": OK}, {"url": OK}]})
+    jsonl(Path("set/c.json"), {"url": OK, "messages": [{"role": "user"}, {"role": "model"}]})
     said = run("apply", "set", "--deny", "deny.txt", "-o", "clean", status=1).stderr
     assert "a.json: it is one JSON object" in said
-    assert list(tree("clean")) == ["b.json"]
+    assert list(tree("clean")) == ["b.json", "c.json"]
 
 
 @pytest.mark.parametrize("ending", ["csv", "tar"])
@@ -89,12 +92,16 @@ def test_an_emptied_first_shard_is_left_out(ending):
     warcfilter.apply("set", "clean", deny=os.devnull)
     for overwrite in (True, False):
         summary = warcfilter.apply("set", "clean", overwrite=overwrite, **RULES)
-        assert (summary.done, f"lost every row: 0.{ending}" in " ".join(summary.notes)) == (2 * overwrite, True)
+        assert (summary.done, f"no row left: 0.{ending}" in " ".join(summary.notes)) == (2 * overwrite, True)
     assert len(datasets.load_dataset("clean", split="train", cache_dir="cache")) == 1
     assert warcfilter.verify("clean", "set").done == 2
     warcfilter.apply("clean", "v2", **RULES)
     warcfilter.report("v2", "v2/README.md")
     assert "1 document (50.0%) was removed" in Path("v2/README.md").read_text()
+    shutil.copy(f"set/0.{ending}", "clean")
+    run("verify", "clean", status=1)
+    run("report", "clean", "-o", "r.html", status=2)
+    run("apply", "set", "--deny", "deny.txt", "-o", "clean", status=2)
 
 
 def test_an_emptied_split_or_config_is_taken_out_of_the_card():
@@ -110,9 +117,25 @@ def test_an_emptied_split_or_config_is_taken_out_of_the_card():
     assert datasets.load_dataset("clean", "web", cache_dir="cache").num_rows == {"train": 1}
 
 
+@pytest.mark.parametrize("orient", ["columns", "split"])
+def test_a_frame_as_one_object_is_refused(orient):
+    pa.table({"url": [NO, OK], "text": ["a", "b"]}).to_pandas().to_json("set/a.json", orient=orient)
+    jsonl(Path("set/b.jsonl"), {"url": OK})
+    assert "a.json: it is one JSON object" in run("apply", "set", "--deny", "deny.txt", "-o", "clean", status=1).stderr
+
+
+def test_a_rows_picture_is_not_copied_for_the_card():
+    Path("set/metadata.csv").write_text(f"file_name,url\na.jpg,{NO}\n")
+    Path("set/a.jpg").write_bytes(SILENT)
+    Path("set/README.md").write_text("![An example](a.jpg)")
+    warcfilter.apply("set", "clean", **RULES)
+    assert sorted(tree("clean")) == ["README.md", "metadata.csv"]
+
+
 def test_small_shards_are_data_and_sidecars_are_not():
     Path("set/part-0.csv").write_text("link,text\n" + f'{OK},"{"A line.\n" * 30}"\n' * 5)
-    Path("set/part-1.csv").write_text("link,text\n")
+    Path("set/part-1.csv").write_text(f"link,text\n{OK},words\n")
+    Path("set/part-2.csv").write_text("link,text\n")
     Path("set/sizes.json").write_text('{"00000.tar": 2}')
     Path("set/meta.json").write_text('{"shards": 2}')
     warcfilter.apply("set", "clean", url_column="link", **RULES)
@@ -133,6 +156,18 @@ def test_any_text_in_a_quoted_cell(separator, style):
     assert cleaned("a.csv", written(rows)) == written(row for row in rows if row[0] == OK)
 
 
+@pytest.mark.parametrize("url", [NO, "//no.example/a", "no.example", f"<{NO}>"])
+def test_two_captions_with_a_quotation_mark_hide_no_row(url):
+    first = f'url\tcaption\n{OK}\t"Big sale\n'
+    assert cleaned("a.tsv", f'{first}{url}\tscreen 15"\n') == first
+
+
+def test_a_frame_whose_first_rows_have_no_picture():
+    for first, picture in ((math.nan, REFUSING), ([], [REFUSING]), ([None], [REFUSING])):
+        frame = pa.table({"url": [OK, OK]}).to_pandas().assign(jpg=[first, picture])
+        assert warcfilter.load_judge(**RULES).documents(frame)["dropped"].to_pylist() == [False, True]
+
+
 def test_rows_above_a_supposed_header_are_judged():
     assert cleaned("a.tsv", f"{NO}\tA dog\n\tImages\n{OK}\tA cow\n", unmatched="drop") == f"{OK}\tA cow\n"
 
@@ -142,6 +177,7 @@ def test_rows_above_a_supposed_header_are_judged():
     [
         ("a.csv", f'url,text\n{OK},"cut in the mid', "do not close"),
         ("a.tsv", f'url\ttext\n{OK}\t"cut in the mid', "do not close"),
+        ("a.csv", f"//no.example/a\nurl,text\n{OK},words\n", "line 1 has a URL"),
         ("a.tar.bz2", "BZh", "cut short"),
         ("a.csv", f"{NO}\nurl,text\n{OK},words\n", "line 1 has a URL"),
     ],
@@ -153,8 +189,11 @@ def test_what_cannot_be_judged_is_not_copied(name, content, cause):
 
 def test_members_of_a_tar_that_are_no_plain_samples():
     notes = {"LICENSE": b"Free", "README.md": b"# Ours", "__meta__": b"{}", "__index__/a.json": b"{}"}
-    tar(Path("a.tar"), notes | sample(".1", NO) | sample("2", OK) | {"bare": json.dumps({"url": NO}).encode()})
-    assert warcfilter.apply("a.tar", "clean", **RULES).counts.captures == 3
+    tar(
+        Path("a.tar"),
+        notes | sample(".1", NO) | sample("2", OK) | {"bare": json.dumps({"url": NO}).encode()} | sample("NOTICE", NO),
+    )
+    assert warcfilter.apply("a.tar", "clean", **RULES).counts.captures == 4
     assert list(untar(Path("clean/a.tar"))) == [*notes, "2.txt", "2.json"]
 
 

@@ -102,8 +102,8 @@ def test_a_table_is_judged_as_apply_judges_it(tmp_path, store):
         assert judge.documents(given).select(list(kept)).to_pylist() == expected
     with pytest.raises(warcfilter.UsageError, match="this list cannot be made an Arrow table"):
         judge.documents(table.to_pylist())
-    assert judge.documents(table, url_column="link").to_pylist() == expected[::-1]
-    assert judge.documents(table[:0]).to_pydict() == {"dropped": [], "reason": [], "signals": []}
+    assert judge.documents(table, url_column="link").select(list(kept)).to_pylist() == expected[::-1]
+    assert judge.documents(table[:0]).select(list(kept)).to_pydict() == {"dropped": [], "reason": [], "signals": []}
     with pytest.raises(warcfilter.UsageError, match="no column 'when'"):
         judge.documents(table, date_column="when")
     with pytest.raises(warcfilter.WarcfilterError, match="unmatched"):

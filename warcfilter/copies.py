@@ -26,7 +26,7 @@ def _wordpress(url: Url) -> str | None:
     if "/" not in address:
         return None
     query = _parameter(url, "q")
-    return f"{'https' if _parameter(url, 'ssl') else 'http'}://{address}{'?' if query else ''}{query}"
+    return f"{'https://' if _parameter(url, 'ssl') else ''}{address}{'?' if query else ''}{query}"
 
 
 def _cloudinary(url: Url) -> str | None:
@@ -43,7 +43,9 @@ def _weserv(url: Url) -> str | None:
 def _wayback(url: Url) -> str | None:
     """`web.archive.org/web/TIME/URL`. Letters after the time, such as `im_`, say how to serve it."""
     match = _WAYBACK.match(url.path)
-    return re.sub(r"(?i)^(https?)%3A%2F%2F(.*)", lambda parts: unquote(parts[0]), match[1]) if match else None
+    if not match:
+        return None
+    return unquote(match[1]) if re.match("(?i)https?%3A", match[1]) else match[1]
 
 
 def _google_translate(url: Url) -> str | None:
@@ -87,17 +89,19 @@ def originals_of(url: Url) -> Iterator[Url]:
         text = SERVICES[service[1]](url) if service else None
         if not text:
             return
-        url = _with_scheme(text.strip())
+        originals = _with_schemes(text.strip())
+        url = originals[0]
         if not (is_web_address(url) and "." in url.host):
             return
-        yield url
+        yield from originals
 
 
-def _with_scheme(text: str) -> Url:
-    """Servers merge the two slashes of a URL in a path, and these services take a bare address for http."""
+def _with_schemes(text: str) -> list[Url]:
+    """Servers merge the two slashes of a URL in a path. A bare address stands for https and http, as in a row."""
     start = _SCHEME.match(text)
     assert start is not None
-    return parse_url(f"{start[1] or 'http'}://{text[start.end() :]}")
+    schemes = [start[1]] if start[1] else ["https", "http"]
+    return [parse_url(f"{scheme}://{text[start.end() :]}") for scheme in schemes]
 
 
 def _parameter(url: Url, name: str) -> str:

@@ -49,7 +49,7 @@ def write_output(
 ) -> Receipt:
     """Write one input's filtered file and index part, and publish them once both are complete.
 
-    With `may_leave_out`, a file that loses all its rows is not published.
+    With `may_leave_out`, a file that keeps no row is not published.
     `known` are values for the receipt that the job knows beforehand.
     """
 
@@ -64,7 +64,7 @@ def write_output(
                 if stream:
                     receipt.input, receipt.input_version = stream.content(), stream.version()
                 reading.finish(receipt)
-            receipt.is_left_out = may_leave_out and receipt.counts.dropped > 0 and not receipt.counts.kept
+            receipt.is_left_out = may_leave_out and not receipt.counts.kept
             if pending.file and pending.sink and not receipt.is_left_out:
                 receipt.output = pending.sink.content
                 receipt.output_sha256 = pending.sink.sha256

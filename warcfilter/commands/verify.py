@@ -239,7 +239,7 @@ def _expected(inputs: Locations, options: CrawlOptions, layout: Layout, kind: Ki
 def _in_full(options: _VerifyOptions, judge: Judge, layout: Layout | None, result: Verification) -> dict[str, Any]:
     """Add to the given options the policy and the columns that a folder's evidence brought."""
     full: dict[str, Any] = dict(options)
-    if not (layout and layout.parts):
+    if not (layout and layout.parts) or result.status == "damaged":
         return full
     policy = judge.policy.as_today
     preset = PRESETS[policy.extends]

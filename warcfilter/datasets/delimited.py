@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from warcfilter.datasets.compressed import open_both, whole_lines
 from warcfilter.datasets.documents import UNTYPED, DatasetOptions, DocumentBatch, DocumentReading
-from warcfilter.datasets.keys import Columns
+from warcfilter.datasets.keys import Columns, web_urls_in
 from warcfilter.datasets.table import Table
 from warcfilter.errors import WarcfilterError
 from warcfilter.storage.streams import Sink, Stream
@@ -26,7 +26,7 @@ _SEPARATORS = "\t,;|"
 _SAMPLED_LINES = 200
 _MOST_TITLE_LINES = 20
 _IS_URL = re.compile(r"(?i)\s*(?:https?:)?//\S").match
-_IS_ADDRESS = re.compile(r"(?i)\s*(?:\w+://|data:\w+/|[\w-]+(?:\.[\w-]+)+/)").match
+_IS_ADDRESS = re.compile(r"(?i)[\s<\[\"']*(?:\w+://|//\w|data:\w+/|[\w-]+(?:\.[\w-]+)+/)").match
 """No heading looks like this."""
 
 
@@ -254,7 +254,7 @@ class DelimitedReading(DocumentReading):
         cells = line.decode(errors="replace").split("\t")
         if self._dialect.separator != "\t" or len(cells) != len(self._dialect.names):
             return False
-        return not self._url_places or any(_IS_ADDRESS(cells[place]) for place in self._url_places)
+        return not self._url_places or any(web_urls_in(cells[place])[0] for place in self._url_places)
 
     def _fitted(self, cells: list[str], raw: bytes) -> list[str] | None:
         """Spreadsheets leave out or add empty cells at the end. Any other surplus may have moved the URL."""

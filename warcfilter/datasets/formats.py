@@ -38,6 +38,7 @@ _UNREADABLE = {
     _START + rb'\[\s*(?:\{\s*"|\Z|\]\s*\Z|["\[].*\n\s)': "one JSON array; convert it to JSONL, as with jq -c '.[]'",
 }
 _STREAMED: dict[str, Any] = {"jsonl": JsonlReading, "csv": DelimitedReading, "tar": WebDatasetReading}
+_BARE_ADDRESS_IN_A_CELL = re.compile(r"(?:^|[\t,;|])[\w-]++(?:\.[\w-]++)*\.[a-z]{2,}/")
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 
 
@@ -73,20 +74,20 @@ def holds_rows(kind: Format, stream: Stream, columns: Columns) -> bool:
     if kind == "csv":
         lines = lines_as_text(text.splitlines()[:200])
         dialect = find_dialect(lines, columns)
-        if dialect is None:
-            return False
+        if dialect is None:  # A table of bare addresses is data, though it has to be told which column they are in.
+            return sum(map(bool, map(_BARE_ADDRESS_IN_A_CELL.search, lines))) > len(lines) / 2
         rows = [line for line in lines[dialect.first_row :] if line.strip()]
         has_known_header = any(columns.may_hold_urls(name.strip()) for name in dialect.names)
         return has_known_header or sum("//" in row for row in rows) > len(rows) / 2  # Prose may hold a link too.
     if kind != "jsonl":
         return True
     if re.match(_START + rb"\{\s*\n", text):
-        return bool(re.search(rb'"(?:images|annotations)"\s*:\s*\[\s*\{', text))
+        return b"://" in text and bool(re.search(rb'"(?:images|annotations)"\s*:\s*\[\s*\{', text))
     if text.strip().count(b"\n") or not text.strip():
         return True
     # One object may be the only row of a shard, or a note beside the shards.
     names = {path.rpartition(".")[2].lower().encode() for path in (*columns.id_paths, *columns.url_paths, "text")}
-    return b"://" in text or not names.isdisjoint(re.findall(rb'"([^"]*)"\s*:', text.lower()))
+    return b"://" in text.replace(b"\\", b"") or not names.isdisjoint(re.findall(rb'"([^"]*)"\s*:', text.lower()))
 
 
 def start_of(stream: Stream) -> bytes:

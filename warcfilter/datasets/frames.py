@@ -1,8 +1,8 @@
 """Reads a table that is in memory, such as a frame of Polars or a batch of Spark."""
 
-from collections.abc import Collection, Iterator, Mapping
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -43,13 +43,17 @@ def _needed_of(given: Any, columns: Columns) -> Any:
     return given
 
 
-def _holds_bytes(values: Any) -> bool:
-    """Whether a column may hold pictures, going by its first value that is not missing."""
-    first = next((value for value in islice(values, _BATCH_ROWS) if value is not None), None)
-    if isinstance(first, Mapping):
-        return "bytes" in first
-    return isinstance(first, bytes) or (_is_a_list(first) and _holds_bytes(first))
-
-
-def _is_a_list(value: object) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str)
+def _holds_bytes(values: Iterable[Any]) -> bool | None:
+    """Whether some values may hold pictures, going by the first that tells. None means that none does."""
+    for value in values:
+        if isinstance(value, bytes | bytearray) or (isinstance(value, Mapping) and "bytes" in value):
+            return True
+        if isinstance(value, Mapping):
+            return any(_holds_bytes([inner]) for inner in value.values())
+        if isinstance(value, Collection) and not isinstance(value, str):
+            answer = _holds_bytes(value)
+            if answer is not None:
+                return answer
+        elif value is not None and not (isinstance(value, float) and math.isnan(value)):
+            return False
+    return None

@@ -23,10 +23,13 @@ _ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SAMPLED_LINES = 20
 _MOST_KEYS_ALIKE = 100
 _JSONL_NAME = re.compile(r"(?i)\.(?:jsonl|ndjson)(?:\.\w+)?$")
-_OWN_TEXTS = frozenset({"text", "texts", "text_list", "content", "raw_content", "caption"})
-_LIST_OF_OBJECTS = re.compile(rb"(?s)\[\s*\{.*?\}\s*,\s*\{")
+_OWN_TEXTS = frozenset({"text", "texts", "text_list", "content", "raw_content"})
+_CONTAINER = re.compile(rb"[\[{]")
+_URL_START = re.compile(rb":\\?/\\?/")
+_SEVERAL_OBJECTS = re.compile(rb'(?s)\[\s*\{.*?\}\s*,\s*\{|\{\s*"\d+"\s*:\s*\{.*?\}\s*,\s*"\d+"')
 _ONE_OBJECT = (
-    "it is one JSON object, and not a row on each line; convert the list of its rows to JSONL, as with jq -c '.{key}[]'"
+    "it is one JSON object, and not a row on each line; convert it to JSONL, as with jq -c '.{key}[]' for a list of "
+    "rows, or pandas' to_json(orient='records', lines=True)"
 )
 
 _Row = dict[str, msgspec.Raw]
@@ -53,12 +56,19 @@ class JsonlReading(DocumentReading):
 
     def _refuse_a_list_of_rows(self, row: _Row) -> None:
         """COCO and RedCaps have all their rows in lists inside one object, which one refusal would take with it."""
-        if _JSONL_NAME.search(self.options.name) or not _OWN_TEXTS.isdisjoint(map(str.lower, row)):
+        if _JSONL_NAME.search(self.options.name):
             return
-        lists = [key for key, value in row.items() if _LIST_OF_OBJECTS.match(value)]
+        urls = {key: len(_URL_START.findall(value)) for key, value in row.items()}
+        if all(map(_CONTAINER.match, row.values())):
+            lists = [key for key in row if urls[key] > 1]  # pandas writes a list or an object for each column.
+        else:
+            lists = []
+        keys = set(map(str.lower, row))
+        if keys.isdisjoint(_OWN_TEXTS):
+            candidates = row if keys.isdisjoint(("url", "id")) else row.keys() & {"images", "annotations"}
+            lists += [key for key in candidates if _SEVERAL_OBJECTS.match(row[key])]
         if lists:
-            key = max(lists, key=lambda key: bytes(row[key]).count(b"://"))
-            raise WarcfilterError(_ONE_OBJECT.format(key=key[:60]))
+            raise WarcfilterError(_ONE_OBJECT.format(key=max(lists, key=urls.__getitem__)[:60]))
 
     def _table_if_alike(self, lines: list[bytes]) -> Table | None:
         """Read lines that have no other keys than the first, as most have. That takes a third of the time."""
@@ -97,7 +107,7 @@ class JsonlReading(DocumentReading):
             row = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError) as error:
             if number == 1 and line.removeprefix(BOM_UTF8).strip() == b"{":
-                raise WarcfilterError(_ONE_OBJECT.format(key="images")) from None
+                raise WarcfilterError(_ONE_OBJECT.format(key="KEY")) from None
             cause = "save the file as UTF-8" if b"\0" in line else getattr(error, "msg", "nested too deeply")
             raise WarcfilterError(f"line {number} is not JSON ({cause}): {line[:60]!r}") from None
         if isinstance(row, dict):

@@ -14,8 +14,8 @@ from warcfilter.warc.captures import make_capture
 
 Read = Callable[[Capture], Findings]
 
-_NAME = re.compile(r"(?i)jpe?g|png|webp|gif|tiff?|avif|im(?:age|g)|photo|picture|thumb|^bytes$")
-"""img2dataset names the column after the format, and Hugging Face's `Image` has a field `bytes`."""
+_NAME = re.compile(r"(?i)jpe?g|png|webp|gif|tiff?|avif|im(?:age|g)|photo|picture|thumb|^(?:bytes|content|data)$")
+"""img2dataset names the column after the format, Spark `content`, and Hugging Face's `Image` has a field `bytes`."""
 _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _HEADERS = {"content-type": ("application/octet-stream",)}
 
@@ -27,6 +27,8 @@ def statements_of_picture(content: memoryview, read: Read) -> tuple[Statement, .
 def holds_pictures(field: pa.Field, is_named_so: bool = False) -> bool:
     """Whether a column has bytes, at any depth, under a name that pictures go by."""
     is_named_so = is_named_so or bool(_NAME.search(field.name))
+    if pa.types.is_dictionary(field.type):
+        return is_named_so and field.type.value_type in _BINARY_TYPES
     if field.type in _BINARY_TYPES:
         return is_named_so
     return any(holds_pictures(field.type.field(n), is_named_so) for n in range(field.type.num_fields))
@@ -52,6 +54,8 @@ def _contents(array: pa.Array, rows: Numbers) -> Iterator[tuple[int, memoryview]
         for row, value in zip(rows.tolist(), array, strict=True):
             if value.is_valid:
                 yield row, memoryview(value.as_py())
+    elif pa.types.is_dictionary(array.type):
+        yield from _contents(array.dictionary_decode(), rows)
     elif pa.types.is_struct(array.type):
         for inner in array.flatten():
             yield from _contents(inner, rows)

@@ -32,6 +32,8 @@ _PICTURE = re.compile(rb"(?s)\xff\xd8\xff|\x89PNG|GIF8|RIFF|....ftyp")
 class _Sample(Struct):
     key: str | None
     """None for what belongs to no sample, such as a folder."""
+    is_judged: bool = False
+    """Otherwise it holds only notes, such as a licence."""
     stored: list[bytes] = []
     row: dict[str, Any] = {}
     statements: list[Statement] = []
@@ -49,10 +51,7 @@ class WebDatasetReading(DocumentReading):
             folder, base = posixpath.split(name or "")
             stem, ending = _stem_and_ending(base.removeprefix("._"))  # macOS adds such a twin to each file.
             key = name and posixpath.join(folder, stem)
-            if name and (not ending or _NO_SAMPLE.search(name)):
-                # Loaders pass over these. One that holds a picture or a row is judged all the same.
-                ending = "json" if _JSON_WITH_A_URL.match(content) else ""
-                key = key if ending or _PICTURE.match(content) else None
+            is_plain = bool(ending) and not _NO_SAMPLE.search(name or "")
             if not samples or key != samples[-1].key:
                 if key and hash(key) in keys:
                     raise WarcfilterError(
@@ -64,12 +63,17 @@ class WebDatasetReading(DocumentReading):
                     samples, start = [], self._offset
                 samples.append(_Sample(key))
             samples[-1].stored += stored
-            if key and not base.startswith("._"):
-                self._read_member(samples[-1], ending.lower(), content)
+            if not key or base.startswith("._"):
+                continue
+            # Loaders pass over a member that is not plain. One that holds a picture or a row is judged all the same.
+            is_a_row = not is_plain and bool(_JSON_WITH_A_URL.match(content))
+            if is_plain or is_a_row or _PICTURE.match(content):
+                samples[-1].is_judged = True
+                self._read_member(samples[-1], "json" if is_a_row else ending.lower(), content)
         yield self._table(samples)
 
     def _table(self, samples: list[_Sample]) -> tuple[Table, Any]:
-        rows = [sample.row for sample in samples if sample.key]
+        rows = [sample.row for sample in samples if sample.is_judged]
         self._first_rows = self._first_rows or rows[:20]
         return Table.of_rows(rows), samples
 
@@ -132,7 +136,7 @@ class WebDatasetReading(DocumentReading):
                 self._add_values(row[name], value)
 
     def documents(self, table: Table, content: Any) -> DocumentBatch:
-        places = [n for n, sample in enumerate(content) if sample.key]
+        places = [n for n, sample in enumerate(content) if sample.is_judged]
         batch = super().documents(
             table, ([b"".join(sample.stored) for sample in content] if self._target else [], places)
         )

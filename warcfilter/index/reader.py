@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, reduce
-from itertools import chain, product, takewhile
+from functools import cache, cached_property, reduce
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -138,8 +138,7 @@ class Index:
         """Some rows. Row groups of other hosts are not read, and other columns only where some row is wanted."""
         schema, in_order = self.schema_of(columns), [part for part in self.parts if part.is_sorted]
         if self.settings.source != "documents":  # A document's further URLs may be in any part.
-            ranges = [*wanted.hosts, *_SERVICE_HOSTS]
-            in_order = list(dict.fromkeys(part for hosts in ranges for part in _sorted_parts_with(in_order, *hosts)))
+            in_order = _sorted_parts_with(in_order, [*wanted.hosts, *_SERVICE_HOSTS])
         for part in chain((part for part in self.parts if not part.is_sorted), in_order):
             with part.open() as file:
                 for group in range(file.num_row_groups):
@@ -182,7 +181,10 @@ def open_index(location: Location) -> Index:
     return Index(layout)
 
 
-def _sorted_parts_with(parts: list[Part], low: str, high: str) -> Iterable[Part]:
+def _sorted_parts_with(parts: list[Part], ranges: Iterable[HostRange]) -> list[Part]:
+    """Give those of some sorted parts that may hold these hosts, and open few of the others."""
+
+    @cache
     def bounds(part: Part) -> HostRange:
         with part.open() as file:
             ends = [
@@ -190,7 +192,13 @@ def _sorted_parts_with(parts: list[Part], low: str, high: str) -> Iterable[Part]
             ]
             return (ends[0][0], ends[1][1]) if ends else ("", "")
 
-    return takewhile(lambda part: bounds(part)[0] <= high, parts[bisect_left(parts, low, key=lambda p: bounds(p)[1]) :])
+    numbers = set()
+    for low, high in ranges:
+        number = bisect_left(parts, low, key=lambda part: bounds(part)[1])
+        while number < len(parts) and bounds(parts[number])[0] <= high:
+            numbers.add(number)
+            number += 1
+    return [parts[number] for number in sorted(numbers)]
 
 
 class RowsByInput:

@@ -128,7 +128,7 @@ class Receipt(Footer, kw_only=True):
     input_version: str | None = None
     output: Content | None = None
     is_left_out: bool = False
-    """Whether it lost all its rows, and so has no output, since an empty file would stop loaders."""
+    """Whether it kept no row, and so has no output, since an empty file would stop loaders."""
     output_sha256: str = ""
     """Only a dataset's file has one."""
     has_history: bool = False

@@ -25,7 +25,7 @@ from warcfilter.index.stored import stored_findings
 from warcfilter.jobs.dataset_rules import DatasetRules
 from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
 from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_of
-from warcfilter.jobs.predecessors import carry_history
+from warcfilter.jobs.predecessors import carry_history, end_history
 from warcfilter.jobs.refilter import Refilter
 from warcfilter.jobs.running import Summary, name_unused_entries, run_into, share_for
 from warcfilter.jobs.stale import StoredRows
@@ -81,7 +81,7 @@ def judge_documents(
     summary.noun = "capture" if all(WARC_NAME.search(source.name) for source in sources) else "document"
     with output.claimed(overwrite), scratch(output.folder, output.owner) as shared:
         survey, to_do = plan(output, share, sources, overwrite)
-        heirs = carry_history(inventory, to_do, output, summary.notes) if destination == "files" else set()
+        heirs = carry_history(inventory, output, summary.notes) if destination == "files" else set()
         if destination == "files" and to_do:
             record_date(output.folder, output.owner)
             take_out_section(output, summary.notes)
@@ -109,6 +109,8 @@ def judge_documents(
         then, follow = _followers_to_do(output, followers, set(to_do), shared, summary)
         run_into(output, survey, partial(follow, job, dataset), then, options, summary)
         summary.skipped = len(share) - len({*to_do, *then})
+        failed = {failure.input for failure in summary.failures}
+        end_history((source for source in to_do if source not in heirs and source.shown not in failed), output)
         if is_of_folders:
             _mend_for_emptied_files(output, inventory, emptied, summary)
         if rules.is_of_lists and not summary.failures:
@@ -137,7 +139,9 @@ def _mend_for_emptied_files(output: Output, inventory: Inventory, known: list[st
         _describe(output, inventory, emptied, annotate=False, notes=[])
     if emptied:
         more = f", and {len(emptied) - 10:,} more" if len(emptied) > 10 else ""
-        summary.notes.append(f"Left out {len(emptied):,} file(s) that lost every row: {', '.join(emptied[:10])}{more}")
+        summary.notes.append(f"Left out {len(emptied):,} file(s) with no row left: {', '.join(emptied[:10])}{more}")
+    if emptied and inventory.has_card:
+        summary.notes.append("The card has lost any split or config that had only such files, even its default one.")
 
 
 def _found_of_lists(lists: Sequence[RejudgedIndex], written: Index) -> tuple[int, int]:

@@ -128,6 +128,7 @@ class _VerifyJob:
             and counts.records == counts.records_kept + counts.records_dropped,
             "the receipt's counts do not add up",
         )
+        _require(not (receipt.is_left_out and folder.exists(name)), "it lost every row and was left out, but is there")
         sha256 = ""
         if receipt.output:
             _require(folder.exists(name), "the filtered file is missing")

@@ -23,6 +23,7 @@ _BREAKS_IF_EMPTY = re.compile(
     rf"(?i)\.(?:tar|tgz|csv|tsv){COMPRESSED}"
     r"|(?<![a-z])(?:train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?|eval(?:uation)?)(?![a-z])"
 )
+_LIST_OF_LOOSE_FILES = re.compile(r"((?:.*/)?)metadata\.(?:csv|jsonl|parquet)")
 _NUMBER = re.compile(r"\d+")
 _LEFTOVER = re.compile(
     r"(?:^|/)(?:_temporary/|_SUCCESS$|_(?:common_)?metadata$|_(?:committed|started)_\w+$|\d+_stats\.json$"
@@ -62,13 +63,18 @@ class Inventory(NamedTuple):
             more = f", and {len(names) - 10:,} more" if len(names) > 10 else ""
             yield f"Left out {len(names):,} file(s) that are no data to clean: {', '.join(names[:10])}{more}"
 
+    @property
+    def has_card(self) -> bool:
+        return any(source.name.lower() == "readme.md" for source in self.descriptions)
+
     def dispensable(self) -> set[Source]:
         """Give the files that are left out if they lose every row.
 
         `load_dataset` fails on an empty first tar or CSV file, and on a split without rows in any format.
         """
-        has_card = any(source.name.lower() == "readme.md" for source in self.descriptions)
-        files = {source for source in self.data if has_card or _BREAKS_IF_EMPTY.search(source.name)}
+        if len(self.data) == 1:
+            return set()
+        files = {source for source in self.data if self.has_card or _BREAKS_IF_EMPTY.search(source.name)}
         for follower, leader in leaders_of(self.data).items():
             if follows_line_for_line(follower):
                 files -= {follower, leader}
@@ -106,7 +112,7 @@ def take_inventory(
         .difference(source.location for source in found)
         .union(as_list(work.get("paths")))
     )
-    descriptions = _descriptions(others, searched) if searched else []
+    descriptions = _descriptions(_without_samples(others, data), searched) if searched else []
     left_out = sorted({source.name for source in others}.difference(source.name for source in descriptions))
     return Inventory(data[:limit], left_out, sorted(searched), descriptions, names_again(inputs))
 
@@ -129,6 +135,12 @@ def names_again(inputs: Locations) -> list[str]:
         shared = takewhile(lambda step: len(set(step)) == 1, steps)
         return ["/".join(step[0] for step in shared) or "."]
     return names or ["DATASET"]
+
+
+def _without_samples(others: list[Source], data: list[Source]) -> list[Source]:
+    """The pictures that a `metadata` file lists are rows, and must not go out merely because the card shows them."""
+    folders = tuple(match[1] for source in data if (match := _LIST_OF_LOOSE_FILES.fullmatch(source.name)))
+    return [source for source in others if not (source.name.startswith(folders) and _PICTURE.search(source.name))]
 
 
 def _descriptions(others: list[Source], folders: set[str]) -> list[Source]:

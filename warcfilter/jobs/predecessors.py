@@ -1,7 +1,7 @@
 """Finds the releases that the inputs of `apply` belong to, and hands their history on to the new evidence."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from warcfilter.errors import UsageError
 from warcfilter.index.history import Release, record_lineages, take_over
@@ -16,9 +16,9 @@ from warcfilter.storage.locations import Source, is_http, scheme
 from warcfilter.storage.opening import open_folder
 
 
-def carry_history(inventory: Inventory, to_do: Sequence[Source], output: Output, notes: list[str]) -> set[Source]:
+def carry_history(inventory: Inventory, output: Output, notes: list[str]) -> set[Source]:
     """Put into the new evidence the history of the inputs that come from releases, and give those inputs."""
-    lineage_of: dict[Source, list[Release]] = {source: [] for source in to_do}
+    lineage_of: dict[Source, list[Release]] = {}
     for layout in _releases_around(inventory):
         if layout.folder.identity == output.folder.identity:
             continue
@@ -35,6 +35,11 @@ def carry_history(inventory: Inventory, to_do: Sequence[Source], output: Output,
         notes += _rules_left_behind(predecessor, output.settings)
     record_lineages(output.folder, output.owner, {source.name: releases for source, releases in lineage_of.items()})
     return {source for source, releases in lineage_of.items() if releases}
+
+
+def end_history(redone: Iterable[Source], output: Output) -> None:
+    """Record that these inputs, whose outputs now stand, stem from no release."""
+    record_lineages(output.folder, output.owner, {source.name: [] for source in redone})
 
 
 def _is_whole(layout: Layout, inputs: dict[str, int | None], left_out: list[str], notes: list[str]) -> bool:

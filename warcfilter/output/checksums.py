@@ -83,6 +83,8 @@ def lost_receipts(layout: Layout, receipts: list[Receipt]) -> list[str]:
 def changed_files(layout: Layout) -> Iterator[str]:
     """Name the files of a release that are missing, or are not those of its evidence, as far as a quick look shows."""
     sizes = layout.data.sizes("")
+    receipts = (found.read() for found in layout.receipts())
+    yield from (receipt.name for receipt in receipts if receipt.is_left_out and receipt.name in sizes)
     room = _MOST_BYTES_COMPARED
     for receipt in sorted(_receipts_of_files(layout), key=lambda receipt: sizes.get(receipt.name, 0)):
         assert receipt.output is not None

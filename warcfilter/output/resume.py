@@ -58,7 +58,7 @@ class Survey:
                 "use --overwrite to replace that, or another output folder"
             )
         if receipt.is_left_out:
-            return True
+            return size is None
         return not needs_file or (receipt.output is not None and receipt.output.size == size)
 
 

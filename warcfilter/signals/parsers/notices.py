@@ -15,6 +15,8 @@ _COMMENTED_RULE = re.compile(
     r"(?i)(?:user-agent|(?:dis)?allow|sitemap|crawl-delay)\s*:\s*\S*$|content-(?:signal|usage)\s*:"
 )
 _ADDRESS = re.compile(r"(?<!\S)(?:/|\S{1,100}(?:://|@))\S*")
+_ASIDE = r"\([^()]{0,80}\bno \w{1,8} training\)"
+"""In a heading, such words in brackets describe the crawlers below it."""
 _SIGNS = {"*": "[a-z]*+", " … ": "(?![a-z]).{0,60}?(?<![a-z])", " ": "[^a-z0-9]{0,8}"}
 _ANY_SPELLING = r"(?:[^\0-~]{1,6}|[a-z?]{0,2})"
 
@@ -112,7 +114,7 @@ def _phrases() -> _Phrases:
         re.compile(rf"(?<![a-z0-9]){any_of('uses')}(?![\s.-]+{any_of('other_things')})"),
         re.compile(rf"(?<![a-z]){any_of('refusals')}"),
         re.compile(rf"(?<![a-z]){any_of('exceptions')}"),
-        re.compile(rf"{owner}|(?<![a-z]){any_of('lookalikes')}"),
+        re.compile(rf"{owner}|{_ASIDE}|(?<![a-z]){any_of('lookalikes')}"),
         re.compile(rf"(?<![a-z]){any_of('permissions')}"),
         re.compile(rf"(?<![a-z]){any_of('conditions')}"),
         re.compile(rf"[,;]| {any_of('contrasts')} "),
