@@ -341,7 +341,7 @@ class Tables:
 
     def __init__(self, folder, monkeypatch):
         self.folder, self.store, self.day = folder, folder / "sites", FETCHED
-        monkeypatch.setattr("warcfilter.jobs.site_tables.now", lambda: self.day.timestamp())
+        monkeypatch.setattr("warcfilter.gathering.site_tables.now", lambda: self.day.timestamp())
 
     def add(self, name, *texts):
         rows = [{"url": f"https://{n}.example/robots.txt", "text": text} for n, text in enumerate(texts)]

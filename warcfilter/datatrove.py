@@ -14,8 +14,7 @@ from warcfilter.commands.judging import load_judge
 from warcfilter.datasets.keys import Columns
 from warcfilter.datasets.table import Table
 from warcfilter.errors import UsageError, WarcfilterError, describe, import_extra, notify
-from warcfilter.jobs.bundled import BundledSiteFiles, settled
-from warcfilter.jobs.inputs import Limits
+from warcfilter.gathering.bundled import BundledSiteFiles, settled
 from warcfilter.model import Capture, Verdict
 from warcfilter.rules.judge import Choice, Judge
 from warcfilter.rules.loading import Rules, refuse_unknown
@@ -23,6 +22,7 @@ from warcfilter.storage.locations import Location, Locations, Source, as_list, l
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcBatch
 from warcfilter.warc.records import Record
+from warcfilter.work.inputs import Limits
 
 import_extra("datatrove", "datatrove")
 

@@ -2,13 +2,13 @@
 
 from typing import Unpack
 
-from warcfilter.jobs.documents import judge_documents
-from warcfilter.jobs.inputs import APPLIED_NAME, DatasetKeywords, Options
-from warcfilter.jobs.inventory import take_inventory
-from warcfilter.jobs.running import Summary, output_folder
+from warcfilter.filtering.documents import judge_documents
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.storage.locations import Location, Locations
 from warcfilter.warc.records import MAX_RECORD_SIZE
+from warcfilter.work.inputs import APPLIED_NAME, DatasetKeywords, Options
+from warcfilter.work.inventory import take_inventory
+from warcfilter.work.running import Summary, output_folder
 
 
 class _ApplyOptions(Options, DatasetKeywords, total=False):

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from warcfilter.checking.integrity import refuse_incomplete_evidence
 from warcfilter.errors import notify
 from warcfilter.index.exported import LIST_SCHEMA, LIST_VERSION, ListFooter, write_list
 from warcfilter.index.rejudged import reasons_under, tell_caveats
 from warcfilter.index.schema import FOOTER_KEY
-from warcfilter.jobs.integrity import refuse_incomplete_evidence
 from warcfilter.model import DENY_LIST, UNCHECKED, UNMATCHED
 from warcfilter.reports.selection import RELEASED_ROW, Selection
 from warcfilter.rules.loading import Rules, one_policy

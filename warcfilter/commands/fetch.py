@@ -9,12 +9,12 @@ from warcfilter.errors import UsageError, notify
 from warcfilter.fetch.addresses import literal_address
 from warcfilter.fetch.client import ClientSettings, proxies
 from warcfilter.fetch.summary import FetchSummary
-from warcfilter.jobs.fetching import fetch_into
-from warcfilter.jobs.inputs import Work, shard_of
-from warcfilter.jobs.origins import sites_of
+from warcfilter.gathering.fetching import fetch_into
+from warcfilter.gathering.origins import sites_of
 from warcfilter.rules.loading import local_store
 from warcfilter.sites.wanted import WantedFiles
 from warcfilter.storage.locations import Location, Locations, as_list
+from warcfilter.work.inputs import Work, shard_of
 
 _BEHIND_A_PROXY = (
     "A proxy looks up the names, so we cannot check where they lead, nor tell which sites share an address. "

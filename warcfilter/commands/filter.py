@@ -4,12 +4,12 @@ import os
 from typing import Unpack
 
 from warcfilter.errors import UsageError
-from warcfilter.jobs.captures import index_captures
-from warcfilter.jobs.inputs import WARC_NAME, CrawlOptions, Limits, gather
-from warcfilter.jobs.running import Summary, output_folder
+from warcfilter.filtering.captures import index_captures
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.storage.locations import Location, Locations
 from warcfilter.warc.records import MAX_RECORD_SIZE
+from warcfilter.work.inputs import WARC_NAME, CrawlOptions, Limits, gather
+from warcfilter.work.running import Summary, output_folder
 
 
 def filter(

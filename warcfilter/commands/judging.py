@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from warcfilter.dates import datetime_of
 from warcfilter.errors import WarcfilterError, describe
-from warcfilter.jobs.bundled import settled
-from warcfilter.jobs.inputs import WARC_NAME, Limits, gather
+from warcfilter.gathering.bundled import settled
 from warcfilter.model import Capture, Verdict
 from warcfilter.rules.judge import Choice, Headers, Judge
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
@@ -18,6 +17,7 @@ from warcfilter.storage.opening import open_source
 from warcfilter.storage.scratch import Cache
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.records import MAX_RECORD_SIZE
+from warcfilter.work.inputs import WARC_NAME, Limits, gather
 
 
 def judge(
@@ -42,8 +42,8 @@ def load_judge(
     refuse_unknown(rules, Rules)
     if not as_list(index) and unmatched is None:
         return make_judge(rules)
+    from warcfilter.filtering.dataset_rules import DatasetRules
     from warcfilter.index.rejudged import tell_caveats
-    from warcfilter.jobs.dataset_rules import DatasetRules
 
     dataset_rules = DatasetRules(index, unmatched, rules)
     tell_caveats(dataset_rules.views)

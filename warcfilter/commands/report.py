@@ -10,13 +10,13 @@ from typing import IO, Any, NamedTuple, Unpack
 import jinja2
 import numpy as np
 
+from warcfilter.checking.integrity import refuse_incomplete_evidence
 from warcfilter.errors import UsageError
 from warcfilter.index.history import Release, release_of
 from warcfilter.index.layout import EVIDENCE
 from warcfilter.index.rejudged import RejudgedIndex, all_caveats
 from warcfilter.index.schema import full_statements
 from warcfilter.index.stored import distinct_rows
-from warcfilter.jobs.integrity import refuse_incomplete_evidence
 from warcfilter.model import UNCHECKED, UNMATCHED, Statement, decode_statements
 from warcfilter.output.card import with_section
 from warcfilter.output.checksums import changed_files, listing_of

@@ -4,14 +4,14 @@ import os
 from typing import Unpack
 
 from warcfilter.errors import UsageError
-from warcfilter.jobs.inputs import CrawlOptions, DatasetKeywords, Limits
-from warcfilter.jobs.inventory import Inventory, gather_one_kind, names_again
-from warcfilter.jobs.running import Summary
 from warcfilter.rules.loading import refuse_unknown
 from warcfilter.rules.settings import Kind
 from warcfilter.storage.locations import Location, Locations
 from warcfilter.storage.opening import open_folder
 from warcfilter.warc.records import MAX_RECORD_SIZE
+from warcfilter.work.inputs import CrawlOptions, DatasetKeywords, Limits
+from warcfilter.work.inventory import Inventory, gather_one_kind, names_again
+from warcfilter.work.running import Summary
 
 
 class _ScanOptions(CrawlOptions, DatasetKeywords, total=False):
@@ -40,13 +40,13 @@ def scan(
     kinds: list[Kind] = ["wat"] if wat else ["documents"] if is_for_rows else ["warc", "wat", "documents"]
     kind, sources = gather_one_kind(inputs, options, kinds, folder, summary.notes)
     if kind == "documents":
-        from warcfilter.jobs.documents import judge_documents
+        from warcfilter.filtering.documents import judge_documents
 
         inventory = Inventory(sources, [], names=names_again(inputs))
         return judge_documents(inventory, folder, "nowhere", options, summary, overwrite, max_record_size)
     if is_for_rows:
         raise UsageError("--index, --unmatched and the options for columns are for datasets")
-    from warcfilter.jobs.captures import index_captures
+    from warcfilter.filtering.captures import index_captures
 
     return index_captures(
         sources, folder, "nowhere", options, summary, overwrite, Limits(max_record_size, salvage), kind

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError
-from warcfilter.jobs.origins import Site, sites_of
+from warcfilter.gathering.origins import Site, sites_of
 from warcfilter.rules.loading import open_store
 from warcfilter.signals import SITE_PATHS
 from warcfilter.sites.wanted import WantedFiles

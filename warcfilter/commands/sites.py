@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Unpack
 
 from warcfilter.errors import NothingFoundError
-from warcfilter.jobs.inputs import WARC_NAME, Limits, Work, gather, names_inputs, own_share
-from warcfilter.jobs.running import Summary
-from warcfilter.jobs.site_inputs import TABLE_NAME, add_fetched, add_inputs, fetch_lock
+from warcfilter.gathering.site_inputs import TABLE_NAME, add_fetched, add_inputs, fetch_lock
 from warcfilter.rules.loading import local_store, open_store, refuse_unknown
 from warcfilter.sites.builder import building
 from warcfilter.sites.format import DATABASE, FETCHED, fetch_markers, open_finished, pending_inputs, stored_facts
 from warcfilter.storage.locations import Location, Locations, Source, as_list
 from warcfilter.warc.records import MAX_RECORD_SIZE
+from warcfilter.work.inputs import WARC_NAME, Limits, Work, gather, names_inputs, own_share
+from warcfilter.work.running import Summary
 
 _INPUT_NAME = re.compile(f"{WARC_NAME.pattern}|{TABLE_NAME.pattern}", re.IGNORECASE)
 

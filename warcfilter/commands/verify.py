@@ -8,29 +8,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Unpack
 
+from warcfilter.checking.integrity import check_folder, check_history, check_outputs
+from warcfilter.checking.recheck import Recheck, RefusingHost, recheck_file
 from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.errors import UsageError, WarcfilterError, redact
+from warcfilter.filtering.dataset_rules import DatasetRules
+from warcfilter.filtering.documents import columns_of
+from warcfilter.filtering.stale import stale_outputs
+from warcfilter.gathering.bundled import BundledSiteFiles
 from warcfilter.index.layout import Layout
 from warcfilter.index.reader import open_index
 from warcfilter.index.receipts import Footer
-from warcfilter.jobs.bundled import BundledSiteFiles
-from warcfilter.jobs.dataset_rules import DatasetRules
-from warcfilter.jobs.documents import columns_of
-from warcfilter.jobs.inputs import (
-    APPLIED_NAME,
-    NAMES,
-    CrawlOptions,
-    DatasetKeywords,
-    Limits,
-    gather,
-    names_inputs,
-    own_share,
-)
-from warcfilter.jobs.integrity import check_folder, check_history, check_outputs
-from warcfilter.jobs.inventory import Inventory, follows_line_for_line, names_again, take_inventory
-from warcfilter.jobs.recheck import Recheck, RefusingHost, recheck_file
-from warcfilter.jobs.running import FilesFailedError, Summary, name_unused_entries, run
-from warcfilter.jobs.stale import stale_outputs
 from warcfilter.output.checksums import Listing, ReleasedFile, listing_of_files
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
@@ -41,6 +29,18 @@ from warcfilter.rules.settings import Kind, Settings
 from warcfilter.runners.task import Failure
 from warcfilter.storage.locations import Location, Locations, Source, as_list, name_key, scheme
 from warcfilter.storage.scratch import Scratch, scratch
+from warcfilter.work.inputs import (
+    APPLIED_NAME,
+    NAMES,
+    CrawlOptions,
+    DatasetKeywords,
+    Limits,
+    gather,
+    names_inputs,
+    own_share,
+)
+from warcfilter.work.inventory import Inventory, follows_line_for_line, names_again, take_inventory
+from warcfilter.work.running import FilesFailedError, Summary, name_unused_entries, run
 
 Status = Literal["clean", "refused", "damaged", "unchecked"]
 

@@ -59,10 +59,9 @@ class JsonlReading(DocumentReading):
         if _JSONL_NAME.search(self.options.name):
             return
         urls = {key: len(_URL_START.findall(value)) for key, value in row.items()}
-        if all(map(_CONTAINER.match, row.values())):
-            lists = [key for key in row if urls[key] > 1]  # pandas writes a list or an object for each column.
-        else:
-            lists = []
+        # pandas writes a list or an object for each column.
+        has_only_columns = all(map(_CONTAINER.match, row.values()))
+        lists = [key for key in row if has_only_columns and urls[key] > 1]
         keys = set(map(str.lower, row))
         if keys.isdisjoint(_OWN_TEXTS):
             candidates = row if keys.isdisjoint(("url", "id")) else row.keys() & {"images", "annotations"}

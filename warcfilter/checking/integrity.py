@@ -13,17 +13,14 @@ from warcio.archiveiterator import ArchiveIterator
 from warcio.recordloader import ArcWarcRecord
 
 from warcfilter.batches import Batch
+from warcfilter.checking.recheck import Recheck, lenient
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.filtering.stale import StoredRows
 from warcfilter.index.history import EarlierRelease, earlier_releases
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Receipt
-from warcfilter.jobs.inputs import APPLIED_NAME, Work, own_share
-from warcfilter.jobs.inventory import is_data
-from warcfilter.jobs.recheck import Recheck, lenient
-from warcfilter.jobs.running import run
-from warcfilter.jobs.stale import StoredRows
 from warcfilter.model import Findings
 from warcfilter.output.checksums import checked_sha256, lost_receipts
 from warcfilter.output.manifest import read_manifests
@@ -40,6 +37,9 @@ from warcfilter.version import REVISION
 from warcfilter.warc.captures import make_capture
 from warcfilter.warc.codecs import GZIP, ZSTD_DICTIONARY_MAGIC, open_compressed, sniff_codec, zstd_dictionary
 from warcfilter.warc.records import header_lines
+from warcfilter.work.inputs import APPLIED_NAME, Work, own_share
+from warcfilter.work.inventory import is_data
+from warcfilter.work.running import run
 
 _CAPTURES = ("response", "resource", "revisit")
 

@@ -24,9 +24,6 @@ from warcfilter.index.reader import Index
 from warcfilter.index.receipts import ReceiptName
 from warcfilter.index.rejudged import open_rejudged
 from warcfilter.index.schema import OTHER_URLS
-from warcfilter.jobs.inputs import NAMES, Work
-from warcfilter.jobs.inventory import follows_line_for_line, take_inventory
-from warcfilter.jobs.running import run
 from warcfilter.model import decode_statements
 from warcfilter.pipeline import run_pipeline
 from warcfilter.rules.judge import Judge
@@ -37,6 +34,9 @@ from warcfilter.storage.locations import STDIN, Locations, Source, as_list
 from warcfilter.storage.opening import read_in_pieces
 from warcfilter.storage.streams import Progress
 from warcfilter.urls import is_web_address, parse_typed_url, parse_url
+from warcfilter.work.inputs import NAMES, Work
+from warcfilter.work.inventory import follows_line_for_line, take_inventory
+from warcfilter.work.running import run
 
 _SCHEMA = pa.schema([("origin", pa.string()), ("pages", pa.int64())])
 _SITES = """

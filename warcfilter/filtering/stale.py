@@ -9,12 +9,10 @@ import pyarrow.compute as pc
 
 from warcfilter.batches import Batch, FindingsColumn
 from warcfilter.errors import WarcfilterError, notify
+from warcfilter.gathering.bundled import BundledSiteFiles
 from warcfilter.index.layout import Layout, ReceiptLocation
 from warcfilter.index.reader import Index, RowsByInput
 from warcfilter.index.stored import stored_batch
-from warcfilter.jobs.bundled import BundledSiteFiles
-from warcfilter.jobs.inputs import Work
-from warcfilter.jobs.running import run
 from warcfilter.model import DENY_LIST, UNREAD_TERMS, Findings, Statement
 from warcfilter.output.resume import Survey
 from warcfilter.rules.settings import Settings
@@ -24,6 +22,8 @@ from warcfilter.sites.preview import OtherInputs
 from warcfilter.storage.locations import Source
 from warcfilter.storage.scratch import Scratch, scratch
 from warcfilter.storage.streams import Progress
+from warcfilter.work.inputs import Work
+from warcfilter.work.running import run
 
 _COLUMNS = [
     "record_id",

@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager, closing
 from functools import partial
 from pathlib import Path
 
-from warcfilter.jobs.inputs import COMPRESSED, Limits, Work
-from warcfilter.jobs.running import Summary, run
 from warcfilter.runners.task import Failure
 from warcfilter.sites.builder import Builder, building
 from warcfilter.sites.collecting import collect_site_files
@@ -15,13 +13,15 @@ from warcfilter.sites.format import fetch_markers
 from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Progress
+from warcfilter.work.inputs import COMPRESSED, Limits, Work
+from warcfilter.work.running import Summary, run
 
 TABLE_NAME = re.compile(rf"\.(?:jsonl|ndjson|parquet|csv|tsv){COMPRESSED}", re.IGNORECASE)
 
 
 def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary: Summary, limits: Limits) -> None:
     def add_table(source: Source, _progress: Progress) -> None:
-        from warcfilter.jobs.site_tables import read_table
+        from warcfilter.gathering.site_tables import read_table
 
         builder.add_parts(read_table(source, limits.max_record_size))
 

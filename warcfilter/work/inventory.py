@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from warcfilter.datasets.formats import holds_rows, open_any
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import NothingFoundError, OtherFormatError, UsageError, WarcfilterError
-from warcfilter.jobs.inputs import APPLIED_NAME, COMPRESSED, NAMES, Work, gather
 from warcfilter.rules.settings import Kind
 from warcfilter.storage.folder import Folder
 from warcfilter.storage.inputs import distinct
 from warcfilter.storage.locations import STDIN, Locations, Source, as_list, local_source, normalise, scheme
 from warcfilter.storage.opening import open_source
+from warcfilter.work.inputs import APPLIED_NAME, COMPRESSED, NAMES, Work, gather
 
 _EVERY_NAME = re.compile("")
 _BREAKS_IF_EMPTY = re.compile(

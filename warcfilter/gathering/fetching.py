@@ -16,10 +16,8 @@ from warcfilter.fetch.client import ClientSettings
 from warcfilter.fetch.crawl import Crawled, CrawlSettings, crawl
 from warcfilter.fetch.network import Proof, outage_error
 from warcfilter.fetch.summary import FetchSummary, Visited
-from warcfilter.jobs.inputs import Work, shard_of
-from warcfilter.jobs.origins import Site
-from warcfilter.jobs.running import run
-from warcfilter.jobs.site_inputs import add_fetched, clear_fetch_markers, fetch_lock
+from warcfilter.gathering.origins import Site
+from warcfilter.gathering.site_inputs import add_fetched, clear_fetch_markers, fetch_lock
 from warcfilter.rules.judge import Judge
 from warcfilter.rules.policy import PRESETS
 from warcfilter.runners.local import usable_cores
@@ -32,6 +30,8 @@ from warcfilter.sites.wanted import WantedFiles
 from warcfilter.storage.folder import locked
 from warcfilter.storage.locations import Source
 from warcfilter.storage.streams import Progress
+from warcfilter.work.inputs import Work, shard_of
+from warcfilter.work.running import run
 
 _CONNECTIONS_OF_A_PROCESS = 500
 _SITES_WORTH_A_PROCESS = 5000

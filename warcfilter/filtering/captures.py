@@ -9,12 +9,10 @@ from itertools import chain
 from msgspec.structs import replace
 
 from warcfilter.errors import UsageError, notify
+from warcfilter.filtering.stale import STALE, StoredRows, stale_outputs
+from warcfilter.gathering.bundled import BundledSiteFiles, statement_reader
 from warcfilter.index.layout import Layout
 from warcfilter.index.receipts import Receipt
-from warcfilter.jobs.bundled import BundledSiteFiles, statement_reader
-from warcfilter.jobs.inputs import CrawlOptions, Limits, Work, crawls_of
-from warcfilter.jobs.running import Summary, name_unused_entries, run_into, share_for
-from warcfilter.jobs.stale import STALE, StoredRows, stale_outputs
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.resume import plan, refuse_to_replace
 from warcfilter.pipeline import write_output
@@ -33,6 +31,8 @@ from warcfilter.warc.ledger import Ledger
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcReading
 from warcfilter.warc.wat import WatReading
+from warcfilter.work.inputs import CrawlOptions, Limits, Work, crawls_of
+from warcfilter.work.running import Summary, name_unused_entries, run_into, share_for
 
 
 def index_captures(

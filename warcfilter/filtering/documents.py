@@ -15,6 +15,10 @@ from warcfilter.datasets.documents import DatasetOptions
 from warcfilter.datasets.formats import open_any, read_dataset
 from warcfilter.datasets.keys import Columns
 from warcfilter.errors import UsageError, WarcfilterError
+from warcfilter.filtering.dataset_rules import DatasetRules
+from warcfilter.filtering.predecessors import carry_history, end_history
+from warcfilter.filtering.refilter import Refilter
+from warcfilter.filtering.stale import StoredRows
 from warcfilter.index.history import record_date
 from warcfilter.index.layout import EVIDENCE, Layout
 from warcfilter.index.reader import Index
@@ -22,13 +26,6 @@ from warcfilter.index.receipts import Receipt
 from warcfilter.index.rejudged import CHANGE_COLUMNS, RejudgedIndex
 from warcfilter.index.schema import OTHER_URLS, SAMPLE_KEY, SCHEMA
 from warcfilter.index.stored import stored_findings
-from warcfilter.jobs.dataset_rules import DatasetRules
-from warcfilter.jobs.inputs import WARC_NAME, DatasetKeywords
-from warcfilter.jobs.inventory import Inventory, follows_line_for_line, leaders_of
-from warcfilter.jobs.predecessors import carry_history, end_history
-from warcfilter.jobs.refilter import Refilter
-from warcfilter.jobs.running import Summary, name_unused_entries, run_into, share_for
-from warcfilter.jobs.stale import StoredRows
 from warcfilter.output.card import Files, carry_over, take_out_section
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.manifest import Manifest, write_manifest
@@ -42,6 +39,9 @@ from warcfilter.storage.locations import Source, as_list, name_key
 from warcfilter.storage.scratch import Scratch, scratch
 from warcfilter.storage.sorted_keys import search_keys
 from warcfilter.storage.streams import Progress
+from warcfilter.work.inputs import WARC_NAME, DatasetKeywords
+from warcfilter.work.inventory import Inventory, follows_line_for_line, leaders_of
+from warcfilter.work.running import Summary, name_unused_entries, run_into, share_for
 
 _KEYS = ["record_id_key", "url_key"]
 

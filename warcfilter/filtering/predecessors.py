@@ -7,13 +7,13 @@ from warcfilter.errors import UsageError
 from warcfilter.index.history import Release, record_lineages, take_over
 from warcfilter.index.layout import EVIDENCE, Layout
 from warcfilter.index.reader import Index, open_index
-from warcfilter.jobs.inventory import Inventory
 from warcfilter.output.checksums import lost_receipts
 from warcfilter.output.folder import Output
 from warcfilter.rules.policy import firmest_policy
 from warcfilter.rules.settings import Settings
 from warcfilter.storage.locations import Source, is_http, scheme
 from warcfilter.storage.opening import open_folder
+from warcfilter.work.inventory import Inventory
 
 
 def carry_history(inventory: Inventory, output: Output, notes: list[str]) -> set[Source]:

@@ -16,7 +16,6 @@ from warcfilter.index.reader import Index
 from warcfilter.index.receipts import Counts, Receipt
 from warcfilter.index.schema import OTHER_URLS
 from warcfilter.index.stored import stored_subjects
-from warcfilter.jobs.inputs import Work, crawls_of, own_share
 from warcfilter.output.folder import Destination, Output
 from warcfilter.output.resume import Survey
 from warcfilter.rules.judge import Judge
@@ -28,6 +27,7 @@ from warcfilter.storage.opening import open_folder
 from warcfilter.storage.scratch import scratch
 from warcfilter.subjects import Subjects
 from warcfilter.warc.reader import Loss
+from warcfilter.work.inputs import Work, crawls_of, own_share
 
 _MOST_ENTRIES = 20
 

@@ -22,11 +22,9 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from warcfilter.errors import BlockedError, MissingFileError, UsageError, WarcfilterError, notify, redact
+from warcfilter.gathering.site_inputs import add_inputs
 from warcfilter.index.layout import FOUND_SITE_FILES
 from warcfilter.index.receipts import crawls_in
-from warcfilter.jobs.inputs import COMMON_CRAWL, WARC_NAME, Limits, Work, crawl_base, crawl_listing, crawls_of
-from warcfilter.jobs.running import Summary, run
-from warcfilter.jobs.site_inputs import add_inputs
 from warcfilter.model import Statement
 from warcfilter.pipeline import run_pipeline
 from warcfilter.rules.judge import Judge
@@ -47,6 +45,8 @@ from warcfilter.version import REVISION
 from warcfilter.warc.ledger import Ledger
 from warcfilter.warc.reader import Loss, Reader
 from warcfilter.warc.reading import StatementReader, WarcBatch, WarcReading
+from warcfilter.work.inputs import COMMON_CRAWL, WARC_NAME, Limits, Work, crawl_base, crawl_listing, crawls_of
+from warcfilter.work.running import Summary, run
 
 _COMMON_CRAWLS_PAGES = re.compile(r"CC-MAIN-.*/warc/[^/]+$|/warc/CC-MAIN-[^/]+$|CC-NEWS-\d{14}-\d+\.warc")
 _LOSSES = "losses.json"

@@ -1,0 +1,1 @@
+"""The jobs of `verify`: holding a folder to its evidence, and judging its rows again."""
