@@ -1,7 +1,6 @@
 """A real cluster of two nodes."""
 
 import os
-import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -42,7 +41,7 @@ def test_each_job_gives_the_bytes_of_a_local_run(cluster, tmp_path):
         summary = run("filter", SAMPLES / "warc", "-o", folder / "out", "--sites", folder / "sites", *flags).stderr
         run("apply", SAMPLES / "warc", "--index", folder / "out", "-o", folder / "strict", "--policy", "strict", *flags)
         summary += run("verify", folder / "out", *flags).stderr
-        (folder / "summary").write_text(re.sub(r"The cache in .*\n", "", summary))
+        (folder / "summary").write_text(summary)
     assert tree(tmp_path / "ray") == tree(tmp_path / "local")
 
 

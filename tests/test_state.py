@@ -27,6 +27,7 @@ from tests.builders import (
 )
 from tests.servers import http_server
 from warcfilter.storage import scratch
+from warcfilter.storage.scratch import Cache
 
 A, B = "https://a.example/", "https://b.example/"
 REFUSAL = "User-agent: GPTBot\nDisallow: /\n"
@@ -97,7 +98,7 @@ def test_a_disk_without_locks_is_named(segment, out, monkeypatch):
 
 
 def test_one_flipped_byte_in_the_cache_changes_nothing(segment, tmp_path):
-    assert f"The cache in {tmp_path}/cache/warcfilter holds" in run("filter", segment, "-o", tmp_path / "1").stderr
+    assert "The cache in" not in run("filter", segment, "-o", tmp_path / "1").stderr
     [store] = tmp_path.glob("cache/**/sites.sqlite")
     store.write_bytes(store.read_bytes().replace(b"a.example", b"z.example"))
     run("filter", segment, "-o", tmp_path / "2")
@@ -196,3 +197,14 @@ def test_an_odd_card_is_copied_and_a_damaged_manifest_can_be_mended(tmp_path, ou
         warcfilter.apply(data, out, deny=deny)
     manifest.unlink()
     assert warcfilter.apply(data, out, deny=deny).skipped == 1
+
+
+def test_a_large_cache_is_mentioned(tmp_path, monkeypatch, caplog):
+    def build(folder):
+        os.makedirs(folder)
+        with open(f"{folder}/store", "wb") as file:
+            file.truncate(10**8)
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    Cache().built("large", build)
+    assert f"The cache in {tmp_path}/warcfilter holds 100 MB" in caplog.text

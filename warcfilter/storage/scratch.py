@@ -16,6 +16,7 @@ from warcfilter.storage.folder import Folder, LocalFolder, locked, walk
 from warcfilter.storage.locations import Location, name_key
 
 _MOST_CACHED = 10 * 10**9
+_WORTH_TELLING = 100 * 10**6
 _SECONDS_IN_USE = 24 * 3600
 _SEAL = ".seal"
 _HASH = "[0-9a-f]" * 16
@@ -66,8 +67,9 @@ class Cache(Scratch):
             shutil.rmtree(os.path.dirname(entry), ignore_errors=True)
             build(entry)
             Path(entry, _SEAL).write_bytes(_seal_of(entry))
-        if not is_small:
-            notify(f"The cache in {self.root} holds {self.tidy() / 1e6:,.1f} MB. Deleting it changes no result.")
+        size = 0 if is_small else self.tidy()
+        if size >= _WORTH_TELLING:
+            notify(f"The cache in {self.root} holds {size / 1e6:,.0f} MB. Deleting it changes no result.")
         return entry
 
     def tidy(self) -> int:
