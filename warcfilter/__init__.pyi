@@ -19,11 +19,11 @@ from .errors import WarcfilterError as WarcfilterError
 from .fetch.summary import FetchFailedError as FetchFailedError
 from .fetch.summary import FetchSummary as FetchSummary
 from .index.compact import compact as compact
-from .jobs.running import FilesFailedError as FilesFailedError
-from .jobs.running import Summary as Summary
 from .model import Capture as Capture
 from .model import Evidence as Evidence
 from .model import Statement as Statement
 from .model import Verdict as Verdict
 from .rules.judge import Judge as Judge
 from .version import __version__ as __version__
+from .work.running import FilesFailedError as FilesFailedError
+from .work.running import Summary as Summary
