@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from datatrove.pipeline.readers import WarcReader
-from warcfilter.jobs import captures as filtering
 from warcio.archiveiterator import ArchiveIterator
 
 import warcfilter
 from tests.builders import CRAWL, ROOT, capture, common_crawl, gz, record, response, rows, run, site_file, tree, write
 from tests.servers import free_port, http_server, is_listening, wait_for
 from warcfilter.datatrove import OptOutWarcReader
+from warcfilter.filtering import captures as filtering
 from warcfilter.sites import preview
 
 A, B = "https://a.example/", "https://b.example/"
