@@ -1,4 +1,8 @@
-"""The opt-out conventions, a file each. They see a capture and its site's files, never I/O or a policy."""
+"""The opt-out conventions, a file each. They see a capture and its site's files, never I/O or a policy.
+
+`read_statements` asks the conventions what a capture says itself, and `read_site_statements` what its site's files say.
+Each convention declares the headers, tags and paths that it reads, so a page without any of them asks none.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -69,10 +73,11 @@ _UNREADABLE_PAGE = Statement(
 
 
 def read_statements(capture: Capture) -> Findings:
-    """What a capture's own headers and body say."""
+    """Read what a capture's own headers and body say. This runs for each record, so it stays in one piece."""
     statements: list[Statement] = []
     elements: list[Element] = []
-    media, types = None, capture.content_type + capture.identified_type
+    media = None
+    types = capture.content_type + capture.identified_type
     if extract := capture.extract:
         elements = with_mended(_ELEMENTS.find_in_extract(extract))
         statements += _unseen_in(extract, capture)
@@ -96,7 +101,8 @@ def read_statements(capture: Capture) -> Findings:
 
 
 def _findings(statements: Iterable[Statement]) -> Findings:
-    return Findings(distinct) if (distinct := tuple(dict.fromkeys(statements))) else NOTHING_SAID
+    distinct = tuple(dict.fromkeys(statements))
+    return Findings(distinct) if distinct else NOTHING_SAID
 
 
 def _read_page(page: Page) -> Iterator[Statement]:
@@ -111,15 +117,18 @@ def _is_short_meta(element: Element) -> bool:
 
 @lru_cache(maxsize=1024)
 def _read_lone_meta(attributes: tuple[tuple[str, str], ...]) -> Findings:
-    """Most pages that say anything say it in one tag, such as `noindex, follow`, which many others have too."""
+    """Read a page whose only signal is one meta tag. Many pages share one, such as `noindex, follow`."""
     return _findings(_read_page(Page("", {}, [Element("meta", dict(attributes))], is_image=False)))
 
 
 def _unseen_in(extract: Extract, capture: Capture) -> Iterator[Statement]:
-    is_page, types = capture.is_page, capture.content_type + capture.identified_type
+    """Say what a WAT record cannot show of its capture, so that the gap is not taken for silence."""
+    is_page = capture.is_page
+    types = capture.content_type + capture.identified_type
     # The extractor goes by the identified type, and servers call all kinds of files HTML.
     if not extract.is_parsed and _SURELY_NO_PAGE.search(capture.identified_type):
-        is_page, types = False, capture.identified_type
+        is_page = False
+        types = capture.identified_type
     if is_page and not (extract.is_parsed or extract.is_empty):
         yield Statement(UNREADABLE, "any", evidence=quote("WAT record", "its extractor could not parse the page"))
     elif not (extract.is_empty or is_text(types)):
@@ -144,4 +153,8 @@ def read_site_statements(site: SiteContext) -> list[Statement]:
 @lru_cache(maxsize=256)
 def _site_readers(paths: tuple[str, ...]) -> list[Callable[[SiteContext], Iterable[Statement]]]:
     """Give the functions of the conventions that read any of these files."""
-    return [each.read_site for each in CONVENTIONS if each.read_site and not set(paths).isdisjoint(each.site_paths)]
+    return [
+        convention.read_site
+        for convention in CONVENTIONS
+        if convention.read_site and not set(paths).isdisjoint(convention.site_paths)
+    ]

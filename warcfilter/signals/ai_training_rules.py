@@ -5,7 +5,7 @@ As a directive in a header or meta tag, the first is read with the other robots 
 
 from collections.abc import Iterator
 
-from warcfilter.model import Statement
+from warcfilter.model import Certainty, Statement
 from warcfilter.signals.convention import ROBOTS_TXT, Convention, SiteContext, all_audiences, refusal, robots_files
 from warcfilter.signals.parsers.robots import AI_TRAINING, NO_GROUP, longest
 
@@ -13,7 +13,7 @@ SIGNAL = "disallow-ai-training"
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    """They match as `Allow` and `Disallow` do, but apart from those."""
+    """Read the training rules, which match as `Allow` and `Disallow` do, but are ranked apart from those."""
     for file, robots in robots_files(site, ROBOTS_TXT):
         if AI_TRAINING not in robots.kinds:
             continue
@@ -23,7 +23,8 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
             if rules and all(rule.value != "allow" for rule in rules):
                 rule = min(rules, key=lambda rule: rule.value)
                 is_exact = rule.value == "disallow" and groups != ungrouped
-                yield refusal(SIGNAL, "training", agents, file, ROBOTS_TXT, rule, "stated" if is_exact else "malformed")
+                basis: Certainty = "stated" if is_exact else "malformed"
+                yield refusal(SIGNAL, "training", agents, file, ROBOTS_TXT, rule, basis)
 
 
 CONVENTION = Convention(

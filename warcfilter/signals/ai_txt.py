@@ -30,31 +30,34 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
     for path in PATHS:
         for file, robots in robots_files(site, path):
             for groups, agents in all_audiences(robots, site).items():
-                if rule := disallowing([rule for rule in robots.all_rules(ACCESS, groups) if _covers(rule, site.path)]):
+                covering = [rule for rule in robots.all_rules(ACCESS, groups) if _covers(rule, site.path)]
+                if rule := disallowing(covering):
                     yield refusal(SIGNAL, "training", agents, file, "/ai.txt", rule)
         for file in site.files.get(path, ()):
             for agent, field in _denials(file.content.fields, site.path):
                 evidence = file.evidence("ai.txt", field.line, field.number)
+                agents = (agent,) if agent else ()
                 # The draft leaves open how its paths match, so `literal` does not follow it.
-                yield Statement(
-                    SIGNAL, "training", (agent,) if agent else (), "inferred", from_site=True, evidence=evidence
-                )
+                yield Statement(SIGNAL, "training", agents, "inferred", from_site=True, evidence=evidence)
 
 
 def _denials(fields: list[Field], path: str) -> Iterator[tuple[str, Field]]:
-    """Each agent to whom training on a path is denied, or nothing for everyone, with the field that says so."""
-    paths = [each for each in fields if each.key in ("training-allow", "training-deny") and each.value]
-    paths = [each for each in paths if matches(normalise_pattern(each.value), path)]
-    closest = max(paths, key=lambda each: (len(each.value), each.key == "training-deny"), default=None)
+    """Yield each agent to whom training on a path is denied, with the field that says so. "" is everyone."""
+    rules = [field for field in fields if field.key in ("training-allow", "training-deny") and field.value]
+    rules = [rule for rule in rules if matches(normalise_pattern(rule.value), path)]
+    # The longest path decides, and among equals a denial.
+    closest = max(rules, key=lambda rule: (len(rule.value), rule.key == "training-deny"), default=None)
     if closest and closest.key == "training-deny":
         yield "", closest
-    agent, has_site_policy = "", False
+    agent = ""
+    has_site_policy = False
     for field in fields:
         if field.key == "agent":
             agent = agent_token(field.value).strip("*")
         elif field.key in ("training", "ai-training"):
             addressee = agent if field.is_indented else ""
-            has_site_policy |= not addressee
+            if not addressee:
+                has_site_policy = True
             if field.value.lower() in _DENIALS or (field.value.lower() == "conditional" and not closest):
                 yield addressee, field
     required = {field.key: field for field in fields if field.key in ("site-name", "site-url")}

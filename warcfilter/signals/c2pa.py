@@ -17,9 +17,15 @@ def read_page(page: Page) -> Iterator[Statement]:
         return
     try:
         for label, assertion in active_assertions(page.media.c2pa_store, _LABELS):
-            entries = assertion.get("entries", assertion) if isinstance(assertion, Mapping) else None
-            for name, entry in entries.items() if isinstance(entries, Mapping) else ():
-                use = entry.get("use") if isinstance(entry, Mapping) else None
+            if not isinstance(assertion, Mapping):
+                continue
+            entries = assertion.get("entries", assertion)
+            if not isinstance(entries, Mapping):
+                continue
+            for name, entry in entries.items():
+                if not isinstance(entry, Mapping):
+                    continue
+                use = entry.get("use")
                 if isinstance(name, str) and name.rpartition(".")[2] in _TRAINING and use in _REFUSALS:
                     yield Statement(SIGNAL, "training", evidence=quote("C2PA manifest", f"{label}: {name} {use}"))
     except BrokenManifestError:

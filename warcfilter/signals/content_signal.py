@@ -12,18 +12,27 @@ from warcfilter.signals.convention import (
     read_preference_metas,
     read_preferences,
 )
+from warcfilter.signals.parsers.rule_sets import Rule
 from warcfilter.signals.parsers.text import straighten_quotes
 
 SIGNAL = "content-signal"
+_LABEL_LENGTH = len("ai-train")
 # `train-ai` is the label of Content-Usage, which publishers mix up with this one.
 _TRAINING = re.compile(r"""(?<![\w-])((?:ai-train|train-ai)\s*+[=:]\s*+["']?\w++)""", re.IGNORECASE)
 
 
 def _refusal(preference: str) -> Certainty | None:
-    values = {"".join(value.lower().split()) for value in _TRAINING.findall(straighten_quotes(preference))}
-    if "ai-train=no" in values:
+    """Tell how clearly a preference refuses training, or give None if it does not."""
+    pairs = {"".join(pair.lower().split()) for pair in _TRAINING.findall(straighten_quotes(preference))}
+    if "ai-train=no" in pairs:
         return "stated"
-    return "malformed" if any(value[8:].lstrip("=:\"'") in ("no", "n", "false", "0") for value in values) else None
+    if any(pair[_LABEL_LENGTH:].lstrip("=:\"'") in ("no", "n", "false", "0") for pair in pairs):
+        return "malformed"
+    return None
+
+
+def _is_about_training(rule: Rule) -> bool:
+    return bool(_TRAINING.search(straighten_quotes(rule.value)))
 
 
 def read_page(page: Page) -> Iterator[Statement]:
@@ -34,7 +43,7 @@ def read_page(page: Page) -> Iterator[Statement]:
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    return read_preferences(site, SIGNAL, _refusal, lambda rule: bool(_TRAINING.search(straighten_quotes(rule.value))))
+    return read_preferences(site, SIGNAL, _refusal, _is_about_training)
 
 
 CONVENTION = Convention(

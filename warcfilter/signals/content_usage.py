@@ -26,21 +26,21 @@ _MEMBER = re.compile(r"""(?<![\w-])([\w-]++)\s*+[=:]\s*+(?:"([^"]*+)"|'?([\w?]++
 
 @lru_cache(maxsize=1024)
 def _refusal(preference: str) -> Certainty | None:
+    """Tell how clearly a preference refuses training, or give None if it does not."""
     import http_sf
 
     try:
         members: Any = http_sf.parse(preference.encode(), tltype="dictionary")
     except ValueError:
-        plain = {
-            label: quoted or bare for label, quoted, bare in _MEMBER.findall(straighten_quotes(preference).lower())
-        }
+        loose_members = _MEMBER.findall(straighten_quotes(preference).lower())
+        values = {label: quoted or bare for label, quoted, bare in loose_members}
     else:
         training = members.get("train-ai", (None,))[0]
         if isinstance(training, http_sf.Token) and training == "n":
             return "stated"
-        plain = {label: str(value).lower() for label, (value, _) in members.items()}
-    labels = ["train-ai", "ai-train"] if "train-ai" in plain else _OTHER_LABELS
-    return "malformed" if any(plain.get(label) in _NO for label in labels) else None
+        values = {label: str(value).lower() for label, (value, _) in members.items()}
+    labels = ["train-ai", "ai-train"] if "train-ai" in values else _OTHER_LABELS
+    return "malformed" if any(values.get(label) in _NO for label in labels) else None
 
 
 def read_page(page: Page) -> Iterator[Statement]:

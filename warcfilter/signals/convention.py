@@ -1,4 +1,4 @@
-"""What a convention is given and declares, and what those that are written in robots.txt syntax share."""
+"""What a convention is given and declares, and the helpers that several share. Knows no single convention."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -26,11 +26,10 @@ class Page(Struct, gc=False):
     media: Media | None = None
 
     def xmp_values(self, namespace: str, name: str) -> list[str]:
-        return [
-            value
-            for tree in (self.media.trees if self.media else ())
-            for value in property_values(tree, namespace, name)
-        ]
+        """The values of one XMP property, from all the file's packets."""
+        if not self.media:
+            return []
+        return [value for tree in self.media.trees for value in property_values(tree, namespace, name)]
 
     def metas(self, name: str) -> list[str]:
         """The content of each `<meta>` with this name that is well written."""
@@ -46,8 +45,11 @@ class Page(Struct, gc=False):
             element.attributes.get("content", "")
             for element in self.elements
             if element.tag == "meta"
-            and name
-            in (element.is_mended and element.keyword("name"), *map(element.keyword, ("http-equiv", "property")))
+            and (
+                (element.is_mended and element.keyword("name") == name)
+                or element.keyword("http-equiv") == name
+                or element.keyword("property") == name
+            )
         ]
 
 
@@ -68,6 +70,8 @@ class SiteContext(Struct, gc=False):
 
 
 class Convention(NamedTuple):
+    """One way of opting out: where it is written, and the functions that read it."""
+
     title: str
     signals: tuple[str, ...]
     headers: tuple[str, ...] = ()
@@ -85,6 +89,7 @@ class Convention(NamedTuple):
 
 
 def unread_terms(carrier: str, text: str, from_site: bool = False) -> Statement:
+    """Say that something which may hold terms could not be read, and why."""
     return Statement(UNREAD_TERMS, "unknown", from_site=from_site, evidence=quote(carrier, text))
 
 
@@ -92,42 +97,52 @@ ROBOTS_TXT = "/robots.txt"
 
 
 def robots_files(site: SiteContext, path: str) -> list[tuple[SiteFile, RobotsFile]]:
-    """Each file as it is written and, if it has slips, as it was meant. What only that refuses is malformed."""
-    found = []
+    """Give each capture of a site file with its rules as written and, if it has slips, again as they were meant.
+
+    A refusal that only the second reading finds is malformed.
+    """
+    readings = []
     for file in site.files.get(path, ()):
         if file.content.robots:
-            found.append((file, file.content.robots))
+            readings.append((file, file.content.robots))
         if file.content.mended_robots:
-            found.append((replace(file, basis="malformed"), file.content.mended_robots))
-    return found
+            readings.append((replace(file, basis="malformed"), file.content.mended_robots))
+    return readings
 
 
 def disallowing_rule(robots: RobotsFile, groups: Sequence[int], site: SiteContext) -> Rule | None:
     """The rule by which these groups refuse access to the page."""
     rules = robots.matching(ACCESS, groups, site.path)
-    if len(robots.kinds) > 1 or ACCESS not in robots.kinds:
+    if len(robots.kinds) > 1 or ACCESS not in robots.kinds:  # Some rules may be written with a whole URL.
         rules += robots.matching(access_on(site.url.host), groups, site.path)
     return disallowing(rules)
 
 
 def all_audiences(robots: RobotsFile, site: SiteContext) -> dict[tuple[int, ...], tuple[str, ...]]:
-    """A refusal of training matters whoever it is addressed to, so every agent in the file is looked up."""
+    """Gather the site's agents, and all that the file names, by the groups that they obey.
+
+    A refusal of training matters whoever it is addressed to.
+    """
     return robots.audiences(site.agents.union(robots.groups_of) - {NO_GROUP})
 
 
 def refusal(
     signal: str, use: Use, agents: tuple[str, ...], file: SiteFile, path: str, rule: Rule, basis: Certainty = "stated"
 ) -> Statement:
+    """Make the statement of a rule that refuses a use. A well-written rule is as certain as its file."""
     evidence = file.evidence(path[1:], rule.line, rule.number)
-    basis = file.basis if basis == "stated" else basis
+    if basis == "stated":
+        basis = file.basis
     return Statement(signal, use, agents, basis, from_site=True, evidence=evidence)
 
 
 def read_preference_metas(
     page: Page, signal: str, refusal_in: Callable[[str], Certainty | None]
 ) -> Iterator[Statement]:
-    """No spec puts these preferences into a meta tag, but publishers do."""
-    for content in [*page.metas(signal), *page.misplaced_metas(signal)] if page.elements else ():
+    """Read the refusals in meta tags named after a signal. No spec puts them there, but publishers do."""
+    if not page.elements:
+        return
+    for content in [*page.metas(signal), *page.misplaced_metas(signal)]:
         if refusal_in(content):
             evidence = quote("meta tag", f'<meta name="{signal}" content="{content}">')
             yield Statement(signal, "training", basis="malformed", evidence=evidence)
@@ -136,13 +151,18 @@ def read_preference_metas(
 def read_preferences(
     site: SiteContext, signal: str, refusal_in: Callable[[str], Certainty | None], counts: Callable[[Rule], bool]
 ) -> Iterator[Statement]:
-    """Rules of the form `Signal: [/path ]preference`. The longest path decides, and among equals a refusal."""
+    """Read robots.txt rules of the form `Signal: [/path ]preference`, passing over those for which `counts` is false.
+
+    The longest path decides, and among equals a refusal.
+    """
     for file, robots in robots_files(site, ROBOTS_TXT):
         if signal not in robots.kinds:
             continue
         ungrouped = robots.groups_of[NO_GROUP]
         for groups, agents in [*all_audiences(robots, site).items(), (ungrouped, ())]:
-            for rule in longest(list(filter(counts, robots.matching(signal, groups, site.path)))):
+            rules = list(filter(counts, robots.matching(signal, groups, site.path)))
+            for rule in longest(rules):
                 if basis := refusal_in(rule.value):
-                    basis = "malformed" if groups == ungrouped else basis
+                    if groups == ungrouped:
+                        basis = "malformed"
                     yield refusal(signal, "training", agents, file, ROBOTS_TXT, rule, basis)

@@ -9,7 +9,7 @@ SIGNAL = "legal-notice"
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    """The protocol ignores comments, so a notice counts as any other refusal that is plain but malformed."""
+    """Yield each file's notice as a malformed refusal, since the protocol ignores comments."""
     for file in site.files.get(ROBOTS_TXT, ()):
         if notice := file.content.notice:
             evidence = file.evidence("robots.txt", notice.sentence, notice.line)

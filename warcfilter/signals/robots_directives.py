@@ -1,4 +1,8 @@
-"""`noai`, `noml`, `noindex` and their kin, in `X-Robots-Tag`, `Robots-Tag` and meta tags."""
+"""`noai`, `noml`, `noindex` and their kin, in `X-Robots-Tag`, `Robots-Tag` and meta tags.
+
+Each carrier is read into pairs of agent and directive. `_SIGNALS_OF` gives the signals that a directive stands for,
+and `_USES` what each of those refuses.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -72,20 +76,27 @@ def _read_header(page: Page, name: str, line: str) -> Iterator[Statement]:
     yield from _statements(page, written, evidence)
     if is_misspelt or "\\" in line:  # A server's configuration may leave the backslashes before its quotes.
         meant = parse_directives(line.replace("\\", " "), _DIRECTIVES)
-        yield from _statements(page, (each for each in meant if each not in written), evidence, "malformed")
+        yield from _statements(page, (pair for pair in meant if pair not in written), evidence, "malformed")
 
 
 def _read_meta_names(page: Page) -> Iterator[Statement]:
-    """Some sites make the directive the tag's name, as in `<meta name="noai" content="true">`."""
+    """Read the refusals of training that are a tag's name, as in `<meta name="noai" content="true">`."""
     for meta in page.elements:
-        name, content = meta.keyword("name"), meta.keyword("content")
-        if meta.tag == "meta" and content in _YES and (directives := parse_directives(name, _DIRECTIVES)):
-            evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
-            yield from (each for each in _statements(page, directives, evidence, "malformed") if each.use == "training")
+        name = meta.keyword("name")
+        content = meta.keyword("content")
+        if meta.tag != "meta" or content not in _YES:
+            continue
+        directives = parse_directives(name, _DIRECTIVES)
+        if not directives:
+            continue
+        evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
+        for statement in _statements(page, directives, evidence, "malformed"):
+            if statement.use == "training":
+                yield statement
 
 
 def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
-    """draft-illyes-repext: a Structured Fields list of agents, whose parameters are the rules."""
+    """Read a `Robots-Tag` (draft-illyes-repext): a Structured Fields list of agents, with rules as parameters."""
     import http_sf
 
     evidence = quote("Robots-Tag header", line)
@@ -104,32 +115,37 @@ def _read_robots_tag(page: Page, line: str) -> Iterator[Statement]:
 
 
 def _read_meta(page: Page, meta: Element, has_many_agents: bool) -> Iterator[Statement]:
-    name, content = meta.keyword("name"), meta.attributes["content"]
+    """Read one meta tag. With `has_many_agents`, its directives count for everyone, which bounds the statements."""
+    name = meta.keyword("name")
+    content = meta.attributes["content"]
     directives = parse_directives(content, _DIRECTIVES)
     if has_many_agents:
         directives = [("*", directive) for directive in dict.fromkeys(directive for _, directive in directives)]
     for attribute in ("http-equiv", "property"):
-        if attribute in meta.attributes and (value := meta.keyword(attribute)) in ("x-robots-tag", *_MISSPELT_HEADERS):
+        if attribute not in meta.attributes:
+            continue
+        value = meta.keyword(attribute)
+        if value in ("x-robots-tag", *_MISSPELT_HEADERS):
             evidence = quote("meta tag", f'<meta {attribute}="{value}" content="{content}">')
             yield from _statements(page, directives, evidence, "malformed")
     if _DESCRIPTIVE.search(name):
         return
     evidence = quote("meta tag", f'<meta name="{name}" content="{content}">')
     basis: Certainty = "malformed" if meta.is_mended else "stated"
-    for addressee in name.split(",", 0 if has_many_agents else 16):
+    max_splits = 0 if has_many_agents else 16
+    for addressee in name.split(",", max_splits):
         token = "*" if addressee.strip() == "robots" else meant_token(addressee) or "unknown"
         is_crawler = token == "*" or token in KNOWN or _CRAWLER_LIKE.search(token)
         scoped = ((agent or token, directive) for agent, directive in directives)
-        yield from (
-            statement
-            for statement in _statements(page, scoped, evidence, basis)
-            if is_crawler or statement.use == "training"
-        )
+        for statement in _statements(page, scoped, evidence, basis):
+            if is_crawler or statement.use == "training":
+                yield statement
 
 
 def _statements(
     page: Page, directives: Iterable[tuple[str | None, str]], evidence: Evidence, basis: Certainty = "stated"
 ) -> Iterator[Statement]:
+    """Turn pairs of agent and directive into statements."""
     for agent, directive in directives:
         agents = () if agent in (None, "*", "robots", "all") else (agent or "unknown",)
         for signal in _SIGNALS_OF.get(directive, ()):

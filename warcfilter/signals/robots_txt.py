@@ -15,7 +15,9 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
         for groups, agents in robots.audiences(site.agents).items():
             if rule := disallowing_rule(robots, groups, site):
                 yield refusal(SIGNAL, "crawling", agents, file, ROBOTS_TXT, rule)
-        for agent in sorted(site.agents.intersection(robots.also_named)) if robots.also_named else ():
+        if not robots.also_named:
+            continue
+        for agent in sorted(site.agents.intersection(robots.also_named)):
             groups = robots.also_named[agent] + robots.groups_of.get(agent, ())
             if rule := disallowing_rule(robots, groups, site):
                 yield refusal(SIGNAL, "crawling", (agent,), file, ROBOTS_TXT, rule, "malformed")

@@ -1,4 +1,8 @@
-"""Really Simple Licensing 1.0: licences in a page or a file, and linked from it or from robots.txt."""
+"""Really Simple Licensing 1.0: licences in a page or a file, and linked from it or from robots.txt.
+
+A link gives only a statement that points to the licence. `read_site` follows it into the site stores, and says so if
+none holds the licence. A refusal is passed around as its basis and its reason in words.
+"""
 
 import re
 from collections import defaultdict
@@ -28,20 +32,30 @@ _PARAMETER = re.compile(r';\s*+([\w-]++)\s*+=\s*+(?:"([^"]*+)"|([^;\s]*+))')
 
 def read_page(page: Page) -> Iterator[Statement]:
     scripts = dict.fromkeys(
-        e.text for e in page.elements if e.tag == "script" and _is_rsl(e.attributes.get("type", ""))
+        element.text
+        for element in page.elements
+        if element.tag == "script" and _is_rsl(element.attributes.get("type", ""))
     )
     links = dict.fromkeys(_links(page))
     if len(scripts) + len(links) > _MAX_LICENCES:
         yield Statement(UNREADABLE, "any", evidence=quote("RSL licences", f"there are more than {_MAX_LICENCES:,}"))
         return
     for text in scripts:
-        if (licence := parse_rsl(text)) is None:
+        licence = parse_rsl(text)
+        if licence is None:
             yield unread_terms("inline RSL licence", "it is not a well-formed RSL document")
-        elif refusal := _refusal(licence, parse_url(page.url)) or _under_canonical_url(licence):
-            yield Statement(SIGNAL, "training", basis=refusal[0], evidence=quote("inline RSL licence", refusal[1]))
-    for tree in page.media.trees if page.media else ():
-        if refusal := _first_refusal(embedded_terms(tree)):  # They name the file's canonical URL, and travel with it.
-            yield Statement(SIGNAL, "training", basis=refusal[0], evidence=quote("embedded RSL licence", refusal[1]))
+            continue
+        refusal = _refusal(licence, parse_url(page.url)) or _under_canonical_url(licence)
+        if refusal:
+            basis, reason = refusal
+            yield Statement(SIGNAL, "training", basis=basis, evidence=quote("inline RSL licence", reason))
+    if page.media:
+        for tree in page.media.trees:
+            # Embedded terms name the file's canonical URL and travel with it, so their URL is not compared.
+            refusal = _first_refusal(embedded_terms(tree))
+            if refusal:
+                basis, reason = refusal
+                yield Statement(SIGNAL, "training", basis=basis, evidence=quote("embedded RSL licence", reason))
     for link in links:
         yield Statement(SIGNAL, "training", stance="points", link=resolve(page.url, link[:_MAX_URL_LENGTH]))
 
@@ -53,8 +67,11 @@ def _is_rsl(media_type: str) -> bool:
 def _links(page: Page) -> Iterator[str]:
     candidates = [element.attributes for element in page.elements if element.tag == "link"]
     for line in page.headers.get("link", ()):
-        for url, rest in _LINK.findall(line) if _TYPE in line.lower() else ():
-            candidates.append({name.lower(): a or b for name, a, b in _PARAMETER.findall(rest)} | {"href": url})
+        if _TYPE not in line.lower():
+            continue
+        for url, rest in _LINK.findall(line):
+            parameters = {name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(rest)}
+            candidates.append(parameters | {"href": url})
     for link in candidates:
         if _is_rsl(link.get("type", "")) and "license" in link.get("rel", "").lower().split() and link.get("href"):
             yield link["href"]
@@ -71,8 +88,8 @@ def unread_licence(url: str) -> Statement:
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    known = dict.fromkeys(filter(is_pointer, site.statements))
-    for pointer in known:
+    earlier_pointers = dict.fromkeys(filter(is_pointer, site.statements))
+    for pointer in earlier_pointers:
         yield from _read_linked(site, pointer, is_known=True)
     for file, robots in robots_files(site, ROBOTS_TXT):
         for number, (reference, agents) in enumerate(licences_in(robots)):
@@ -80,8 +97,10 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
                 yield unread_terms("robots.txt", f"it names more than {_MAX_LICENCES:,} licences", from_site=True)
                 break
             url = resolve(file.url, reference[:_MAX_URL_LENGTH])
-            yield (pointer := Statement(SIGNAL, "training", agents, file.basis, "points", url, from_site=True))
-            yield from _read_linked(site, pointer, any(each.link == url for each in known))
+            pointer = Statement(SIGNAL, "training", agents, file.basis, "points", url, from_site=True)
+            yield pointer
+            is_known = any(earlier.link == url for earlier in earlier_pointers)
+            yield from _read_linked(site, pointer, is_known)
 
 
 def licences_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -100,40 +119,61 @@ def licences_in(robots: RobotsFile) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 
 def _read_linked(site: SiteContext, pointer: Statement, is_known: bool) -> Iterator[Statement]:
-    """Whoever found a known pointer has also said whether its licence is still unread."""
+    """Read the licence that a pointer links to.
+
+    `is_known` means that the link was found earlier. An unread licence was reported then, and is not reported again.
+    """
     files = [file for file in site.fetch(str(pointer.link)) if file.content.licence is not None]
     if not (files or is_known):
         yield unread_licence(str(pointer.link))
     for file in files:
         if refusal := _refusal(file.content.licence or [], site.url):
-            weakest = next((each for each in (refusal[0], pointer.basis) if each != "stated"), file.basis)
-            evidence = file.evidence(LINKED, refusal[1])
-            yield Statement(SIGNAL, "training", pointer.agents, weakest, from_site=True, evidence=evidence)
+            basis, reason = refusal
+            # The refusal is only stated if the licence, the link to it and its capture all are.
+            if basis == "stated":
+                basis = pointer.basis
+            if basis == "stated":
+                basis = file.basis
+            evidence = file.evidence(LINKED, reason)
+            yield Statement(SIGNAL, "training", pointer.agents, basis, from_site=True, evidence=evidence)
 
 
 def _refusal(licence: list[Terms], page: Url) -> tuple[Certainty, str] | None:
+    """Give the refusal, if any, in those terms of a licence that name the page most narrowly."""
     ranked = [(_narrowness(terms.url, page), terms) for terms in licence]
     narrowest = max((rank for rank, _ in ranked), default=0)
     return _first_refusal(terms for rank, terms in ranked if rank == narrowest and rank)
 
 
 def _under_canonical_url(licence: list[Terms]) -> tuple[Certainty, str] | None:
-    """A page that is reached under many URLs names only one. So a licence for one whole URL is taken for its own."""
-    if len(licence) == 1 and parse_url(licence[0].url).host and not _NOT_A_PAGE.search(licence[0].url):
-        refusal = _first_refusal(licence)
-        return refusal and ("inferred", refusal[1])
-    return None
+    """Take an inline licence for one whole URL to be about the page that holds it, and give its refusal.
+
+    A page that is reached under many URLs names only one of them.
+    """
+    if len(licence) != 1:
+        return None
+    url = licence[0].url
+    if not parse_url(url).host or _NOT_A_PAGE.search(url):
+        return None
+    refusal = _first_refusal(licence)
+    if refusal is None:
+        return None
+    _, reason = refusal
+    return "inferred", reason
 
 
 def _first_refusal(applying: Iterable[Terms]) -> tuple[Certainty, str] | None:
     for terms in applying:
         if refusal := _why_refused(terms.offers):
-            return refusal[0] if terms.is_well_formed else "malformed", f'content url="{terms.url}" {refusal[1]}'
+            basis, reason = refusal
+            if not terms.is_well_formed:
+                basis = "malformed"
+            return basis, f'content url="{terms.url}" {reason}'
     return None
 
 
 def _narrowness(url: str, page: Url) -> float:
-    """0 if the terms are for something else. An empty URL means the page itself."""
+    """Rank how narrowly a licence's URL names a page, or give 0 if it does not. An empty URL is the page itself."""
     if not url:
         return float("inf")
     named = parse_url(url)
@@ -144,7 +184,9 @@ def _narrowness(url: str, page: Url) -> float:
 
 
 def _why_refused(offers: list[Offer]) -> tuple[Certainty, str] | None:
-    if prohibited := _TRAINING.intersection(usage for offer in offers for usage in offer.prohibits):
+    """Give the basis and reason, unless the offers leave training free for anyone."""
+    prohibited = _TRAINING.intersection(usage for offer in offers for usage in offer.prohibits)
+    if prohibited:
         return "stated", f"prohibits {min(prohibited)}"
     permitting = [offer for offer in offers if offer.permits is None or _TRAINING.intersection(offer.permits)]
     if offers and not permitting:
@@ -153,7 +195,9 @@ def _why_refused(offers: list[Offer]) -> tuple[Certainty, str] | None:
     if fees and all(fees):
         return "stated", f"permits training for a fee ({fees[0]})"
     conditions = [offer.condition for offer, fee in zip(permitting, fees, strict=True) if not fee]
-    return ("inferred", f"permits training {conditions[0]}") if conditions and all(conditions) else None
+    if conditions and all(conditions):
+        return "inferred", f"permits training {conditions[0]}"
+    return None
 
 
 CONVENTION = Convention(

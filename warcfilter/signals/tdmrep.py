@@ -1,4 +1,8 @@
-"""The TDM Reservation Protocol (W3C community report, 2024)."""
+"""The TDM Reservation Protocol (W3C community report, 2024).
+
+A reservation is 1 or 0, and has several carriers. The strongest with a valid value decides: a document's metadata,
+then a meta tag, then a header, and last the site's `tdmrep.json`.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -44,7 +48,8 @@ def read_page(page: Page) -> Iterator[Statement]:
         if "1" in values and carrier.is_in_spec:
             yield statement(carrier, "1", "stated")
             return
-        if malformed := values & {"1", *_MALFORMED_RESERVATIONS}:
+        malformed = values & {"1", *_MALFORMED_RESERVATIONS}
+        if malformed:
             yield statement(carrier, min(malformed), "malformed")
         if "0" in values and carrier.is_in_spec:
             yield statement(carrier, "0", "stated", "allows")
@@ -54,28 +59,36 @@ def read_page(page: Page) -> Iterator[Statement]:
 
 
 def _in_document(page: Page) -> Iterator[_Carrier]:
-    if page.media and page.media.kind == "pdf":
-        yield _Carrier(
-            "PDF metadata", page.xmp_values(_NAMESPACE, "reservation"), page.xmp_values(_NAMESPACE, "policy")
-        )
-    elif page.media and (metas := page.media.epub_metas):
-        reservations = [value for name, value in metas if name == "tdm:reservation"]
-        yield _Carrier("EPUB metadata", reservations, [value for name, value in metas if name == "tdm:policy"])
+    if not page.media:
+        return
+    if page.media.kind == "pdf":
+        reservations = page.xmp_values(_NAMESPACE, "reservation")
+        policies = page.xmp_values(_NAMESPACE, "policy")
+        yield _Carrier("PDF metadata", reservations, policies)
+    elif page.media.epub_metas:
+        reservations = [value for name, value in page.media.epub_metas if name == "tdm:reservation"]
+        policies = [value for name, value in page.media.epub_metas if name == "tdm:policy"]
+        yield _Carrier("EPUB metadata", reservations, policies)
 
 
 def read_site(site: SiteContext) -> Iterator[Statement]:
-    """The site's file is the weakest carrier: any valid value in the page replaces it."""
-    own = [each for each in site.statements if each.signal == SIGNAL and not (each.from_site or each.inherited)]
-    if any(statement.stance != "points" and statement.basis == "stated" for statement in own):
+    """Read the site's `tdmrep.json`, unless the page has a valid value, which replaces it."""
+    page_statements = [
+        statement
+        for statement in site.statements
+        if statement.signal == SIGNAL and not (statement.from_site or statement.inherited)
+    ]
+    if any(statement.stance != "points" and statement.basis == "stated" for statement in page_statements):
         return
-    page_policy = next((statement.link for statement in own if statement.link), None)
+    page_policy = next((statement.link for statement in page_statements if statement.link), None)
     for file in site.files.get(PATH, ()):
         for pattern, reservation, policy, is_well_formed in file.content.tdmrep:
             if not matches(pattern, site.path):
                 continue
             if reservation == "1" or reservation in _MALFORMED_RESERVATIONS:
                 text = f"location: {pattern}, tdm-reservation: {reservation}"
-                evidence = file.evidence("tdmrep.json", text, None, page_policy or policy[:_MAX_URL_LENGTH] or None)
+                policy_url = page_policy or policy[:_MAX_URL_LENGTH] or None
+                evidence = file.evidence("tdmrep.json", text, None, policy_url)
                 basis = file.basis if is_well_formed and reservation == "1" else "malformed"
                 yield Statement(SIGNAL, "training", basis=basis, from_site=True, evidence=evidence)
             if is_well_formed or reservation == "0":

@@ -13,11 +13,8 @@ def read_site(site: SiteContext) -> Iterator[Statement]:
     for file in (file for path in PATHS for file in site.files.get(path, ())):
         for field in file.content.fields:
             if field.key == "datatrainingallowed" and field.value.lower() in ("no", "n", "false", "0"):
-                basis = (
-                    file.basis
-                    if field.line.replace(" ", "").lower().startswith("datatrainingallowed=no")
-                    else "malformed"
-                )
+                is_exact = field.line.replace(" ", "").lower().startswith("datatrainingallowed=no")
+                basis = file.basis if is_exact else "malformed"
                 evidence = file.evidence("trust.txt", field.line, field.number)
                 yield Statement(SIGNAL, "training", basis=basis, from_site=True, evidence=evidence)
                 break

@@ -26,18 +26,21 @@ def parse_directives(text: str, directives: frozenset[str]) -> list[tuple[str | 
 
     A word with a colon is an agent, unless it takes a value, is a directive, or is part of a time.
     """
-    found: dict[tuple[str | None, str], None] = {}
-    agent, rule = None, ""
+    pairs: dict[tuple[str | None, str], None] = {}  # A set that keeps its order.
+    agent = None
+    rule = ""  # The word before this one, if it takes a value.
     for word, colon, minutes in _WORD.findall(straighten_quotes(text).lower()):
         if rule and f"{rule}:{word}" in directives:
-            found[agent, f"{rule}:{word}"] = None
+            pairs[agent, f"{rule}:{word}"] = None
         if colon and word in _TAKE_A_VALUE:
             rule = word
             continue
         if colon and word not in directives and not minutes:
-            agent = (meant_token(word) or agent) if len(found) < MAX_AGENTS else None
-        # An unquoted `content=noai/>` keeps its slash. In `max-image-preview:none`, `none` is only a value.
-        elif (word := word.rstrip("./")) in directives and not (rule and word == "none"):
-            found[agent, word] = None
+            agent = (meant_token(word) or agent) if len(pairs) < MAX_AGENTS else None
+        else:
+            word = word.rstrip("./")  # An unquoted `content=noai/>` keeps its slash.
+            # In `max-image-preview:none`, `none` is only a value.
+            if word in directives and not (rule and word == "none"):
+                pairs[agent, word] = None
         rule = ""
-    return list(found)
+    return list(pairs)

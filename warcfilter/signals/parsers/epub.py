@@ -9,7 +9,7 @@ from warcfilter.signals.parsers.xml import MAX_XML_SIZE, Xml, parse_xml, split_n
 
 
 def epub_metas(data: bytes) -> tuple[list[tuple[str, str]], Xml | None]:
-    """The name and value of each, and the package document if it can be found."""
+    """Give the name and value of each `<meta>`, and the package document if it can be found."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as book:
             container = _read_xml(book, "META-INF/container.xml").root.iter()

@@ -28,20 +28,21 @@ class Finder(threading.local):
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
         self._scanner: pyperscan.BlockScanner | None = None
-        self._found: list[int] = []
+        self._ends: list[int] = []
 
     def ends(self, data: memoryview) -> list[int]:
         """Each offset at which a match ends, in order."""
-        found = self._found
+        ends = self._ends
         if self._scanner is None:
-            self._scanner = pyperscan.BlockDatabase(pyperscan.Pattern(self._pattern.encode())).build(found, _collect)
-        found.clear()
+            database = pyperscan.BlockDatabase(pyperscan.Pattern(self._pattern.encode()))
+            self._scanner = database.build(ends, _collect)
+        ends.clear()
         self._scanner.scan(data)
-        return found[:]
+        return ends[:]
 
 
-def _collect(found: list[int], _tag: object, _start: int, end: int) -> pyperscan.Scan:
-    found.append(end)
+def _collect(ends: list[int], _tag: object, _start: int, end: int) -> pyperscan.Scan:
+    ends.append(end)
     return pyperscan.Scan.Continue
 
 
@@ -90,14 +91,21 @@ class Element(Struct, gc=False):
             attributes = attributes | {name: value.strip('"') for name, value in _ATTRIBUTE.findall(written)}
         if self.tag == "meta" and "value" in attributes and not attributes.get("content"):
             attributes = attributes | {"content": attributes["value"]}
-        return None if attributes == self.attributes else Element(self.tag, attributes, self.text, is_mended=True)
+        if attributes == self.attributes:
+            return None
+        return Element(self.tag, attributes, self.text, is_mended=True)
 
 
 def with_mended(elements: list[Element]) -> list[Element]:
-    return [*elements, *filter(None, map(Element.mended, elements))] if elements else elements
+    """The elements, followed by a mended copy of each that has a slip."""
+    if not elements:
+        return elements
+    return [*elements, *filter(None, map(Element.mended, elements))]
 
 
 class ElementFinder:
+    """Finds the elements that the conventions have asked for, in a page or in a WAT record."""
+
     def __init__(self, tag_words: list[tuple[str, str]], script_marks: list[str]) -> None:
         """A tag matters if a pattern for it matches inside it. Scripts are sought only in a page with one of the marks.
 
@@ -107,28 +115,36 @@ class ElementFinder:
         for tag, pattern in tag_words:
             words[tag] += f"|{pattern}"
         finders = {tag: Finder(f"(?i)<{tag}{_WITHIN_TAG}(?:{pattern})") for tag, pattern in words.items()}
-        self._scripts, self._others = finders.pop("script", None), list(finders.values())
+        self._scripts = finders.pop("script", None)
+        self._others = list(finders.values())
         self._in_json = Finder("(?i)" + "|".join([*words.values(), r"\\u00[4-7]"]))
         self._script_marks = [mark.encode() for mark in script_marks]
 
     def find(self, page: memoryview, is_xml: bool) -> list[Element]:
         """Every element that matters, and perhaps others."""
         page = ascii_compatible(page)
-        if not (ends := self._ends(page)):
+        ends = self._ends(page)
+        if not ends:
             return []
         elements = []
         for reading in _readings(page, is_xml):
-            if found := ends if reading is page else self._ends(reading):
-                elements += elements_at(reading, _one_for_each_tag(reading, sorted(found)))
+            reading_ends = ends if reading is page else self._ends(reading)
+            if reading_ends:
+                offsets = _one_for_each_tag(reading, sorted(reading_ends))
+                elements += elements_at(reading, offsets)
         return elements
 
     def find_in_extract(self, extract: Extract) -> list[Element]:
-        """The same from a WAT record. Older extractors left character references as they were."""
-        if not (ends := self._in_json.ends(memoryview(b"".join(extract.texts)))):
+        """Every element of a WAT record that matters. Older extractors left character references as they were."""
+        ends = self._in_json.ends(memoryview(b"".join(extract.texts)))
+        if not ends:
             return []
         limits = list(accumulate(map(len, extract.texts)))
-        found = map(extract.element, dict.fromkeys(bisect_left(limits, end) for end in ends))
-        return [Element(tag, {name: unescape(value) for name, value in each.items()}) for tag, each in found]
+        numbers = dict.fromkeys(bisect_left(limits, end) for end in ends)
+        return [
+            Element(tag, {name: unescape(value) for name, value in attributes.items()})
+            for tag, attributes in map(extract.element, numbers)
+        ]
 
     def _ends(self, page: memoryview) -> list[int]:
         ends = []
@@ -141,17 +157,23 @@ class ElementFinder:
 
 
 def _readings(page: memoryview, is_xml: bool) -> list[memoryview]:
-    """Kanji in ISO-2022-JP look like markup, and in XML a script or a title may close itself.
+    """Give the versions of a page that are to be tokenized, which is usually just the page.
 
-    The escape that starts kanji also strays into other encodings, so such a page is read both ways.
+    Kanji in ISO-2022-JP look like markup. The escape that starts them also strays into other encodings, so such a page
+    is read both ways. In XML a script or a title may close itself, which an HTML tokenizer would miss.
     """
-    readings = [page, memoryview(to_text(page, "iso2022_jp").encode())] if contains(page, _ISO_2022_KANJI) else [page]
-    return [memoryview(_EMPTY_XML_ELEMENT.sub(b"", reading)) for reading in readings] if is_xml else readings
+    readings = [page]
+    if contains(page, _ISO_2022_KANJI):
+        readings.append(memoryview(to_text(page, "iso2022_jp").encode()))
+    if is_xml:
+        return [memoryview(_EMPTY_XML_ELEMENT.sub(b"", reading)) for reading in readings]
+    return readings
 
 
 def _one_for_each_tag(page: memoryview, ends: list[int]) -> list[int]:
     """The offset of each match's last byte. Those without a `>` between them are in one tag, so the first will do."""
-    offsets, number = [], 0
+    offsets = []
+    number = 0
     while number < len(ends):
         offsets.append(ends[number] - 1)
         tag_end = _TAG_END.search(page, offsets[-1])
@@ -163,14 +185,18 @@ def elements_at(page: memoryview, offsets: list[int]) -> list[Element]:
     """For each offset, the element whose start tag is open there or, if none is, perhaps the next one."""
     from turbohtml import Tokenizer, TokenType
 
-    tokenizer, script, elements = Tokenizer(capture_source=True), None, list[Element]()
+    tokenizer = Tokenizer(capture_source=True)
+    script = None  # The script whose text is being read.
+    elements: list[Element] = []
     # Past the last offset there is seldom more to read than the end of one tag.
-    near = tag_end.end() if (tag_end := _TAG_END.search(page, offsets[-1])) else len(page)
+    tag_end = _TAG_END.search(page, offsets[-1])
+    near = tag_end.end() if tag_end else len(page)
     text = _as_text(page[:near])
     tokens: Iterator[Token] = tokenizer.feed(text[: offsets[0]])
     for start, stop in pairwise([*offsets, None]):
         deque(tokens, 0)  # What lies between the offsets only moves the tokenizer on.
         tokens = tokenizer.feed(text[start:stop]) if stop else _last_tokens(tokenizer, text[start:], page[near:])
+        # Read up to the next tag and, if that starts a script, on to the script's end.
         for token in tokens:
             if token.type is TokenType.TEXT:
                 if script:
@@ -207,11 +233,12 @@ def _decoded(text: str) -> str:
 
 
 def _as_text(page: memoryview) -> str:
-    """As Latin-1, offsets stay what they are and decoding costs nothing. Only what is kept is decoded properly.
+    """Decode a page as Latin-1, which keeps its offsets and costs nothing. Only what is kept is decoded properly.
 
     The tokenizer reads <noscript> as a browser with scripts would. To a crawler it holds markup, so it is renamed.
     """
     renamed = bytearray(page)
-    for end in _NOSCRIPT.ends(page) if page else ():
-        renamed[end - 1] = ord("_")
+    if page:
+        for end in _NOSCRIPT.ends(page):
+            renamed[end - 1] = ord("_")
     return renamed.decode("latin-1")

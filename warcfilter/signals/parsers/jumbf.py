@@ -6,7 +6,7 @@ Signatures are not checked, since a refusal counts whoever signed it, and nothin
 import json
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import stringzilla
 
@@ -18,7 +18,7 @@ _MAX_ASSERTION_SIZE = 1 << 16
 
 
 class BrokenManifestError(Exception):
-    pass
+    """The manifest store is cut short or damaged."""
 
 
 class _Superbox(NamedTuple):
@@ -28,28 +28,35 @@ class _Superbox(NamedTuple):
 
 
 def find_store(data: bytes) -> memoryview | None:
-    """From the store's own header on. A file that was edited may have several; the last is current."""
-    found = stringzilla.rfind(data, _STORE)
-    return memoryview(data)[found - 12 :] if found >= 12 else None
+    """Give the data from the manifest store's header on. An edited file may have several; the last is current."""
+    start = stringzilla.rfind(data, _STORE) - 12  # The store's own header, and the size of its description.
+    return memoryview(data)[start:] if start >= 0 else None
 
 
-def active_assertions(store: memoryview, labels: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+def active_assertions(store: memoryview, labels: tuple[str, ...]) -> Iterator[tuple[str, object]]:
     """The assertions with these labels in the active manifest, which is the store's last."""
-    manifests = [box for box in _superboxes(_superbox(next(_boxes(store))[1])) if box.kind in _MANIFESTS]
-    for part in _superboxes(_inflated(manifests[-1])) if manifests else ():
-        for assertion in islice((box for box in _superboxes(part) if box.label.startswith(labels)), 16):
+    _, store_content = next(_boxes(store))
+    manifests = [box for box in _superboxes(_superbox(store_content)) if box.kind in _MANIFESTS]
+    if not manifests:
+        return
+    for part in _superboxes(_inflated(manifests[-1])):
+        assertions = (box for box in _superboxes(part) if box.label.startswith(labels))
+        for assertion in islice(assertions, 16):
             for kind, content in assertion.boxes[:2]:
                 if kind in (b"cbor", b"json"):
                     yield assertion.label, _decoded(kind, bytes(content[:_MAX_ASSERTION_SIZE]))
 
 
 def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
+    """Yield the kind and content of each box in a run of boxes."""
     for _ in range(_MAX_BOXES):
         if len(data) < 8:
             return
-        size, start = int.from_bytes(data[:4]) or len(data), 8
-        if size == 1:
-            size, start = int.from_bytes(data[8:16]), 16
+        size = int.from_bytes(data[:4]) or len(data)  # A size of 0 means all the rest.
+        start = 8
+        if size == 1:  # The real size follows, in 64 bits.
+            size = int.from_bytes(data[8:16])
+            start = 16
         if not start <= size <= len(data):
             break
         yield bytes(data[4:8]), data[start:size]
@@ -60,7 +67,8 @@ def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 def _superbox(content: memoryview) -> _Superbox:
     boxes = list(_boxes(content))
     description = bytes(boxes[0][1][:300]) if boxes else b""  # A UUID, flags and a label.
-    return _Superbox(description[:4], description[17:].partition(b"\0")[0].decode(errors="replace"), boxes[1:])
+    label = description[17:].partition(b"\0")[0].decode(errors="replace")
+    return _Superbox(description[:4], label, boxes[1:])
 
 
 def _superboxes(parent: _Superbox) -> Iterator[_Superbox]:
@@ -81,7 +89,7 @@ def _inflated(manifest: _Superbox) -> _Superbox:
     return manifest
 
 
-def _decoded(kind: bytes, content: bytes) -> Any:
+def _decoded(kind: bytes, content: bytes) -> object:
     import cbor2
 
     try:

@@ -29,9 +29,11 @@ is_text = re.compile(r"^$|text/|html|json|script|rss|atom").search
 
 
 class Media(Struct, gc=False):
+    """The metadata of an image or a document."""
+
     kind: str
     trees: list[Any] = []
-    """Its XMP packets that may matter, or an EPUB's package document."""
+    """The root XML elements of its XMP packets that may matter, or of an EPUB's package document."""
     epub_metas: list[tuple[str, str]] = []
     c2pa_store: memoryview | None = None
     unread: str | None = None
@@ -64,13 +66,19 @@ def read_media(content: memoryview, types: str, is_cut: bool, namespaces: tuple[
     if kind == "pdf":
         xmp, unread = pdf_xmp(data, namespaces, is_cut)
         return _with_xmp(kind, xmp, data, namespaces, unread)
-    packed = png_texts(data) if kind == "png" else _jxl_brotli_boxes(data) if kind == "jxl" else b""
+    packed = b""
+    if kind == "png":
+        packed = png_texts(data)
+    elif kind == "jxl":
+        packed = _jxl_brotli_boxes(data)
     return _with_xmp(kind, data + packed, data, namespaces)
 
 
 def _with_xmp(kind: str, xmp: bytes, boxes: bytes, namespaces: tuple[str, ...], unread: str | None = None) -> Media:
     trees, is_whole = read_xmp(xmp, namespaces, is_xml=kind == "svg")
-    return Media(kind, trees, [], find_store(boxes), unread or (None if is_whole else "its XMP is damaged"))
+    if not (unread or is_whole):
+        unread = "its XMP is damaged"
+    return Media(kind, trees, [], find_store(boxes), unread)
 
 
 def _epub(data: bytes, types: str) -> Media | None:
@@ -79,27 +87,29 @@ def _epub(data: bytes, types: str) -> Media | None:
     from warcfilter.signals.parsers.epub import epub_metas
 
     metas, package = epub_metas(data)
-    return Media(
-        "epub",
-        [package.root] if package else [],
-        metas,
-        unread=None if package and package.is_whole else "the EPUB is cut short or damaged",
-    )
+    trees = [package.root] if package else []
+    unread = None if package and package.is_whole else "the EPUB is cut short or damaged"
+    return Media("epub", trees, metas, unread=unread)
 
 
 _MAX_SEGMENTS = 10_000
 _MAX_TEXT_SIZE = 8 << 20
 _SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xdb-\xfe])(..)", re.DOTALL)
-_APP1, _APP11 = b"\xe1", b"\xeb"
+_APP1 = b"\xe1"
+_APP11 = b"\xeb"
 _EXTENDED_XMP = b"http://ns.adobe.com/xmp/extension/\0"
 _PNG_KEYWORDS = (b"tXML:com.adobe.xmp\0", b"tRaw profile type xmp\0")
 
 
 def jpeg_metadata(data: memoryview) -> tuple[bytes, bytes]:
     """The XMP and the JUMBF boxes (ISO 19566-5, annex D), each joined from its segments."""
-    xmp, extended, boxes, position = [], {}, {}, 2
+    xmp = []
+    extended = {}
+    boxes = {}
+    position = 2
     for _ in range(_MAX_SEGMENTS):
-        if not (segment := _SEGMENT.match(data, position)):
+        segment = _SEGMENT.match(data, position)
+        if not segment:
             if data[position : position + 2] != b"\xff\xda":  # Not the start of the pixels, but damage.
                 xmp.append(bytes(data[position:]))
             break
@@ -111,8 +121,13 @@ def jpeg_metadata(data: memoryview) -> tuple[bytes, bytes]:
             elif segment[1] == _APP1:
                 xmp.append(content)
             else:  # "JP", the box's number and this part's, and the box's header again.
-                header = 0 if int.from_bytes(content[4:8]) <= 1 else 16 if content[8:12] == b"\0\0\0\1" else 8
-                boxes[content[2:8]] = content[8 + header :]
+                if int.from_bytes(content[4:8]) <= 1:  # The first part keeps its header.
+                    header_size = 0
+                elif content[8:12] == b"\0\0\0\1":  # A header with a size of 64 bits.
+                    header_size = 16
+                else:
+                    header_size = 8
+                boxes[content[2:8]] = content[8 + header_size :]
     return b"".join(xmp) + _in_order(extended), _in_order(boxes)
 
 
@@ -124,17 +139,24 @@ def png_texts(data: bytes) -> bytes:
     """The XMP that a search would not see: compressed, or written in hexadecimal as ImageMagick does."""
     texts = []
     for keyword in _PNG_KEYWORDS:
-        if (found := stringzilla.find(data, keyword)) < 7:
+        # A chunk is a length, a kind and a keyword. The search starts with the last letter of the kind.
+        position = stringzilla.find(data, keyword)
+        if position < 7:
             continue
-        kind, length = data[found - 3 : found + 1], int.from_bytes(data[found - 7 : found - 3])
-        text = data[found + len(keyword) : found + 1 + length]
+        length = int.from_bytes(data[position - 7 : position - 3])
+        kind = data[position - 3 : position + 1]
+        text = data[position + len(keyword) : position + 1 + length]
         with suppress(zlib.error, ValueError, IndexError):
             if kind == b"zTXt":
                 text = zlib.decompressobj().decompress(text[1:], _MAX_TEXT_SIZE)
             elif kind == b"iTXt":
-                is_compressed, text = text[0], text[2:].split(b"\0", 2)[2]
-                text = zlib.decompressobj().decompress(text, _MAX_TEXT_SIZE) if is_compressed else text
-            texts.append(bytes.fromhex(text.split(None, 2)[2].decode()) if b"Raw" in keyword else text)
+                is_compressed = text[0]
+                text = text[2:].split(b"\0", 2)[2]  # After the language and the translated keyword.
+                if is_compressed:
+                    text = zlib.decompressobj().decompress(text, _MAX_TEXT_SIZE)
+            if b"Raw" in keyword:
+                text = bytes.fromhex(text.split(None, 2)[2].decode())  # After the profile's name and length.
+            texts.append(text)
     return b"".join(texts)
 
 
@@ -142,9 +164,11 @@ def _jxl_brotli_boxes(data: bytes) -> bytes:
     """The XMP of a JPEG XL file that is compressed in a `brob` box."""
     import brotli
 
-    if (found := stringzilla.find(data, b"brobxml ")) < 4:
+    position = stringzilla.find(data, b"brobxml ")
+    if position < 4:
         return b""
-    end = found - 4 + (int.from_bytes(data[found - 4 : found]) or len(data))
+    size = int.from_bytes(data[position - 4 : position]) or len(data)
+    end = position - 4 + size
     with suppress(brotli.error):
-        return brotli.Decompressor().process(data[found + 8 : end], output_buffer_limit=_MAX_TEXT_SIZE)
+        return brotli.Decompressor().process(data[position + 8 : end], output_buffer_limit=_MAX_TEXT_SIZE)
     return b""

@@ -1,4 +1,8 @@
-"""Finds the sentence in a robots.txt's comments that reserves or forbids mining or training."""
+"""Finds the sentence in a robots.txt's comments that reserves or forbids mining or training.
+
+Comments are joined into paragraphs, and those are cut into sentences. A notice is a sentence with a use, such as
+"data mining", and a refusal, such as "prohibited". The phrases of each language are in `notices.toml`.
+"""
 
 import re
 import tomllib
@@ -38,56 +42,73 @@ class _Phrases(NamedTuple):
 
 
 def find_notice(data: bytes) -> Notice | None:
-    for line, comment in _comments(data) if b"#" in data else ():
-        phrases, start = _phrases(), 0
+    """Give the first notice in a file, if it has one."""
+    if b"#" not in data:
+        return None
+    for line, comment in _comments(data):
+        phrases = _phrases()
         if not phrases.use.search(" ".join(comment.lower().split())):
             continue
+        start = 0
         for end in phrases.sentence_end.finditer(comment):
-            written, start = comment[start : end.end()], end.end()
+            written = comment[start : end.end()]
+            start = end.end()
             sentence = " ".join(written.split())
             words = _ADDRESS.sub("", sentence.lower())
-            if (use := phrases.use.search(words)) and _refuses_a_use(words, phrases):
+            use = phrases.use.search(words)
+            if use and _refuses_a_use(words, phrases):
                 lines_before = comment.count("\n", 0, start - len(written.lstrip()))
                 return Notice(line + lines_before, _quoted(sentence, use))
     return None
 
 
 def _refuses_a_use(sentence: str, phrases: _Phrases) -> bool:
-    """The refusal may stand in another clause than the use, as before a list. A permission covers only its own."""
+    """Whether a sentence refuses a use that it names.
+
+    The refusal may stand in another clause than the use, as before a list. A permission covers only its own clause.
+    """
     sentence = phrases.passed_over.sub("", sentence)
     clauses = phrases.clause_end.split(sentence)
     if not phrases.refusal.search(sentence) or any(map(phrases.exception.search, clauses)):
         return False
-    return bool(phrases.use.search(",".join(clause for clause in clauses if not _permits(clause, phrases))))
+    unpermitted = ",".join(clause for clause in clauses if not _permits(clause, phrases))
+    return bool(phrases.use.search(unpermitted))
 
 
 def _permits(clause: str, phrases: _Phrases) -> bool:
-    return bool(phrases.permission.search(clause)) and not (
-        phrases.refusal.search(clause) or phrases.condition.search(clause)
-    )
+    if not phrases.permission.search(clause):
+        return False
+    return not (phrases.refusal.search(clause) or phrases.condition.search(clause))
 
 
 def _quoted(sentence: str, use: re.Match[str]) -> str:
-    """Of a long sentence, the part that names the use."""
-    start = max(0, use.end() + 50 - MAX_EVIDENCE_LENGTH) if len(sentence) > MAX_EVIDENCE_LENGTH else 0
-    return ("…" + sentence[start + 1 :] if start else sentence)[:MAX_EVIDENCE_LENGTH]
+    """Shorten a sentence to the length of evidence, keeping the part that names the use."""
+    if len(sentence) <= MAX_EVIDENCE_LENGTH:
+        return sentence
+    start = use.end() + 50 - MAX_EVIDENCE_LENGTH
+    if start > 0:
+        sentence = "…" + sentence[start + 1 :]
+    return sentence[:MAX_EVIDENCE_LENGTH]
 
 
 def _comments(data: bytes) -> Iterator[tuple[int, str]]:
     """Each paragraph of comments, and the number of its first line."""
     lines: list[str] = []
     first = 0
-    for number, line in enumerate([*data.splitlines(), b"end"], 1):
+    for number, line in enumerate([*data.splitlines(), b"end"], 1):  # The added line closes the last paragraph.
         rule, _, comment = line.removeprefix(b"\xef\xbb\xbf").partition(b"#")
         text = _mended(to_text(comment)).strip("#=*_ \t") if comment else ""
-        text = "" if _COMMENTED_RULE.match(text) or not text.strip("-") else text
+        if _COMMENTED_RULE.match(text) or not text.strip("-"):
+            text = ""
+        # A rule ends a paragraph. So does an empty line, unless it follows a colon or a semicolon.
         if lines and (rule.strip() or not (text or "".join(lines[-3:]).endswith((":", ";")))):
             yield first, "\n".join(lines)
             lines = []
         if text and rule.strip():
             yield number, text
         elif text or lines:
-            first = first if lines else number
+            if not lines:
+                first = number
             lines.append(text)
 
 
@@ -111,16 +132,17 @@ def _phrases() -> _Phrases:
     name = rf"(?:(?!\b{any_of('refusals')}|\b{any_of('conditions')})[^:§]){{0,80}}?"
     owner = rf"(?:©|^\(c\)|copyright (?=\d|\(c\))){name}(?=[,.|-] {any_of('formulas')}\W*$)"
     return _Phrases(
-        re.compile(rf"(?<![a-z0-9]){any_of('uses')}(?![\s.-]+{any_of('other_things')})"),
-        re.compile(rf"(?<![a-z]){any_of('refusals')}"),
-        re.compile(rf"(?<![a-z]){any_of('exceptions')}"),
-        re.compile(rf"{owner}|{_ASIDE}|(?<![a-z]){any_of('lookalikes')}"),
-        re.compile(rf"(?<![a-z]){any_of('permissions')}"),
-        re.compile(rf"(?<![a-z]){any_of('conditions')}"),
-        re.compile(rf"[,;]| {any_of('contrasts')} "),
-        re.compile(rf"(?i){full_stop}|\b{any_of('formulas')}(?=\n(?-i:[A-Z]))|\Z"),
+        use=re.compile(rf"(?<![a-z0-9]){any_of('uses')}(?![\s.-]+{any_of('other_things')})"),
+        refusal=re.compile(rf"(?<![a-z]){any_of('refusals')}"),
+        exception=re.compile(rf"(?<![a-z]){any_of('exceptions')}"),
+        passed_over=re.compile(rf"{owner}|{_ASIDE}|(?<![a-z]){any_of('lookalikes')}"),
+        permission=re.compile(rf"(?<![a-z]){any_of('permissions')}"),
+        condition=re.compile(rf"(?<![a-z]){any_of('conditions')}"),
+        clause_end=re.compile(rf"[,;]| {any_of('contrasts')} "),
+        sentence_end=re.compile(rf"(?i){full_stop}|\b{any_of('formulas')}(?=\n(?-i:[A-Z]))|\Z"),
     )
 
 
 def _pattern(phrase: str) -> str:
+    """Turn a phrase of `notices.toml` into a regular expression."""
     return re.sub(r" … |[ *]|[^\0-~]", lambda sign: _SIGNS.get(sign[0], _ANY_SPELLING), phrase)

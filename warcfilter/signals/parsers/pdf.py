@@ -30,13 +30,20 @@ def pdf_xmp(data: bytes, namespaces: tuple[str, ...], is_cut: bool) -> tuple[byt
     is_encrypted = stringzilla.contains(data, b"/Encrypt")
     streams = list(islice(_streams(data, b"/XML"), _MAX_SEARCHED_STREAMS))
     if is_encrypted or _may_matter(data, streams, namespaces):
-        if (xmp := _document_xmp(data)) is not None and (xmp or not is_cut):
+        xmp = _document_xmp(data)
+        if xmp is not None and (xmp or not is_cut):
             return bytes(ascii_compatible(memoryview(xmp))), None
     elif not is_cut:
         return b"", None
-    found = b"".join([*streams, data])
-    why = "cut short" if is_cut else "encrypted" if is_encrypted else "damaged"
-    return found, None if has_whole_packet(found) else f"the PDF is {why}"
+    # pypdf could not tell which packet is the document's, or the file is cut. So any packet counts.
+    searched = b"".join([*streams, data])
+    if has_whole_packet(searched):
+        return searched, None
+    if is_cut:
+        return searched, "the PDF is cut short"
+    if is_encrypted:
+        return searched, "the PDF is encrypted"
+    return searched, "the PDF is damaged"
 
 
 def _may_matter(data: bytes, streams: list[bytes], namespaces: tuple[str, ...]) -> bool:
@@ -51,9 +58,10 @@ def _may_matter(data: bytes, streams: list[bytes], namespaces: tuple[str, ...]) 
 def _streams(data: bytes, name: bytes) -> Iterator[bytes]:
     """The content of each stream with this name in its dictionary: inflated where it can be, else as it is."""
     position = 0
-    while (found := stringzilla.find(data, name, position)) >= 0:
-        position = found + 256
-        if start := _STREAM_START.search(data, found, position):
+    while (name_at := stringzilla.find(data, name, position)) >= 0:
+        position = name_at + 256
+        start = _STREAM_START.search(data, name_at, position)
+        if start:
             end = stringzilla.find(data, b"endstream", start.end())
             position = len(data) if end < 0 else end
             stored = data[start.end() : position]
@@ -68,6 +76,8 @@ class _TooManyReads(BaseException):
 
 
 class _RationedFile(io.BytesIO):
+    """A file that stops its reader after too many reads, which bounds the time that a hostile PDF can take."""
+
     reads = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -79,7 +89,7 @@ class _RationedFile(io.BytesIO):
 
 
 def _document_xmp(data: bytes) -> bytes | None:
-    """Empty if the document has none, and None if that cannot be told."""
+    """Ask pypdf for the document's XMP. Give empty bytes if it has none, and None if that cannot be told."""
     import pypdf
 
     limits = {f"{name}_maximum_output_length": MAX_STREAM_SIZE for name in ("zlib", "lzw", "run_length", "brotli")}

@@ -1,4 +1,9 @@
-"""Files in robots.txt syntax (RFC 9309), parsed into a form that is quick to load and to match."""
+"""Files in robots.txt syntax (RFC 9309), parsed into a form that is quick to load and to match.
+
+A run of `User-agent` lines starts a group, and groups are numbered from 1. Group 0 holds the rules before the first.
+Rules are filed by kind and group, and stay packed until a path is matched against them.
+A file with slips is parsed twice: as it is written, and mended, as it was meant.
+"""
 
 import re
 from collections import defaultdict
@@ -76,11 +81,12 @@ class RobotsFile(Struct, array_like=True, gc=False):
         return audiences
 
     def matching(self, kind: str, groups: Iterable[int], path: str) -> list[Rule]:
-        found = []
+        """The rules of one kind, in these groups, that match a path."""
+        matched = []
         for group in groups:
             if rules := self._rules(kind, group):
-                found += rules.matching(path)
-        return found
+                matched += rules.matching(path)
+        return matched
 
     def all_rules(self, kind: str, groups: Iterable[int]) -> Iterator[Rule]:
         for group in groups:
@@ -99,6 +105,7 @@ def _without(agents: frozenset[str], named: frozenset[str]) -> tuple[str, ...]:
 
 
 def longest(rules: list[Rule]) -> list[Rule]:
+    """The rules whose pattern is the longest."""
     if len(rules) < 2:
         return rules
     length = max(len(rule.pattern) for rule in rules)
@@ -132,7 +139,8 @@ def parse_mended_robots(data: bytes, as_written: RobotsFile | None) -> RobotsFil
     if not (has_tags or _MAY_HAVE_SLIPS.search(lowered) or (not data.isascii() and _MAY_BE_MISTYPED.search(data, 1))):
         return None
     mended = []
-    for number, line in _lines_without_tags(data) if has_tags else _lines(data):
+    lines = _lines_without_tags(data) if has_tags else _lines(data)
+    for number, line in lines:
         line = straighten_quotes(_INVISIBLE.sub(" ", line)).strip(_SPACE)
         parts = _RUN_ON.split(line) if _known_key(line.partition(":")[0][:40]) else [line]
         mended += [(number, _QUOTED_VALUE.sub(r": \1", part).rstrip(_SPACE)) for part in parts]
@@ -141,13 +149,17 @@ def parse_mended_robots(data: bytes, as_written: RobotsFile | None) -> RobotsFil
 
 
 def _lines(data: bytes) -> list[tuple[int, str]]:
+    """Give each line's number and its text, without any comment."""
     # As Latin-1, each byte stays what it was until it is escaped. Google's parser skips even a part of a BOM.
     lines = re.sub(rb"^\xef(?:\xbb\xbf?)?", b"", data).splitlines()
     return [(number, raw.decode("latin-1").partition("#")[0].strip(_SPACE)) for number, raw in enumerate(lines, 1)]
 
 
 def _lines_without_tags(data: bytes) -> list[tuple[int, str]]:
-    """Outside a web page, what looks like an opening tag may be a pattern's text, as in `/<code>/`."""
+    """Give the lines of a file that has HTML in it. A tag that ends a line is marked with a zero byte, and cut there.
+
+    Opening tags only count in a web page. Elsewhere one may be a pattern's text, as in `/<code>/`.
+    """
     data = _ENDS_A_LINE.sub(b"\0", data)
     if _STARTS_AS_MARKUP.match(data):
         data = _INSIDE_A_LINE.sub(b"", _OPENS_A_BLOCK.sub(b"\0", data)).replace(b"&nbsp;", b" ")
@@ -158,27 +170,39 @@ def _parse(lines: list[tuple[int, str]], is_mending: bool) -> RobotsFile | None:
     groups_of: dict[str, list[int]] = {NO_GROUP: [0]}
     also_named: dict[str, list[int]] = {}
     rules: defaultdict[str, defaultdict[int, list[Rule]]] = defaultdict(lambda: defaultdict(list))
-    group, is_naming_agents = 0, False
+    group = 0
+    is_naming_agents = False
     for number, line in lines:
         written, colon, value = line.partition(":")
         if not colon:
-            if len(words := line.split(None, 2)) != 2:
+            words = line.split(None, 2)
+            if len(words) != 2:
                 continue
             written, value = words
-        key, value = _known_key(written[:40]), value.strip(_SPACE)
+        key = _known_key(written[:40])
+        value = value.strip(_SPACE)
         if key == "user-agent":
-            group, is_naming_agents = group + (not is_naming_agents), True
+            if not is_naming_agents:
+                group += 1
+            is_naming_agents = True
             if agent := agent_token(value):
                 groups_of.setdefault(agent, []).append(group)
             for name in _other_names(value, agent):
                 also_named.setdefault(name, []).append(group)
         elif key:
-            is_naming_agents = is_naming_agents and key == "license"  # Which, like Sitemap, is no rule.
-            shown = (line if line.isascii() else line.encode("latin-1").decode(errors="replace"))[:MAX_EVIDENCE_LENGTH]
+            if key != "license":  # Like Sitemap, it is no rule, and so does not end a run of agents.
+                is_naming_agents = False
+            shown = line if line.isascii() else line.encode("latin-1").decode(errors="replace")
+            shown = shown[:MAX_EVIDENCE_LENGTH]
             for kind, pattern, meaning in _read_rule(key, value, is_mending):
                 rules[kind][group].append(Rule(pattern, meaning, number, shown))
-    kinds = {kind: {group: pack_rules(some) for group, some in groups.items()} for kind, groups in rules.items()}
-    return RobotsFile(_distinct(groups_of), kinds, _distinct(also_named)) if kinds else None
+    if not rules:
+        return None
+    kinds = {
+        kind: {number: pack_rules(group_rules) for number, group_rules in groups.items()}
+        for kind, groups in rules.items()
+    }
+    return RobotsFile(_distinct(groups_of), kinds, _distinct(also_named))
 
 
 def _other_names(value: str, first: str) -> list[str]:
@@ -193,6 +217,7 @@ def _distinct(groups_of: dict[str, list[int]]) -> dict[str, tuple[int, ...]]:
 
 @lru_cache(maxsize=1024)
 def _known_key(written: str) -> str | None:
+    """The name in `_KEYS` of a key as it is written, or None for an unknown key."""
     match = _KEY.match(written.strip(_SPACE).lower())
     return list(_KEYS)[match.lastindex - 1] if match and match.lastindex else None
 

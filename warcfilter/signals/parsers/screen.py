@@ -26,7 +26,7 @@ class Screen(Struct, array_like=True, frozen=True, gc=False):
 
 
 def screen_of(content: SiteContent) -> Screen | None:
-    """Give None if every path needs the matcher."""
+    """Make the screen of a robots.txt, or give None if every path needs the matcher."""
     readings = [robots for robots in (content.robots, content.mended_robots) if robots]
     agents = {"*"} if content.is_cut or content.notice else set()
     for robots in readings:

@@ -46,6 +46,8 @@ _CHALLENGE = re.compile(
 
 
 class Entry(NamedTuple):
+    """One rule of a `tdmrep.json`."""
+
     pattern: str
     reservation: str
     """The value as text: `1`, `0`, `true` and so on."""
@@ -55,20 +57,26 @@ class Entry(NamedTuple):
 
 def parse_tdmrep(text: str, is_cut: bool = False) -> list[Entry]:
     """The entries of a `tdmrep.json`. Of a broken list, those before the break count."""
-    text, slips = re.subn(r",(?=\s*+[\]}])", "", text)
+    text, trailing_commas = re.subn(r",(?=\s*+[\]}])", "", text)
+    has_slips = trailing_commas > 0
     if text.count('"') < 2:
-        text, slips = straighten_quotes(text), 1
-    decoder, document = json.JSONDecoder(strict=False), []
+        text = straighten_quotes(text)
+        has_slips = True
+    decoder = json.JSONDecoder(strict=False)
+    document = []
     try:
         document = decoder.decode(text)
     except ValueError, RecursionError:
-        position, slips = 0, slips or not is_cut
+        if not is_cut:  # A cut is not the publisher's slip.
+            has_slips = True
+        position = 0
         with suppress(ValueError, RecursionError):
             while start := _NEXT_ENTRY.match(text, position):
                 item, position = decoder.raw_decode(text, start.end())
                 document.append(item)
     entries = []
-    for item in document if isinstance(document, list) else [document]:
+    items = document if isinstance(document, list) else [document]
+    for item in items:
         if not isinstance(item, dict):
             continue
         fields = {
@@ -77,8 +85,9 @@ def parse_tdmrep(text: str, is_cut: bool = False) -> list[Entry]:
         location = fields.get("location", "") if item is not document else ""
         if location or "tdm-reservation" in fields:
             path = parse_url(location).path if "://" in location else location
-            is_well_formed = not slips and path[:1] in ("/", "*")
-            pattern = normalise_pattern(path if path[:1] in ("/", "*") else f"/{path}")
+            is_rooted = path[:1] in ("/", "*")
+            is_well_formed = is_rooted and not has_slips
+            pattern = normalise_pattern(path if is_rooted else f"/{path}")
             reservation = fields.get("tdm-reservation", "").lower().removesuffix(".0")
             entries.append(Entry(pattern, reservation, fields.get("tdm-policy", ""), is_well_formed))
     return entries
@@ -99,6 +108,8 @@ class Field(NamedTuple):
 
 
 class SiteContent(Struct, array_like=True, gc=False):
+    """All that each parser found in a body. Site stores keep it as an array, so the order of the fields matters."""
+
     robots: RobotsFile | None = None
     tdmrep: list[Entry] = []
     licence: list[Terms] | None = None
@@ -148,10 +159,12 @@ class SiteFile(Struct, gc=False):
 def glance_at(body: memoryview) -> SiteContent:
     """Tell what kind of file a body is, which is much quicker than reading its rules."""
     is_cut = len(body) > MAX_SITE_FILE_SIZE
-    return SiteContent(syntax=_syntax(bytes(ascii_compatible(body[:MAX_SITE_FILE_SIZE])), is_cut), is_cut=is_cut)
+    data = bytes(ascii_compatible(body[:MAX_SITE_FILE_SIZE]))
+    return SiteContent(syntax=_syntax(data, is_cut), is_cut=is_cut)
 
 
 def parse_site_file(body: memoryview) -> SiteContent:
+    """Read a body with every parser that may find something in it."""
     content = glance_at(body)
     data = bytes(ascii_compatible(body[:MAX_SITE_FILE_SIZE]))
     if _JSON.match(data):
@@ -175,15 +188,18 @@ def _licence(data: bytes) -> list[Terms] | None:
 def _parse_fields(text: str) -> list[Field]:
     lines = enumerate(straighten_quotes(text).replace("\ufeff", "").splitlines(), 1)
     matches = ((number, match) for number, line in lines if (match := _FIELD.match(line)))
-    return [
-        Field(
-            match[2].lower(), match[3].strip(" \t\"'"), number, match[0].strip()[:MAX_EVIDENCE_LENGTH], bool(match[1])
-        )
-        for number, match in islice(matches, _MAX_FIELDS)
-    ]
+    fields = []
+    for number, match in islice(matches, _MAX_FIELDS):
+        key = match[2].lower()
+        value = match[3].strip(" \t\"'")
+        line = match[0].strip()[:MAX_EVIDENCE_LENGTH]
+        is_indented = bool(match[1])
+        fields.append(Field(key, value, number, line, is_indented))
+    return fields
 
 
 def _syntax(data: bytes, is_cut: bool) -> tuple[Syntax, ...]:
+    """Name each syntax that a body could be written in."""
     if _licence(data) is not None:
         return ("rsl",)
     if _MARKUP.match(data):

@@ -17,6 +17,8 @@ class Xml(NamedTuple):
 
 
 class _BoundedBuilder(TreeBuilder):
+    """Builds a tree of a bounded size, and keeps its root for when the parser fails."""
+
     root = Element("")
     count = 0
 
@@ -24,7 +26,9 @@ class _BoundedBuilder(TreeBuilder):
         if self.count == MAX_ELEMENTS:
             raise ParseError("too many elements")
         element = super().start(tag, attributes)
-        self.root, self.count = self.root if self.count else element, self.count + 1
+        if self.count == 0:
+            self.root = element
+        self.count += 1
         return element
 
 

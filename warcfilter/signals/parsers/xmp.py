@@ -26,15 +26,18 @@ def read_xmp(data: bytes, namespaces: tuple[str, ...], is_xml: bool = False) -> 
         return [], True
     from warcfilter.signals.parsers.xml import parse_xml
 
-    if is_xml and (whole := parse_xml(to_text(data))).is_whole:  # It may declare the namespaces outside the packet.
-        return [whole.root], True
+    if is_xml:  # It may declare the namespaces outside the packet.
+        document = parse_xml(to_text(data))
+        if document.is_whole:
+            return [document.root], True
     packets = list(islice((packet for packet in _packets(data) if mentions(packet, namespaces)), _MAX_PACKETS + 1))
     parsed = [parse_xml(to_text(packet)) for packet in packets[:_MAX_PACKETS]]
-    return [xml.root for xml in parsed], len(packets) <= _MAX_PACKETS and all(xml.is_whole for xml in parsed)
+    is_whole = len(packets) <= _MAX_PACKETS and all(xml.is_whole for xml in parsed)
+    return [xml.root for xml in parsed], is_whole
 
 
 def property_values(root: Element, namespace: str, name: str) -> Iterator[str]:
-    """A property's value may be an attribute, text, a resource, or the items of a list."""
+    """Yield a property's values. Each may be an attribute, text, a resource, or the items of a list."""
 
     def is_wanted(tag: str) -> bool:
         return tag.startswith(namespace, 1) and tag.endswith(f"}}{name}")
@@ -55,5 +58,10 @@ def _packets(data: bytes) -> Iterator[bytes]:
     position = 0
     while root := _ROOT.search(data, position):
         end = data.find(b"</" + root[1], root.end())
-        position = len(data) if end < 0 else data.find(b">", end) + 1 or len(data)
+        if end < 0:
+            position = len(data)
+        else:
+            position = data.find(b">", end) + 1
+            if position == 0:  # The end tag is cut.
+                position = len(data)
         yield data[root.start() : position]
