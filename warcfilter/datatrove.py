@@ -50,40 +50,46 @@ class OptOutWarcReader(WarcReader):
 
     @cached_property
     def _bundled(self) -> BundledSiteFiles:
-        """Any file may hold the site files for another's pages, so this looks at those of all tasks."""
+        """The site files that came with the inputs of all tasks, since any file may hold those for another's pages."""
         names: Iterable[str] = ()
         if self.data_folder.is_local():
             listed = self.paths_file and get_shard_from_paths_file(self.paths_file, 0, 1)
             names = listed or self.data_folder.list_files(recursive=self.recursive, glob_pattern=self.glob_pattern)
-        return settled(list(map(self._source, names)), load_judge(**self.rules), self.rules, Limits())
+        sources = list(map(self._source, names))
+        return settled(sources, load_judge(**self.rules), self.rules, Limits())
 
     def _source(self, name: str) -> Source:
-        """A remote file counts as a pipe, since only datatrove knows how to open it."""
+        """Describe one input. A remote file counts as a pipe, since only datatrove knows how to open it."""
         path = self.data_folder.resolve_paths(name)
-        return (
-            local_source(name, path, os.stat(path)) if self.data_folder.is_local() else Source(name, path, is_pipe=True)
-        )
+        if self.data_folder.is_local():
+            return local_source(name, path, os.stat(path))
+        return Source(name, path, is_pipe=True)
 
     def read_file(self, filepath: str) -> Iterator[Document]:
         try:
-            bundled, source = self._bundled, self._source(filepath)
+            bundled = self._bundled
+            source = self._source(filepath)
             with self.data_folder.open(filepath, "rb") as file:
                 yield from self._documents(bundled.stream(source, Reader(file.read)), filepath)
         except WarcfilterError as error:
             raise WarcfilterError(f"{filepath}: {describe(error)}") from None
 
     def _documents(self, batches: Iterable[WarcBatch], filepath: str) -> Iterator[Document]:
+        """Yield the document of each kept response. As in `WarcReader`, its number counts all the file's records."""
         number = -1
         for batch in batches:
             judged = zip(batch.captures, batch.capture_verdicts, strict=True)
-            for group, record in ((each, record) for each in batch.groups for record in each.records):
-                number += 1
-                if record is not group.main:
-                    continue
-                capture, verdict = next(judged)
-                if record.type == "response" and verdict.dropped:
-                    self.stat_update("dropped", f"dropped_{verdict.reason}")
-                elif record.type == "response":
+            for group in batch.groups:
+                for record in group.records:
+                    number += 1
+                    if record is not group.main:
+                        continue
+                    capture, verdict = next(judged)
+                    if record.type != "response":
+                        continue
+                    if verdict.dropped:
+                        self.stat_update("dropped", f"dropped_{verdict.reason}")
+                        continue
                     self.stat_update(*_labels_of(verdict))
                     with self.track_time():
                         data = process_record(_as_warcio_record(record, capture))
@@ -102,7 +108,7 @@ def _labels_of(verdict: Verdict) -> Iterator[str]:
         yield f"unchecked_{verdict.unchecked_cause.replace(' ', '_')}"
 
 
-def _as_warcio_record(record: Record, capture: Capture) -> Any:
+def _as_warcio_record(record: Record, capture: Capture) -> SimpleNamespace:
     """Make enough of a warcio record that datatrove's own code decides what is a document, and decodes it."""
     headers = {name: record.headers.get(name) for name in ("WARC-Identified-Payload-Type", "WARC-Date")}
     headers |= {"WARC-Record-ID": record.id, "WARC-Target-URI": capture.url.replace(" ", "%20")}
@@ -134,8 +140,11 @@ class OptOutFilter(BaseFilter):
     ) -> None:
         refuse_unknown(rules, Rules)
         super().__init__(exclusion_writer, batch_size)
-        self.index, self.rules, self.unmatched = as_list(index), rules, unmatched
-        self.columns, self.cache = Columns(id_column, tuple(as_list(url_column)), date_column), cache
+        self.index = as_list(index)
+        self.rules = rules
+        self.unmatched = unmatched
+        self.columns = Columns(id_column, tuple(as_list(url_column)), date_column)
+        self.cache = cache
 
     @cached_property
     def _judge(self) -> Judge:

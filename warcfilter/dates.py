@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MILLISECOND = timedelta(milliseconds=1)
 UNDATED = 1
 """Stands for the second of something that did happen, but nobody knows when."""
-_START_OF_THE_WEB = 7e11
+_START_OF_THE_WEB = 7e11  # In milliseconds, early in 1992.
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _NUMBER = re.compile(r"\d{5,19}(?:\.\d+)?")
 _YEAR_FIRST = re.compile(r"\d{4}\b")
@@ -35,7 +36,11 @@ def parse_date(text: str | None) -> datetime | None:
 
 def milliseconds(time: datetime | None) -> int | None:
     """Count a time from 1970, taking one without a zone for UTC."""
-    return time and ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND  # type: ignore[return-value]
+    if time is None:
+        return None
+    if not time.tzinfo:
+        time = time.replace(tzinfo=UTC)
+    return (time - _EPOCH) // _MILLISECOND
 
 
 def as_time(value: object) -> int | None:
@@ -44,22 +49,35 @@ def as_time(value: object) -> int | None:
         number = float(value)
         if 33_000 < number < 60_000:  # Spreadsheets count days from 1900.
             return plausible((number - _SPREADSHEET_DAYS_TO_1970) * 86_400_000)
-        if (1e7 < number < 1e8 or 1e13 < number < 1e14) and (digits := parse_date(f"{number:.0f}")):
-            return plausible(milliseconds(digits))
-        return next(filter(None, (plausible(number * scale) for scale in (1000, 1, 1e-3, 1e-6))), None)
+        if 1e7 < number < 1e8 or 1e13 < number < 1e14:  # The 8 digits of a day, or the 14 of a second.
+            date = parse_date(f"{number:.0f}")
+            if date:
+                return plausible(milliseconds(date))
+        for scale in (1000, 1, 1e-3, 1e-6):  # From seconds down to nanoseconds.
+            time = plausible(number * scale)
+            if time:
+                return time
+        return None
     if value is None or isinstance(value, datetime):
         return plausible(milliseconds(value))
-    if _NUMBER.fullmatch(text := str(value).strip()):
+    text = str(value).strip()
+    if _NUMBER.fullmatch(text):
         return as_time(float(text))
-    return plausible(milliseconds(parse_date(text.replace("/", "-")) or _parse_written_date(text[:100])))
+    date = parse_date(text.replace("/", "-")) or _parse_written_date(text[:100])
+    return plausible(milliseconds(date))
 
 
 @lru_cache(maxsize=4096)
 def _parse_written_date(text: str) -> datetime | None:
-    """A date is whole and unambiguous if it reads the same under opposite guesses. Dots always put the day first."""
+    """Read a date in any other spelling, or give None unless it is whole and unambiguous.
+
+    It is both if it reads the same under opposite guesses. Dots always put the day first.
+    """
     from dateutil.parser import parse
 
-    has_dots, is_year_first = bool(_WITH_DOTS.match(text)), bool(_YEAR_FIRST.match(text))
+    has_dots = bool(_WITH_DOTS.match(text))
+    is_year_first = bool(_YEAR_FIRST.match(text))
+    # Each guess is what fills in a missing part, whether the day comes first, and whether the year does.
     guesses = [(datetime(2000, 1, 1), has_dots, False), (datetime(2004, 3, 3), not is_year_first, not has_dots)]
     try:
         one, other = (
@@ -72,7 +90,7 @@ def _parse_written_date(text: str) -> datetime | None:
 
 
 def plausible(time: float | None) -> int | None:
-    """A time before the web or in the future is a placeholder, such as the year 1 or 9999."""
+    """Give a time in whole milliseconds, or None for a placeholder, which is before the web or in the future."""
     return int(time) if time and _is_plausible(time) else None
 
 
@@ -82,6 +100,7 @@ def plausible_times(times: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _is_plausible(time: Any) -> Any:
+    """Whether a time can be real. It takes a number or an array, and gives a truth value or an array of them."""
     return (time > _START_OF_THE_WEB) & (time < (now() + 86400) * 1000)
 
 
@@ -98,4 +117,5 @@ def seconds_to_wait(retry_after: str) -> float | None:
 
 
 def datetime_of(second: int) -> datetime | None:
+    """Turn a second since 1970 into a time, or None if it is undated."""
     return datetime.fromtimestamp(second, UTC) if second > UNDATED else None

@@ -45,24 +45,25 @@ def write_output(
     output: Output,
     with_sha256: bool = False,
     may_leave_out: bool = False,
-    **known: Any,
+    **receipt_fields: Any,
 ) -> Receipt:
     """Write one input's filtered file and index part, and publish them once both are complete.
 
     With `may_leave_out`, a file that keeps no row is not published.
-    `known` are values for the receipt that the job knows beforehand.
+    `receipt_fields` are values for the receipt that the job knows beforehand.
     """
 
     def read_once() -> Receipt:
         receipt = Receipt(settings=output.settings, name=source.name, location=source.shown)
-        receipt = replace(receipt, input_version=source.version, **known)
+        receipt = replace(receipt, input_version=source.version, **receipt_fields)
         with output.pending(source, with_sha256) as pending, PartWriter(pending.part.file, source.name) as part:
             with start(pending.sink, ledger) as (reading, stream):
                 for batch in run_pipeline(reading, judge, part):
                     receipt.counts.count(batch, judge.policy)
                     reading.let_go(batch)
                 if stream:
-                    receipt.input, receipt.input_version = stream.content(), stream.version()
+                    receipt.input = stream.content()
+                    receipt.input_version = stream.version()
                 reading.finish(receipt)
             receipt.is_left_out = may_leave_out and not receipt.counts.kept
             if pending.file and pending.sink and not receipt.is_left_out:
@@ -78,4 +79,6 @@ def write_output(
         except ReadAgain:
             return read_once()
         except BrokenPipeError as error:
-            raise PipeClosedError if output.destination == "pipe" else error from None
+            if output.destination == "pipe":
+                raise PipeClosedError from None
+            raise error from None

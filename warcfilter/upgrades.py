@@ -54,8 +54,9 @@ def store_format(database: sqlite3.Connection) -> int:
 def add_missing_tables(database: sqlite3.Connection, tables: dict[str, str]) -> None:
     """Give a store that is open for reading an empty, temporary table for each that it lacks."""
     present = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-    for name in tables.keys() - present if store_format(database) < 5 else ():
-        database.execute(f"CREATE TEMP TABLE {name} {tables[name]}")
+    if store_format(database) < 5:
+        for name in tables.keys() - present:
+            database.execute(f"CREATE TEMP TABLE {name} {tables[name]}")
     if store_format(database) < 3:
         database.execute(f"CREATE TEMP VIEW inputs AS SELECT {_OLDER_STAMP} AS stamp, xxh128 FROM main.inputs")
 
@@ -80,7 +81,7 @@ def upgrade_store(copy: sqlite3.Connection) -> None:
 def settle_older_captures(copy: sqlite3.Connection) -> int:
     """Fit in the captures that came from stores of formats 1 and 2, and give how many of those still lack their text.
 
-    One goes once its WARC file has been read again.
+    A capture without its text is deleted once its WARC file has been read again.
     """
     if not _has_older_inputs(copy):
         return 0
@@ -104,7 +105,7 @@ def _has_older_inputs(database: sqlite3.Connection) -> bool:
 
 
 def upgrade_staging(staging: sqlite3.Connection, schema: str) -> None:
-    """Keep of an interrupted build only the list of inputs that it expected, so the store is not taken for whole."""
+    """Empty an older interrupted build, but keep its list of expected inputs, so the store is not taken for whole."""
     if store_format(staging) in (3, 4):
         drops = "".join(f"DROP TABLE {table};" for table in ("captures", "bodies", "originals", "inputs"))
         staging.executescript(f"BEGIN; {drops} {schema} COMMIT")
@@ -137,6 +138,7 @@ def bare_receipts(evidence: Folder) -> list[str]:
 
 
 def refuse_bare_receipts(evidence: Folder, release: Folder) -> None:
+    """Raise an error for an output of 0.1's `apply`, whose evidence has no rows to work from."""
     if bare_receipts(evidence):
         raise UsageError(
             f"{release} is an output of an earlier release's `apply`, which kept no index; "
@@ -148,6 +150,7 @@ def refuse_bare_receipts(evidence: Folder, release: Folder) -> None:
 
 
 def upgrade_footer(encoded: bytes) -> bytes:
+    """Give the JSON footer of a part or a list with the fields that format 1 lacked."""
     footer = json.decode(encoded)
     if footer["format_version"] == 1:
         footer["seal"] = {"parts": None, "receipts": None}
@@ -186,20 +189,29 @@ class RowUpgrade:
         return rows
 
     def _with_unmatched(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Only the unmatched rows that were dropped had a mark. Where some were kept, any row may be one of those."""
+        """Add the column `unmatched`, which is null where it cannot be told.
+
+        Only the unmatched rows that were dropped had a mark. Where some were kept, any row may be one of those.
+        """
         unmatched = pc.match_substring(rows["statements"].cast(pa.string()), f'"signal":"{UNMATCHED}"')
         could_keep_some = self._footer["settings"].get("options", {}).get("--unmatched") == "keep"
         if could_keep_some and self._footer.get("counts", {}).get("unmatched", True):
             unmatched = pa.nulls(len(rows), pa.bool_())
-        return rows if "unmatched" in rows.schema.names else rows.append_column("unmatched", unmatched)
+        if "unmatched" in rows.schema.names:
+            return rows
+        return rows.append_column("unmatched", unmatched)
 
 
 def _with_outcomes(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """Only the state of the page's robots.txt was kept, so nothing is known of the sites of any further URLs."""
+    """Add the columns that say whether a row was cleared or unchecked, and why.
+
+    Only the state of the page's robots.txt was kept, so nothing is known of the sites of any further URLs.
+    """
     states = pc.index_in(rows["robots_txt"].cast(pa.string()), pa.array(list(_GAP_OF_STATE)))
     unheard = pa.array(list(_GAP_OF_STATE.values()), pa.string()).take(states)
     if "other_urls" in rows.schema.names:
-        unheard = pc.if_else(pc.and_(unheard.is_null(), rows["other_urls"].is_valid()), "no answer", unheard)
+        has_unknown_sites = pc.and_(unheard.is_null(), rows["other_urls"].is_valid())
+        unheard = pc.if_else(has_unknown_sites, "no answer", unheard)
     columns = {"unheard": unheard} | outcome_columns(rows["dropped"], rows["unmatched"], unheard)
     for name, values in columns.items():
         rows = _with_column(rows, name, values)
@@ -207,27 +219,35 @@ def _with_outcomes(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _with_current_url_keys(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A URL was hashed with its dot segments, a copy's prefix, or a host that IDNA 2008 forbids."""
+    """Hash again the URLs whose normal spelling has changed.
+
+    Format 1 hashed a URL with its dot segments, a copy's prefix, or a host that IDNA 2008 forbids.
+    """
     may_differ = pc.match_substring_regex(rows["url"], _MAY_HASH_OTHERWISE)
-    keys = pa.array([key_of(str(parse_url(url))) for url in rows["url"].filter(may_differ).to_pylist()], pa.int64())
+    urls = rows["url"].filter(may_differ).to_pylist()
+    keys = pa.array([key_of(str(parse_url(url))) for url in urls], pa.int64())
     return _with_column(rows, "url_key", pc.replace_with_mask(rows["url_key"], may_differ, keys))
 
 
 def _with_subjects_named(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """In a row with several URLs, a site file's host tells which of them a statement was about."""
+    """In each row with several URLs, make every statement name the URL that it is about."""
     if "other_urls" not in rows.schema.names:
         return rows
     evidence = rows["evidence"].cast(pa.string())
     is_unclear = pc.and_(evidence.is_valid(), rows["other_urls"].is_valid())
-    named = []
+    new_evidence = []
     for row in rows.filter(is_unclear).select(["url", "other_urls", "evidence"]).to_pylist():
         urls = [str(parse_typed_url(text)[0]) for text in (row["url"], *row["other_urls"]) if text]
-        statements = [named for each in json.decode(row["evidence"]) for named in _for_each_subject(each, urls)]
-        named.append(json.encode(statements).decode())
-    return _with_column(rows, "evidence", pc.replace_with_mask(evidence, is_unclear, pa.array(named, pa.string())))
+        statements = []
+        for statement in json.decode(row["evidence"]):
+            statements += _for_each_subject(statement, urls)
+        new_evidence.append(json.encode(statements).decode())
+    evidence = pc.replace_with_mask(evidence, is_unclear, pa.array(new_evidence, pa.string()))
+    return _with_column(rows, "evidence", evidence)
 
 
 def _for_each_subject(statement: dict[str, Any], urls: list[str]) -> list[dict[str, Any]]:
+    """Give a copy of a statement for each URL on its site file's host, or else one for the row's first URL."""
     host = parse_url(statement.get("evidence", {}).get("url") or "").host
     on_that_host = [url for url in urls if parse_url(url).host == host]
     return [statement | {"about": url} for url in on_that_host or urls[:1]]

@@ -61,21 +61,27 @@ def make_url(scheme: str, host: str, port: str, path: str) -> Url:
 def parse_url(text: str) -> Url:
     """Normalise a URL (RFC 3986, 6.2). One without a host, such as `dns:a.example`, is all path.
 
-    That of a page's rendered copy becomes the page's own, so that the same rules apply to both.
+    The URL of a page's rendered copy becomes the page's own, so that the same rules apply to both.
     """
-    if (normal := _NORMAL_URL(text)) and "/." not in text:
+    normal = _NORMAL_URL(text)
+    if normal and "/." not in text:
         return Url(*normal.groups())
     match = _URL.match(text) or _URL.match(text, len(copy_prefix(text)))
     if match is None:
         return Url("", "", "", "", text)
     scheme, host, port, path = match.groups("")
     scheme = scheme.lower()
-    if port and (port := port.lstrip("0")) == _DEFAULT_PORTS.get(scheme):
-        port = ""
+    if port:
+        port = port.lstrip("0")
+        if port == _DEFAULT_PORTS.get(scheme):
+            port = ""
     if _NEEDS_ESCAPING(path):
         path = normalise_escapes(path.encode(errors="surrogateescape"))
-    path = path if path[:1] == "/" else "/" + path
-    return make_url(scheme, normalise_host(host), port, _without_dot_segments(path) if "/." in path else path)
+    if path[:1] != "/":
+        path = "/" + path
+    if "/." in path:
+        path = _without_dot_segments(path)
+    return make_url(scheme, normalise_host(host), port, path)
 
 
 def is_web_address(url: Url) -> bool:
@@ -93,17 +99,21 @@ def _without_dot_segments(path: str) -> str:
     """Resolve `.` and `..` (RFC 3986, 5.2.4)."""
     path, mark, query = path.partition("?")
     kept: list[str] = []
-    for segment in (segments := path.split("/")[1:]):
+    segments = path.split("/")[1:]
+    for segment in segments:
         if segment == "..":
             del kept[-1:]
         elif segment != ".":
             kept.append(segment)
-    return "/" + "/".join(kept + [""] * (segments[-1] in (".", ".."))) + mark + query
+    if segments[-1] in (".", ".."):  # It names a folder, so it ends in a slash.
+        kept.append("")
+    return "/" + "/".join(kept) + mark + query
 
 
 def parse_typed_url(text: str) -> list[Url]:
     """Read a URL as a person pastes it. Without a scheme it means both https and http."""
-    if (text := text.strip()).startswith("<"):
+    text = text.strip()
+    if text.startswith("<"):
         text = text[1:].removesuffix(">")
     if _URL.match(text) or copy_prefix(text):
         return [parse_url(text)]
@@ -124,14 +134,16 @@ def is_same_page(url: Url, other: Url) -> bool:
 
 
 def lookalikes(url: Url) -> set[Url]:
-    """Itself, and what people take for the same page: the other scheme, `www.`, a closing slash, or no query."""
-    host, (path, mark, query) = url.host.removeprefix("www."), url.path.partition("?")
+    """The URL, and those that people take for the same page: the other scheme, `www.`, a closing slash, or no query."""
+    host = url.host.removeprefix("www.")
+    path, mark, query = url.path.partition("?")
     paths = (path.rstrip("/") or "/", path.rstrip("/") + "/")
     choices = product(("https", "http"), (host, f"www.{host}"), paths, ("", mark + query))
     return {url, *(make_url(scheme, name, url.port, start + rest) for scheme, name, start, rest in choices)}
 
 
 def resolve(base: str, reference: str) -> str:
+    """Make a reference absolute. One that cannot be parsed stays as it is."""
     try:
         return urljoin(base, reference.strip())
     except ValueError:
@@ -139,6 +151,7 @@ def resolve(base: str, reference: str) -> str:
 
 
 def normalise_host(host: str) -> str:
+    """Spell a host in lower-case ASCII, without escapes or a closing dot."""
     if "%" in host:
         host = unquote(host)
     if not host.isascii() and len(host) <= 1024:
@@ -170,21 +183,24 @@ def urls_in(value: object, page: str | None = None, may_name_files: bool = False
     if isinstance(value, bytes):
         value = value.decode(errors="replace") if not may_name_files or value[:4].lower() == b"http" else None
     if isinstance(value, str):
-        if (text := value.strip())[:1] not in ("[", "{", '"') or text.startswith("[:"):
+        text = value.strip()
+        if text[:1] not in ("[", "{", '"') or text.startswith("[:"):  # Not JSON. `[:` starts an IPv6 address.
             return _urls_in_text(text, page, may_name_files)
         try:
             return urls_in(json.loads(text), page, may_name_files)
         except ValueError, RecursionError:
-            found = _QUOTED_URL.findall(text)  # pandas writes a list as Python spells it.
-            return found, bool(found)
+            quoted_urls = _QUOTED_URL.findall(text)  # pandas writes a list as Python spells it.
+            return quoted_urls, bool(quoted_urls)
     if isinstance(value, Mapping):
-        named = [each for key, each in value.items() if _URL_KEY.search(str(key))]
-        others = [each for each in (*value, *value.values()) if each is not None]
-        found = [url for each in others for url in urls_in(each, None, True)[0] if _is_absolute(url)]
-        urls, is_read = urls_in(named, page, may_name_files)
-        return list(dict.fromkeys(urls + found)), is_read and bool(
-            named or found or not value or value.keys() & {"bytes", "path"}
-        )
+        # Under a key such as `url`, any spelling counts. Elsewhere, keys included, only an absolute URL does.
+        url_fields = [field for key, field in value.items() if _URL_KEY.search(str(key))]
+        parts = [part for part in (*value, *value.values()) if part is not None]
+        absolute_urls = [url for part in parts for url in urls_in(part, None, True)[0] if _is_absolute(url)]
+        urls, is_read = urls_in(url_fields, page, may_name_files)
+        if is_read:
+            # `bytes` and `path` are the fields of a picture that the dataset holds itself.
+            is_read = bool(url_fields or absolute_urls or not value or value.keys() & {"bytes", "path"})
+        return list(dict.fromkeys(urls + absolute_urls)), is_read
     if isinstance(value, Iterable):
         items = list(value)
         # The text that is paired with an image is no URL, however it looks.
@@ -198,15 +214,21 @@ def urls_in(value: object, page: str | None = None, may_name_files: bool = False
 def _urls_in_text(text: str, page: str | None, may_name_files: bool) -> tuple[list[str], bool]:
     if not text or text[:5].lower() == "data:":
         return [], True
-    text = text if text.isascii() else text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair.
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair.
     if _is_absolute(text):
         return _BETWEEN_URLS.split(text), True
     if may_name_files and not text.startswith("www."):
         return [], bool(_FILE_NAME.fullmatch(text))
     if text[0] == "/":
-        return ([resolve(page, text)], True) if page else ([], False)
-    is_address = _BARE_ADDRESS.match(text) and not (page and "/" not in text and _FILE_NAME.fullmatch(text))
-    return ([text], True) if is_address else ([], False)
+        if not page:
+            return [], False
+        return [resolve(page, text)], True
+    if not _BARE_ADDRESS.match(text):
+        return [], False
+    if page and "/" not in text and _FILE_NAME.fullmatch(text):  # `photo.jpg` only looks like a host.
+        return [], False
+    return [text], True
 
 
 def _is_absolute(text: str) -> bool:
