@@ -1,4 +1,7 @@
-"""Filtering files by an index, or by their URLs alone."""
+"""Filtering files by an index, or by their URLs alone.
+
+Knows only how to find the inputs and the output folder. The work is in `filtering/documents.py`.
+"""
 
 from typing import Unpack
 

@@ -1,4 +1,7 @@
-"""Everything that is known about one page."""
+"""Tells everything that some indexes, or a site store, hold about one page.
+
+Knows index rows and statements, and gives a table. The command line puts that into words.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -27,6 +30,7 @@ from warcfilter.index.rejudged import (
 from warcfilter.index.schema import OTHER_URLS, SCHEMA, full_statements, verdict_columns
 from warcfilter.model import Statement
 from warcfilter.reports.selection import labels_of, noun_for, was_removed
+from warcfilter.rules.judge import Judge
 from warcfilter.rules.loading import Rules, make_judge, refuse_unknown
 from warcfilter.rules.policy import Policy
 from warcfilter.storage.locations import Locations, as_list
@@ -55,14 +59,16 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
     The table's metadata lists, as JSON under `similar`, the scanned URLs that look like the same page.
     """
     refuse_unknown(rules, Rules)
-    views, urls = open_rejudged(index, rules) if as_list(index) else [], parse_typed_url(url)
+    views = open_rejudged(index, rules) if as_list(index) else []
+    urls = parse_typed_url(url)
     judge = views[0].judge if views else make_judge(rules)
     if not (views or (judge and judge.goes_by_url)):
         raise UsageError("name an index with --index, or a site store with --sites")
     if rules.get("unchecked") == "fail":
         raise UsageError(ONLY_VERIFY_FAILS)
-    for caveat in judge.settings.caveats() if judge and not views else ():
-        notify(caveat)
+    if judge and not views:
+        for caveat in judge.settings.caveats():
+            notify(caveat)
     rows: list[dict[str, Any]] = []
     similar = set()
     with_history = with_earlier_releases(views, may_overlap=True)
@@ -71,39 +77,48 @@ def explain(url: str, index: Locations = (), **rules: Unpack[Rules]) -> pa.Table
         for row in reversed(rows):
             earlier[_identity(row)].append(row)
         for row in _captures(view, {near for url in urls for near in lookalikes(url)}):
-            written = filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))
-            if any(_stands_for(parse_typed_url(text)[0], urls) for text in written):
-                statements = full_statements(row["statements"], row["evidence"])
-                row |= _answers(statements, view.policy, scanned=True) | {"indexes": []}
-                if same := earlier[_identity(row)]:
-                    row = same.pop()
-                else:
-                    rows.append(row)
-                row["indexes"] += [label] if len(views) > 1 and view in views else []
-                if row["dropped"] and was_removed(view) and (release := release_of(view.index)):
+            row_urls = filter(None, (row["url"], *(row.pop(OTHER_URLS.name) or ())))
+            if not any(_stands_for(parse_typed_url(text)[0], urls) for text in row_urls):
+                similar.add(row["url"])
+                continue
+            statements = full_statements(row["statements"], row["evidence"])
+            row |= _answers(statements, view.policy, scanned=True)
+            row["indexes"] = []
+            same_captures = earlier[_identity(row)]
+            if same_captures:
+                row = same_captures.pop()
+            else:
+                rows.append(row)
+            if len(views) > 1 and view in views:
+                row["indexes"].append(label)
+            if row["dropped"] and was_removed(view):
+                release = release_of(view.index)
+                if release:
                     row.setdefault("removed_in", label)
                     row.setdefault("removed_on", release.written)
-            else:
-                similar.add(row["url"])
     if not any(row["dropped"] for row in rows):  # What was not checked matters only if the page passed.
         tell_caveats(views)
     if not rows and judge and judge.goes_by_url:
-        for each in urls:
-            verdict = judge.url(str(each))
-            batch = Batch(verdicts=FindingsColumn.of([verdict]), answered=np.zeros(1, np.int64))
-            [values] = pa.table(verdict_columns(batch)).to_pylist()
-            values["site_answered"] = verdict.site_answered
-            answers = _answers(verdict.statements, judge.policy, scanned=False)
-            rows.append({"url": str(each), "url_host_name": each.host} | values | answers)
+        rows = [_unscanned_row(page_url, judge) for page_url in urls]
     schema = _SCHEMA.with_metadata({"similar": msgspec.json.encode(sorted(similar)), "noun": noun_for(views)})
     if any(view.index.is_list for view in views):
         schema = schema.with_metadata(schema.metadata | {b"list": b"true"})
     return pa.Table.from_pylist(rows, schema).sort_by("fetch_time")
 
 
-def _stands_for(url: Url, asked: list[Url]) -> bool:
-    """A copy's address seldom tells the scheme of its original."""
-    return url in asked or any(is_same_page(original, each) for original in originals_of(url) for each in asked)
+def _unscanned_row(url: Url, judge: Judge) -> dict[str, Any]:
+    """Make the row for a page that no index holds, by judging its URL alone."""
+    verdict = judge.url(str(url))
+    batch = Batch(verdicts=FindingsColumn.of([verdict]), answered=np.zeros(1, np.int64))
+    [values] = pa.table(verdict_columns(batch)).to_pylist()
+    values["site_answered"] = verdict.site_answered
+    answers = _answers(verdict.statements, judge.policy, scanned=False)
+    return {"url": str(url), "url_host_name": url.host} | values | answers
+
+
+def _stands_for(url: Url, pages: list[Url]) -> bool:
+    """Whether a URL is one of the pages, or a copy of one. A copy's address seldom tells its original's scheme."""
+    return url in pages or any(is_same_page(original, page) for original in originals_of(url) for page in pages)
 
 
 def _captures(view: RejudgedIndex, urls: set[Url]) -> list[dict[str, Any]]:
@@ -123,9 +138,10 @@ def _answers(statements: Sequence[Statement], policy: Policy, scanned: bool) -> 
     refusals = [statement for statement in statements if statement.stance == "refuses"]
     trainers = TRAINING.union(policy.agents, "*")
     deciding = policy.deciding(statements)
+    site_refusals = [statement for statement in policy.dropping(statements) if statement.from_site]
     return {
         "scanned": scanned,
-        "no_longer_refused": _are_replaced([each for each in policy.dropping(statements) if each.from_site]),
+        "no_longer_refused": _are_replaced(site_refusals),
         "deciding": deciding and msgspec.json.encode(deciding).decode(),
         "search_refused": any(statement.use == "search" for statement in refusals),
         "following_refused": any(statement.use == "following" for statement in refusals),
@@ -138,6 +154,6 @@ def _answers(statements: Sequence[Statement], policy: Policy, scanned: bool) -> 
 
 def _are_replaced(refusals: Sequence[Statement]) -> bool:
     """Whether a site has since replaced each file that refused. An index may hold one as it knew it before that."""
-    files = [each.evidence for each in refusals if each.evidence]
+    files = [refusal.evidence for refusal in refusals if refusal.evidence]
     replaced = {(file.url, file.captured) for file in files if file.replaced}
     return bool(files) and all((file.url, file.captured) in replaced for file in files)

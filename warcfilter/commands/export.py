@@ -1,4 +1,7 @@
-"""Publishing the opt-outs of some indexes, so that others need not scan."""
+"""Publishing the opt-outs of some indexes, so that others need not scan.
+
+Knows which rows, columns and settings go into a list. The file's format is in `index/exported.py`.
+"""
 
 from collections.abc import Iterator
 from typing import IO, Unpack
@@ -38,10 +41,13 @@ def export(index: Locations, out: Location, *, changed: bool = False, **rules: U
     one_policy(view.settings for view in selection.named)
     tell_caveats(selection.named)
     newest = combined([view.settings for view in selection.named])
+    gaps = [*newest.gaps, "list"]
+    if changed:
+        gaps.append("takedown")
     settings = replace(
         combined([view.settings for view in views]),
         revision=newest.revision,
-        gaps=tuple(dict.fromkeys([*newest.gaps, "list", *(["takedown"] if changed else [])])),
+        gaps=tuple(dict.fromkeys(gaps)),
         options={},
         has_own_sites=False,
         given_sites=None,
@@ -52,7 +58,8 @@ def export(index: Locations, out: Location, *, changed: bool = False, **rules: U
     digest = xxh3_64_hexdigest(f"{sources} {changed}".encode())
     footer = ListFooter(settings=settings, list_version=LIST_VERSION, digest=digest, scanned=selection.examined())
     schema = LIST_SCHEMA
-    if is_takedown := changed or selection.is_takedown:
+    is_takedown = changed or selection.is_takedown
+    if is_takedown:
         places = [RELEASED_ROW] if RELEASED_ROW.name in selection.schema.names else []
         schema = pa.schema([*(field for field in schema if field.name not in _NOT_OF_THE_RELEASE), *places])
     with new_file(out) as file:
@@ -68,7 +75,10 @@ def _is_a_list(file: IO[bytes]) -> bool:
 
 
 def _opt_outs(selection: Selection, schema: pa.Schema, policy: Policy) -> Iterator[pa.RecordBatch]:
-    """An unmatched row is left out, since nothing is known by which another could be told from it."""
+    """Give the list's rows, with their reasons under `policy`, and then tell the user of any that did not opt out.
+
+    An unmatched row is left out, since nothing is known by which another could be told from it.
+    """
     denied = 0
     unchecked = 0
     for batch in selection.rows(schema):

@@ -1,4 +1,7 @@
-"""Fetching today's site files for the hosts of a dataset."""
+"""Fetching today's site files for the hosts of a dataset.
+
+Knows the options and their limits. `gathering/` lists the sites and runs the fetch, and `fetch/` makes the requests.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,7 @@
-"""Filtering WARC files."""
+"""Filtering WARC files.
+
+Knows only how to find the inputs and the output folder. The work is in `filtering/captures.py`.
+"""
 
 import os
 from typing import Unpack

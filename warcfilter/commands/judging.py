@@ -1,4 +1,7 @@
-"""Judging captures, responses, URLs and documents one by one, in a user's own program."""
+"""Judging captures, responses, URLs and documents one by one, in a user's own program.
+
+Knows how to make a judge and stream captures through it. It writes no output folder and no index.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,4 +1,7 @@
-"""Chooses rows of an index, by filters or by SQL."""
+"""Chooses rows of an index, by filters or by SQL.
+
+Knows the index's columns. `reports/selection.py` does the filtering, and DuckDB is loaded only for SQL.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -47,35 +50,43 @@ def query(
         results = _run_sql(selection, sql)
         first = next(results)  # Wrong SQL fails here, and not when the rows are read.
         return pa.RecordBatchReader.from_batches(first.schema, chain([first], results))
-    few = [*_BRIEF_COLUMNS[selection.noun][: 3 if changed else None], *CHANGE_COLUMNS * changed]
-    if selection.is_takedown and not changed:
-        few = [name for name in (*few[:5], RELEASED_ROW.name) if name in schema.names]
-    elif not (changed or dropped):
-        few += ["outcome", "unchecked_cause"]
-    usual = few if brief else [*USER_COLUMNS, *schema.names[len(SCHEMA) :]]
-    chosen = pa.schema(map(schema.field, known_names(columns, schema.names, "column") or usual))
-    return pa.RecordBatchReader.from_batches(chosen, selection.rows(chosen))
+    default_names = _brief_columns(selection) if brief else [*USER_COLUMNS, *schema.names[len(SCHEMA) :]]
+    names = known_names(columns, schema.names, "column") or default_names
+    result_schema = pa.schema(map(schema.field, names))
+    return pa.RecordBatchReader.from_batches(result_schema, selection.rows(result_schema))
+
+
+def _brief_columns(selection: Selection) -> list[str]:
+    """Choose the few columns that fit a terminal."""
+    names = _BRIEF_COLUMNS[selection.noun]
+    if selection.changed:
+        return [*names[:3], *CHANGE_COLUMNS]
+    if selection.is_takedown:
+        return [name for name in (*names[:5], RELEASED_ROW.name) if name in selection.schema.names]
+    if selection.dropped:
+        return names
+    return [*names, "outcome", "unchecked_cause"]
 
 
 def _run_sql(selection: Selection, sql: str) -> Iterator[pa.RecordBatch]:
+    """Give an empty batch that has the result's schema, and then the result."""
     import duckdb
     import pyarrow.dataset as ds
 
     from warcfilter.index.engine import Rows, connect
     from warcfilter.reports.counting import DOMAIN, add_domain_function
 
-    views, schema = selection.views, selection.schema
+    views = selection.views
+    schema = selection.schema
     parts = [part for view in views for part in view.index.parts]
     with connect(Rows(schema, lambda: selection.rows(schema)), view="stored") as database:
         is_as_stored = not views[0].judge and all(view.settings.revision == REVISION for view in views)
         if selection.is_everything and is_as_stored and all(part.folder.is_local for part in parts):
             # This way, DuckDB reads only the columns that it needs.
             options = ds.ParquetFragmentScanOptions(page_checksum_verification=True)
-            paths, checked = (
-                [part.folder.path(part.name) for part in parts],
-                ds.ParquetFileFormat(default_fragment_scan_options=options),
-            )
-            database.register("stored", ds.dataset(paths, schema, checked))
+            paths = [part.folder.path(part.name) for part in parts]
+            file_format = ds.ParquetFileFormat(default_fragment_scan_options=options)
+            database.register("stored", ds.dataset(paths, schema, file_format))
         add_domain_function(database)
         domain = "" if DOMAIN in map(str.lower, schema.names) else f", domain_of(url_host_name) AS {DOMAIN}"
         database.execute(f"CREATE TEMP VIEW captures AS SELECT *{domain} FROM stored")

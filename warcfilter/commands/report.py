@@ -1,4 +1,7 @@
-"""One self-contained HTML page in plain words: about a whole index, or as the reply to one publisher."""
+"""Writes a report in plain words: about a whole index, as the reply to one publisher, or for a dataset card.
+
+Knows which facts each template needs. Choosing rows, counting them and the wording are in `reports/`.
+"""
 
 import os
 from collections import Counter
@@ -74,7 +77,12 @@ def report(
     )
     environment.filters["number"] = "{:,}".format
     protocols = list(_protocols(runs))
-    template = "card.md" if is_for_a_card else "reply.html" if selection.domains else "overview.html"
+    if is_for_a_card:
+        template = "card.md"
+    elif selection.domains:
+        template = "reply.html"
+    else:
+        template = "overview.html"
     page = environment.get_template(template).render(
         reply(selection) if selection.domains else _overview(selection, top),
         words=wording,
@@ -106,10 +114,15 @@ def report(
 
 
 def _refuse_other_files(views: list[RejudgedIndex], card: Location | None) -> None:
-    """The report must be true of the releases' files, unless only their evidence is at hand, and of the card's."""
+    """Refuse a release whose files have changed, and a card in a release that the report does not describe.
+
+    A folder that holds only the evidence has no files to compare, and passes.
+    """
     releases = [view.index.layout for view in views if not view.index.is_list and view.index.layout.is_applied]
     for layout in releases:
-        for name in changed_files(layout) if layout.data.sizes("") else ():
+        if not layout.data.sizes(""):
+            continue
+        for name in changed_files(layout):
             raise UsageError(
                 f"{layout.data}/{name} is missing, or differs from the file that the evidence describes; "
                 f"if you changed it on purpose, make a new release of {layout.data} with `apply`"
@@ -134,8 +147,9 @@ def _history(selection: Selection) -> list[tuple[Release, Settings]]:
 
 
 def _overview(selection: Selection, top: int) -> dict[str, Any]:
-    languages = ["language"] * ("language" in selection.schema.names)
-    tokens = ["token_count"] * ("token_count" in numeric_columns(selection.schema))
+    """Give the template's values for a report about all the selected rows."""
+    languages = ["language"] if "language" in selection.schema.names else []
+    tokens = ["token_count"] if "token_count" in numeric_columns(selection.schema) else []
     with Count(selection, languages, tokens, every_row=True) as count:
         stats = count.stats(top).to_dict()
         measure = next((name for name in ("kept_token_count", "kept_bytes") if stats["totals"].get(name)), "kept")
@@ -161,50 +175,77 @@ class _Protocol(NamedTuple):
 
 
 def _protocols(runs: list[Settings]) -> Iterator[_Protocol]:
-    def answer(checks: list[bool]) -> str:
-        return "checked" if all(checks) else "checked in part" if any(checks) else "not checked"
-
-    def seen(convention: Convention, run: Settings) -> list[bool]:
-        """A WAT file shows headers and tags, but nothing else of a body."""
-        if convention.signals[0] not in run.signals or "urls alone" in run.gaps:
-            return [False]
-        if "wat" not in run.gaps:
-            return [True]
-        return [bool(convention.headers), bool(convention.headers) and not convention.xmp_namespaces]
-
-    def copies(paths: Sequence[str], run: Settings) -> int:
-        return max(run.sites.captures.get(path, 0) for path in paths) if run.sites else 0
-
     for convention in CONVENTIONS:
-        in_pages = answer([each for run in runs for each in seen(convention, run)]) if convention.read_page else ""
-        in_sites, paths = "", convention.site_paths
-        if paths:
-            stored = [copies(paths, run) if convention.signals[0] in run.signals else 0 for run in runs]
-            # A few copies beside many of robots.txt mean that most sites were never asked.
-            are_few = any(0 < 2 * count < copies([ROBOTS_TXT], run) for count, run in zip(stored, runs, strict=True))
-            in_sites = answer([*map(bool, stored), *([False] if are_few else [])])
-            if any(stored):
-                in_sites += " where the site has answered"
-            else:
-                in_sites += (
-                    f": no {' or '.join(paths)} in the site store"
-                    if any(run.sites for run in runs)
-                    else ": no site store"
-                )
-        yield _Protocol(convention.title, in_pages, in_sites, paths[0].rpartition("/")[2] if paths else "")
+        in_pages = ""
+        if convention.read_page:
+            in_pages = _answer([check for run in runs for check in _page_checks(convention, run)])
+        in_sites = ""
+        site_file = ""
+        if convention.site_paths:
+            in_sites = _answer_for_sites(convention, runs)
+            site_file = convention.site_paths[0].rpartition("/")[2]
+        yield _Protocol(convention.title, in_pages, in_sites, site_file)
+
+
+def _answer(checks: list[bool]) -> str:
+    if all(checks):
+        return "checked"
+    if any(checks):
+        return "checked in part"
+    return "not checked"
+
+
+def _page_checks(convention: Convention, run: Settings) -> list[bool]:
+    """Tell whether a run saw a convention in the pages. A mix of true and false means that it saw a part.
+
+    A WAT file shows headers and tags, but nothing else of a body.
+    """
+    if convention.signals[0] not in run.signals or "urls alone" in run.gaps:
+        return [False]
+    if "wat" not in run.gaps:
+        return [True]
+    has_headers = bool(convention.headers)
+    return [has_headers, has_headers and not convention.xmp_namespaces]
+
+
+def _answer_for_sites(convention: Convention, runs: list[Settings]) -> str:
+    """Say how far the runs checked a convention's site files."""
+    paths = convention.site_paths
+    counts = [_stored_copies(paths, run) if convention.signals[0] in run.signals else 0 for run in runs]
+    checks = [count > 0 for count in counts]
+    # A few copies beside many of robots.txt mean that most sites were never asked.
+    if any(0 < 2 * count < _stored_copies([ROBOTS_TXT], run) for count, run in zip(counts, runs, strict=True)):
+        checks.append(False)
+    answer = _answer(checks)
+    if any(counts):
+        return f"{answer} where the site has answered"
+    if any(run.sites for run in runs):
+        return f"{answer}: no {' or '.join(paths)} in the site store"
+    return f"{answer}: no site store"
+
+
+def _stored_copies(paths: Sequence[str], run: Settings) -> int:
+    """Count a run's captures of whichever of these site files it had most of."""
+    if not run.sites:
+        return 0
+    return max(run.sites.captures.get(path, 0) for path in paths)
 
 
 def _unchecked(protocols: list[_Protocol]) -> Iterator[str]:
     """A sentence for each way in which conventions went unchecked."""
     for start, how in (("not checked", "not checked"), ("checked in part", "checked only in part")):
-        if names := [each.title for each in protocols if each.in_pages.startswith(start)]:
-            yield f"In the pages themselves, these were {how}: {'; '.join(names)}."
-        lacking = [each for each in protocols if each.in_sites.startswith(start)]
+        titles = [protocol.title for protocol in protocols if protocol.in_pages.startswith(start)]
+        if titles:
+            yield f"In the pages themselves, these were {how}: {'; '.join(titles)}."
+        lacking = [protocol for protocol in protocols if protocol.in_sites.startswith(start)]
         # Several conventions read robots.txt, and one that an earlier release lacked says nothing of the others.
-        were_read = {each.site_file for each in protocols if each not in lacking}
-        if later := [each.title for each in lacking if each.site_file in were_read]:
-            yield f"In the sites' own files, these were {how}: {'; '.join(later)}."
-        of_sites = {each.site_file: each.title for each in reversed(lacking) if each.site_file not in were_read}
+        were_read = {protocol.site_file for protocol in protocols if protocol not in lacking}
+        titles = [protocol.title for protocol in lacking if protocol.site_file in were_read]
+        if titles:
+            yield f"In the sites' own files, these were {how}: {'; '.join(titles)}."
+        of_sites = {
+            protocol.site_file: protocol.title for protocol in reversed(lacking) if protocol.site_file not in were_read
+        }
         if of_sites:
             files = (
                 name if name in title or name == "robots.txt" else f"{name} ({title})"
@@ -220,17 +261,18 @@ def _examples(selection: Selection, dropped: dict[str, int]) -> list[tuple[str, 
     wanted[UNCHECKED] = wanted[UNMATCHED] = 0
     for view in selection.views:
         policy = view.policy
-        for batch in takewhile(
-            lambda _: +wanted, selection.batches(view, ["url", "statements", "evidence"], ["statements"])
-        ):
+        batches = selection.batches(view, ["url", "statements", "evidence"], ["statements"])
+        for batch in takewhile(lambda _: +wanted, batches):
             distinct, places = distinct_rows(batch, ["statements"])
-            signals = [{each.signal for each in policy.dropping(decode_statements(text))} for (text,) in distinct]
-            for signal, count in (+wanted).items():
-                drops = np.array([signal in some for some in signals], bool)
-                for row in batch.take(np.flatnonzero(drops[places])[:count]).to_pylist():
+            signal_sets = [
+                {statement.signal for statement in policy.dropping(decode_statements(text))} for (text,) in distinct
+            ]
+            for signal, count in (+wanted).items():  # A counter's unary plus keeps the counts above zero.
+                has_signal = np.array([signal in signals for signals in signal_sets], bool)
+                row_numbers = np.flatnonzero(has_signal[places])[:count]
+                for row in batch.take(row_numbers).to_pylist():
                     dropping = policy.dropping(full_statements(row["statements"], row["evidence"]))
-                    examples.append(
-                        (row["url"], next(statement for statement in dropping if statement.signal == signal))
-                    )
+                    example = next(statement for statement in dropping if statement.signal == signal)
+                    examples.append((row["url"], example))
                     wanted[signal] -= 1
     return sorted(examples, key=lambda example: example[1].signal)

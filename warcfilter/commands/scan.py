@@ -1,4 +1,7 @@
-"""Writing an index alone: of WARC files, of WAT files, or of a dataset."""
+"""Writing an index alone: of WARC files, of WAT files, or of a dataset.
+
+Knows how to tell which kind the inputs are. The work is in `filtering/`.
+"""
 
 import os
 from typing import Unpack
@@ -35,9 +38,16 @@ def scan(
     refuse_unknown(options, _ScanOptions)
     if os.fspath(out) == "-":
         raise UsageError("an index is a folder, and cannot go to standard output")
-    folder, summary = open_folder(out), Summary()
+    folder = open_folder(out)
+    summary = Summary()
     is_for_rows = any(options.get(name) not in (None, (), [], "fail") for name in DatasetKeywords.__optional_keys__)
-    kinds: list[Kind] = ["wat"] if wat else ["documents"] if is_for_rows else ["warc", "wat", "documents"]
+    kinds: list[Kind]
+    if wat:
+        kinds = ["wat"]
+    elif is_for_rows:
+        kinds = ["documents"]
+    else:
+        kinds = ["warc", "wat", "documents"]
     kind, sources = gather_one_kind(inputs, options, kinds, folder, summary.notes)
     if kind == "documents":
         from warcfilter.filtering.documents import judge_documents

@@ -1,4 +1,7 @@
-"""The URLs that someone must fetch for a site store to cover an index or a dataset."""
+"""The URLs that someone must fetch for a site store to cover an index or a dataset.
+
+Knows sites and what a store lacks for them. It fetches nothing.
+"""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,7 @@
-"""Building a site store."""
+"""Building a site store.
+
+Knows which inputs are files and which are other stores. `gathering/` reads them, and `sites/` stores them.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -37,7 +40,8 @@ def build_sites(
     Inputs that it already holds are skipped. With `give_up`, it does without those that its builds still owe.
     """
     refuse_unknown(work, _BuildOptions)
-    folder, summary = local_store(store), Summary()
+    folder = local_store(store)
+    summary = Summary()
     stores = [path for name in as_list(inputs) if (path := _store_at(name))]
     others = [open_store(path) for path in stores]
     inputs = [name for name in as_list(inputs) if not _store_at(name)]
@@ -45,21 +49,24 @@ def build_sites(
         others or any(folder.glob("*.sqlite")) or (folder / FETCHED).exists()
     )
     everything = [] if is_upkeep else _gather(inputs, work, summary.notes)
-    for marker in fetch_markers(folder) if give_up else ():
-        with fetch_lock(marker):
-            add_fetched(folder, work)
-            marker.unlink(missing_ok=True)
-    with building(folder, "{}-of-{}".format(*work.get("shard") or (0, 1)), give_up) as builder:
+    if give_up:
+        for marker in fetch_markers(folder):
+            with fetch_lock(marker):
+                add_fetched(folder, work)
+                marker.unlink(missing_ok=True)
+    shard_name = "{}-of-{}".format(*work.get("shard") or (0, 1))
+    with building(folder, shard_name, give_up) as builder:
         builder.expect(everything)
         add_inputs(builder, own_share(everything, work), work, summary, Limits(max_record_size, salvage))
         added = sum(builder.add_store(other.folder) for other in others)
-        summary.done, summary.skipped = summary.done + added, summary.skipped + len(others) - added
+        summary.done += added
+        summary.skipped += len(others) - added
     summary.notes += _contents(folder)
     return summary.checked()
 
 
 def _gather(inputs: Locations, work: Work, notes: list[str]) -> list[Source]:
-    """Folders are searched for tables only if they lack WARC files, since a crawl may lie beside its text."""
+    """Find the input files. Tables count only if there is no WARC file, since a crawl may lie beside its text."""
     try:
         return gather(inputs, work, WARC_NAME, None, notes, named=False, crawl_part="robotstxt")
     except NothingFoundError:
@@ -67,13 +74,19 @@ def _gather(inputs: Locations, work: Work, notes: list[str]) -> list[Source]:
 
 
 def _store_at(name: str) -> Path | None:
+    """Give the folder of the store that `name` stands for, or None if it is no store."""
     path = Path(name).absolute()
-    return path.parent if path.name == DATABASE else path if (path / DATABASE).exists() else None
+    if path.name == DATABASE:
+        return path.parent
+    if (path / DATABASE).exists():
+        return path
+    return None
 
 
 def _contents(store: Path) -> Iterator[str]:
     with closing(open_finished(store)) as database:
-        facts, (pending, _) = stored_facts(database), pending_inputs(database)
+        facts = stored_facts(database)
+        pending, _ = pending_inputs(database)
     if facts.captures:
         yield "The store holds " + ", ".join(f"{count:,} of {path}" for path, count in facts.captures.items())
     else:

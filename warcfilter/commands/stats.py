@@ -1,4 +1,7 @@
-"""Totals, and what each signal, agent, host, preset and value of a column costs."""
+"""Totals, and what each signal, agent, host, preset and value of a column costs.
+
+Knows the options and their limits. The counting is in `reports/counting.py`.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +16,9 @@ from warcfilter.rules.loading import Rules
 from warcfilter.rules.policy import PRESETS
 from warcfilter.storage.locations import Locations
 
-_MOST_VALUES, _MOST_SITES = 10_000, 20
+_MOST_VALUES = 10_000
+_MOST_SITES = 20
+_FIGURE_NAMES = {"captures", "documents", "kept", "dropped", "cleared", "unchecked", "examined", *PRESETS}
 _OF_SITES = {DOMAIN, "url_host_name", "url"}
 
 
@@ -38,11 +43,15 @@ def stats(
     sums = known_names(sums, numeric_columns(selection.schema), "numeric column")
     if "evidence" in by:
         raise UsageError("rows cannot be grouped by their evidence")
-    if taken := {"captures", "documents", "kept", "dropped", "cleared", "unchecked", "examined", *PRESETS}.intersection(
-        sums
-    ):
+    taken = _FIGURE_NAMES.intersection(sums)
+    if taken:
         raise UsageError(f"a figure is called {min(taken)!r} already; add up that column with `query --sql`")
-    most = (_MOST_VALUES if _OF_SITES.isdisjoint(by) else _MOST_SITES) if top is None else _number_or_share(top, by)
+    if top is not None:
+        most = _number_or_share(top, by)
+    elif _OF_SITES.isdisjoint(by):
+        most = _MOST_VALUES
+    else:
+        most = _MOST_SITES
     tell_caveats(selection.views)
     with Count(selection, by, sums, bool(by)) as count:
         result = count.stats(most if top is not None and isinstance(most, int) else _MOST_SITES)

@@ -1,17 +1,20 @@
-"""The check of a release: whether it is as it was written, and whether the rules still let all its rows stay."""
+"""Checks that a release is as it was written, and that the rules still let all its rows stay.
+
+Knows which checks to run and which status they add up to. The checks themselves are in `checking/`, and
+`next_command.py` makes the command that the user should run next.
+"""
 
 import os
-import shlex
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from warcfilter.checking.integrity import check_folder, check_history, check_outputs
 from warcfilter.checking.recheck import Recheck, RefusingHost, recheck_file
+from warcfilter.commands.next_command import next_command
 from warcfilter.datasets.documents import DatasetOptions
-from warcfilter.errors import UsageError, WarcfilterError, redact
+from warcfilter.errors import UsageError, WarcfilterError
 from warcfilter.filtering.dataset_rules import DatasetRules
 from warcfilter.filtering.documents import columns_of
 from warcfilter.filtering.stale import stale_outputs
@@ -23,7 +26,7 @@ from warcfilter.output.checksums import Listing, ReleasedFile, listing_of_files
 from warcfilter.output.manifest import read_manifests
 from warcfilter.output.resume import Survey
 from warcfilter.rules.judge import Judge
-from warcfilter.rules.loading import fetch_command, judge_in_place_of, make_judge, names_a_rule, refuse_unknown
+from warcfilter.rules.loading import judge_in_place_of, make_judge, names_a_rule, refuse_unknown
 from warcfilter.rules.policy import PRESETS, firmest_policy
 from warcfilter.rules.settings import Kind, Settings
 from warcfilter.runners.task import Failure
@@ -39,7 +42,7 @@ from warcfilter.work.inputs import (
     names_inputs,
     own_share,
 )
-from warcfilter.work.inventory import Inventory, follows_line_for_line, names_again, take_inventory
+from warcfilter.work.inventory import Inventory, follows_line_for_line, take_inventory
 from warcfilter.work.running import FilesFailedError, Summary, name_unused_entries, run
 
 Status = Literal["clean", "refused", "damaged", "unchecked"]
@@ -51,7 +54,7 @@ class _VerifyOptions(CrawlOptions, DatasetKeywords, total=False):
 
 @dataclass
 class Verification(Summary):
-    """If rules were given, `counts` are of the rows that the release holds, under those rules."""
+    """The result of `verify`. If rules were given, `counts` are of the rows that the release holds, under them."""
 
     status: Status = "clean"
     failing_unchecked: int = 0
@@ -100,7 +103,16 @@ def verify(out: Location, inputs: Locations = (), **options: Unpack[_VerifyOptio
         result.refusing_hosts = list(recheck.refusing_hosts(judge))
     result.status = _status_of(result)
     if result.status != "clean":
-        result.next_command = _next_command(result, dataset, layout, _in_full(options, judge, layout, result))
+        if result.status != "damaged":  # No command always mends damage.
+            result.next_command = next_command(
+                result,
+                dataset,
+                layout,
+                options,
+                judge.policy,
+                has_refusals=bool(result.refusing_hosts),
+                has_failing_unchecked=bool(result.failing_unchecked),
+            )
         result.failures.sort()
         raise FilesFailedError(result)
     result.notes.append("Verified: no faults were found.")
@@ -116,12 +128,15 @@ def _status_of(result: Verification) -> Status:
         return "damaged"
     if result.refusing_hosts:
         return "refused"
-    return "unchecked" if result.failing_unchecked else "clean"
+    if result.failing_unchecked:
+        return "unchecked"
+    return "clean"
 
 
 def _verify_dataset(
     dataset: list[str], options: _VerifyOptions, shared: Scratch, result: Verification
 ) -> tuple[Judge, Recheck]:
+    """Judge the rows of files that have no evidence, and add the failures and notes to `result`."""
     rules = DatasetRules(options.get("index", ()), options.get("unmatched"), options)
     inventory = take_inventory(dataset, options, None, NAMES["documents"])
     sources = [source for source in own_share(inventory.data, options) if not follows_line_for_line(source)]
@@ -151,6 +166,7 @@ def _verify_dataset(
 def _verify_folder(
     layout: Layout, inputs: Locations, options: _VerifyOptions, has_rules: bool, shared: Scratch, result: Verification
 ) -> tuple[Judge, Recheck]:
+    """Compare a folder with its evidence, judge its rows if there are rules, and add what was found to `result`."""
     settings = None
     with suppress(WarcfilterError, IndexError):  # A folder without a readable part is reported below.
         settings = layout.parts[0].footer(Footer).settings
@@ -159,9 +175,12 @@ def _verify_folder(
     kind = settings.source if settings else "warc"
     if not _has_evidence(layout) and (not names_inputs(inputs, options) or _holds_a_release(layout)):
         _refuse_without_evidence(layout)
-    expected = _expected(inputs, options, layout, kind, result.notes) if names_inputs(inputs, options) else []
+    expected = []
+    if names_inputs(inputs, options):
+        expected = _expected_inputs(inputs, options, layout, kind, result.notes)
     result.noun = "document" if layout.is_applied or kind == "documents" else "capture"
-    result.notes += settings.caveats() if settings else ()
+    if settings:
+        result.notes += settings.caveats()
     judge = _judge_for(settings, options, shared)
     survey = Survey(layout)
     result.failures += check_folder(survey)
@@ -178,9 +197,10 @@ def _verify_folder(
     if not result.failures:
         result.failures += check_history(layout)
     result.unfinished = _unfinished(survey, settings, judge, expected, options, looks_for_stale=not result.failures)
-    for manifest in () if expected else read_manifests(layout):
-        result.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
-        result.notes += Inventory([], manifest.left_out).notes()
+    if not expected:
+        for manifest in read_manifests(layout):
+            result.unfinished += (name for name in manifest.data if name_key(name) not in survey.receipts)
+            result.notes += Inventory([], manifest.left_out).notes()
     if layout.is_applied and not (result.failures or result.unfinished or options.get("shard")):
         result.sha256 = Listing(sorted(files), is_sha256=True).joint_checksum
     return judge, total
@@ -194,7 +214,10 @@ def _refuse_without_evidence(layout: Layout) -> None:
 
 
 def _judge_for(settings: Settings | None, options: _VerifyOptions, shared: Scratch) -> Judge:
-    """The folder's own policy holds unless another is given. That of any index or list holds beside it."""
+    """Make the judge for a folder's rows.
+
+    The folder's own policy holds unless another is given. That of any index or list holds beside it.
+    """
     judge = judge_in_place_of([settings], options) if settings else None
     judge = judge or make_judge(options, settings.policy if settings else PRESETS["default"])
     if as_list(options.get("index")):
@@ -212,7 +235,8 @@ def _unfinished(
     options: _VerifyOptions,
     looks_for_stale: bool,
 ) -> list[str]:
-    fingerprint = min((found[0].name.fingerprint for found in survey.receipts.values()), default="")
+    """Name the expected inputs that the folder lacks, or whose outputs are stale."""
+    fingerprint = min((receipts[0].name.fingerprint for receipts in survey.receipts.values()), default="")
     share = own_share(expected, options)
     to_do = survey.unfinished(share, fingerprint, needs_file=bool(survey.sizes), overwrite=True)
     if looks_for_stale and settings and settings.has_own_sites and not survey.layout.is_applied:
@@ -228,57 +252,11 @@ def _holds_a_release(layout: Layout) -> bool:
     return any(not name.startswith(layout.files) for name in layout.folder.sizes(""))
 
 
-def _expected(inputs: Locations, options: CrawlOptions, layout: Layout, kind: Kind, notes: list[str]) -> list[Source]:
+def _expected_inputs(
+    inputs: Locations, options: CrawlOptions, layout: Layout, kind: Kind, notes: list[str]
+) -> list[Source]:
     if not (layout.is_applied or kind == "documents"):
         return gather(inputs, options, NAMES[kind], layout.folder, notes, crawl_part=kind)
     inventory = take_inventory(inputs, options, layout.data, APPLIED_NAME if layout.is_applied else NAMES[kind])
     notes += inventory.notes()
     return inventory.data
-
-
-def _in_full(options: _VerifyOptions, judge: Judge, layout: Layout | None, result: Verification) -> dict[str, Any]:
-    """Add to the given options the policy and the columns that a folder's evidence brought."""
-    full: dict[str, Any] = dict(options)
-    if not (layout and layout.parts) or result.status == "damaged":
-        return full
-    policy = judge.policy.as_today
-    preset = PRESETS[policy.extends]
-    if "policy" not in options or options["policy"] is None:
-        is_spellable = not (policy.drop or policy.ignore) and set(preset.agents) <= set(policy.agents)
-        full["policy"] = None if preset.extends == "default" else preset.extends
-        full["agents"] = sorted(set(policy.agents).difference(preset.agents))
-        if not is_spellable:
-            full |= {"policy": "YOUR-POLICY.toml", "agents": options.get("agents")}
-    if layout.parts[0].footer(Footer).settings.options.get("choice of columns"):
-        for kind, names in result.columns.items():
-            full[f"{kind.lower()}_column"] = names if kind == "URL" else names[:1]
-    return full
-
-
-def _next_command(
-    result: Verification, dataset: list[str], layout: Layout | None, options: Mapping[str, Any]
-) -> str | None:
-    """A missing fetch comes first, since it may bring further refusals. Damage has no command that always mends it."""
-    lacks_a_fetch = not {"never asked", "too old"}.isdisjoint(result.counts.causes)
-    if result.status == "damaged":
-        return None
-    if result.failing_unchecked and lacks_a_fetch:
-        return fetch_command(names_again(dataset), options)
-    name = redact(dataset[0]).rstrip("/")
-    if os.path.basename(name) in (".", ".."):
-        name = os.path.abspath(name)
-    command = ["apply", *map(redact, dataset)]
-    if layout and not layout.is_applied:
-        command = ["filter", f"{name}/warc"] if result.noun == "capture" else ["apply", "DATASET"]
-    if result.status == "unchecked":
-        options = {**options, "unchecked": "drop"}
-    return shlex.join(["warcfilter", *command, *_as_flags(options), "-o", f"{name}-next"])
-
-
-def _as_flags(options: Mapping[str, Any]) -> Iterable[str]:
-    names = ("index", "sites", "deny", "policy", "agents", "forget", "max_age", "unchecked", "unmatched")
-    for name in (*names, "id_column", "url_column", "date_column"):
-        given = options.get(name)
-        values = [f"{given:g}"] if name == "max_age" and given is not None else as_list(given or None)
-        for value in values:
-            yield from ("--agent" if name == "agents" else f"--{name.replace('_', '-')}", redact(value))
