@@ -1,4 +1,7 @@
-"""The facts for a reply to one publisher: their pages, what happened to each, and their own words."""
+"""The facts for a reply to one publisher: their pages, what happened to each, and their own words.
+
+Knows index rows and statements. The template `reply.html` lays the facts out.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,7 +16,7 @@ from warcfilter.rules.policy import Policy
 from warcfilter.urls import parse_typed_url, parse_url
 
 MOST_PAGES = 250
-"""Of the removed pages, and of the kept ones."""
+"""How many removed pages a reply shows at most, and how many kept ones."""
 _MOST_STATEMENTS = 4
 _COLUMNS = [
     "url",
@@ -29,6 +32,8 @@ _COLUMNS = [
 
 
 class _Words(NamedTuple):
+    """One refusal, as the reply quotes it."""
+
     signal: str
     text: str
     source: str
@@ -37,40 +42,51 @@ class _Words(NamedTuple):
 
 
 def reply(selection: Selection) -> dict[str, Any]:
-    """Several releases may hold one page. It counts once, by the last of them that examined it."""
+    """Give the template's values for a reply about the selection's domains.
+
+    Several releases may hold one page. It counts once, by the last of them that examined it.
+    """
     outcomes: dict[int, dict[str, bool]] = {}
     shown: dict[int, dict[str, Any]] = {}
-    room = Counter({True: MOST_PAGES, False: MOST_PAGES})
+    places_left = Counter({True: MOST_PAGES, False: MOST_PAGES})  # By whether a page is dropped.
+    columns = [*_COLUMNS, "was_dropped"] if selection.changed else _COLUMNS
     labels = labels_of(selection.views)
     for view, label in zip(selection.views, labels, strict=True):
-        repeats = Counter[int]()
-        for batch in selection.batches(view, _COLUMNS + (["was_dropped"] if selection.changed else [])):
-            keys = zip(
+        repeats = Counter[int]()  # A page may be in one release several times.
+        for batch in selection.batches(view, columns):
+            rows = zip(
                 *(batch[name].to_pylist() for name in ("url", "record_id", "fetch_time", "dropped")), strict=True
             )
-            for n, (*identity, is_dropped) in enumerate(keys):
-                repeats[same := hash(tuple(identity))] += 1
-                key = hash((same, repeats[same]))
+            for number, (*identity, is_dropped) in enumerate(rows):
+                page_hash = hash(tuple(identity))
+                repeats[page_hash] += 1
+                key = hash((page_hash, repeats[page_hash]))
                 outcomes.setdefault(key, {})[label] = is_dropped
-                if key in shown or room[is_dropped]:
-                    room[is_dropped] -= key not in shown
-                    [row] = batch[n : n + 1].to_pylist()
-                    theirs = _theirs(row, selection, view.policy)
-                    theirs["said"] = shown.get(key, theirs)["said"] | theirs["said"]
-                    shown[key] = row | theirs | {"releases": outcomes[key]}
+                if key not in shown:
+                    if not places_left[is_dropped]:
+                        continue
+                    places_left[is_dropped] -= 1
+                [row] = batch[number : number + 1].to_pylist()
+                page = _publishers_part(row, selection, view.policy)
+                if key in shown:
+                    page["said"] = shown[key]["said"] | page["said"]
+                shown[key] = row | page | {"releases": outcomes[key]}
     removes = dict(zip(labels, map(was_removed, selection.views), strict=True))
     only_removals = {label for label, view in zip(labels, selection.views, strict=True) if view not in selection.named}
     pages = sorted(shown.values(), key=lambda page: (not page["dropped"], page["url"]))
     for page in pages:
         page["outcomes"] = list(_outcomes(page["releases"], removes, only_removals))
-    verdicts = Counter(list(each.items())[-1] for each in outcomes.values())
+    # Each page counts under the label of its last release, and its verdict there.
+    verdicts = Counter(list(is_dropped_in.items())[-1] for is_dropped_in in outcomes.values())
     totals = Counter[bool]()
     for (_, is_dropped), count in verdicts.items():
         totals[is_dropped] += count
     seen: dict[_Words, list[datetime]] = {}
     for page in pages:
         for words, time in page["said"].items():
-            seen.setdefault(words, []).extend([time] if time else [])
+            times = seen.setdefault(words, [])
+            if time:
+                times.append(time)
     return {
         "domains": selection.domains,
         "releases": labels if len(labels) > 1 else [],
@@ -96,26 +112,37 @@ def _outcomes(is_dropped_in: dict[str, bool], removes: dict[str, bool], only_rem
             yield "kept"
 
 
-def _theirs(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:
-    """A document may have other people's addresses too. Neither those nor what was said of them is shown."""
+def _publishers_part(row: dict[str, Any], selection: Selection, policy: Policy) -> dict[str, Any]:
+    """Give a row's URL and refusals as far as they are this publisher's, and whether the row is shared with others.
+
+    A document may have other people's addresses too. Neither those nor what was said of them is shown.
+    """
     urls = {text: parse_typed_url(text)[0] for text in filter(None, (row["url"], *(row[OTHER_URLS.name] or ())))}
-    own = [
+    publishers_urls = [
         text
         for text, url in urls.items()
-        if any(is_within(each, selection.domains) for each in (url, *originals_of(url)))
+        if any(is_within(address, selection.domains) for address in (url, *originals_of(url)))
     ]
     statements = full_statements(row["statements"], row["evidence"])
     page = next(iter(urls.values()))
-    theirs = (
-        each for each in statements if is_within(parse_url(each.about) if each.about else page, selection.domains)
-    )
-    refusals = [each for each in theirs if each.stance == "refuses" and each.use not in ("any", "unknown")]
+    refusals = []
+    for statement in statements:
+        subject = parse_url(statement.about) if statement.about else page
+        is_a_refusal = statement.stance == "refuses" and statement.use not in ("any", "unknown")
+        if is_a_refusal and is_within(subject, selection.domains):
+            refusals.append(statement)
     refusals.sort(key=lambda statement: not policy.dropping([statement]))
-    said = {}
-    for each in refusals[:_MOST_STATEMENTS]:
-        found = each.evidence
-        text, source = (found.text, wording.source(each)) if found else ("", "")
-        words = _Words(each.signal, text, source, wording.meaning(each), bool(policy.dropping([each])))
-        said[words] = (found and found.captured) or row["fetch_time"]
-    is_shared = len(own) < len(urls) or any(each.inherited for each in statements)
-    return {"url": own[0] if own else row["url"], "said": said, "is_shared": is_shared}
+    times_of_words = {}
+    for refusal in refusals[:_MOST_STATEMENTS]:
+        evidence = refusal.evidence
+        words = _Words(
+            signal=refusal.signal,
+            text=evidence.text if evidence else "",
+            source=wording.source(refusal),
+            meaning=wording.meaning(refusal),
+            drops=bool(policy.dropping([refusal])),
+        )
+        times_of_words[words] = (evidence and evidence.captured) or row["fetch_time"]
+    is_shared = len(publishers_urls) < len(urls) or any(statement.inherited for statement in statements)
+    shown_url = publishers_urls[0] if publishers_urls else row["url"]
+    return {"url": shown_url, "said": times_of_words, "is_shared": is_shared}

@@ -1,14 +1,19 @@
-"""The rows that a question is about: those of some indexes, under some rules, that pass some filters."""
+"""Selects the rows that a question is about: those of some indexes, under some rules, that pass some filters.
+
+Knows indexes and their columns, and nothing of what is done with the rows. It refuses indexes whose rows would count
+twice.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from warcfilter.errors import UsageError, notify
 from warcfilter.index.history import EarlierRelease
@@ -35,6 +40,8 @@ HAVING min(number) < max(number) LIMIT 1
 
 
 class Selection:
+    """Some indexes, each as a view under the given rules, and the filters that their rows must pass."""
+
     def __init__(
         self,
         index: Locations,
@@ -51,7 +58,9 @@ class Selection:
         refuse_unknown(rules, Rules)
         if changed and not names_a_rule(rules):
             raise UsageError("--changed compares with other rules; give --sites, --policy, --agent or --deny")
-        self.domains, self.dropped, self.changed = hosts_of(domains), dropped, changed
+        self.domains = hosts_of(domains)
+        self.dropped = dropped
+        self.changed = changed
         self.signals = known_names(signals, [*SIGNALS, *OUR_REASONS], "signal")
         self.outcomes = known_names(as_list(outcome), list(get_args(Outcome)), "outcome")
         self.views = open_rejudged(index, rules)
@@ -97,24 +106,20 @@ class Selection:
     def batches(
         self, view: RejudgedIndex, columns: Sequence[str], dictionaries: Sequence[str] = ()
     ) -> Iterator[pa.RecordBatch]:
+        """Give these columns of a view's selected rows. Those named in `dictionaries` may be dictionary-encoded."""
         if RELEASED_ROW.name in columns and RELEASED_ROW.name not in view.index.schema.names:
             others = [name for name in columns if name != RELEASED_ROW.name]
+            needed = list(dict.fromkeys([*others, "warc_filename", "capture_number", "was_dropped"]))
             places = _released_rows(view.index)
-            for batch in self.batches(
-                view, list(dict.fromkeys([*others, "warc_filename", "capture_number", "was_dropped"]))
-            ):
+            for batch in self.batches(view, needed):
                 yield batch.append_column(RELEASED_ROW, places(batch)).select(columns)
             return
-        more = [
-            *["dropped"] * (self.dropped is not None),
-            *["signals", "reason", "unmatched"] * bool(self.signals),
-            *["change"] * self.changed,
-            *["outcome"] * bool(self.outcomes),
-        ]
-        for batch in self._of_domains(view, list(dict.fromkeys([*columns, *more])), dictionaries):
+        needed = list(dict.fromkeys([*columns, *self._filter_columns()]))
+        for batch in self._of_domains(view, needed, dictionaries):
             keep = np.ones(len(batch), bool)
             if self.signals:
-                wanted, signals = pa.array(self.signals), batch["signals"]
+                wanted = pa.array(self.signals)
+                signals = batch["signals"]
                 keep = np.array(pc.is_in(batch["reason"], wanted))  # The deny list is a reason, but no signal.
                 keep[pc.list_parent_indices(signals).filter(pc.is_in(signals.flatten(), wanted))] = True
             if UNMATCHED in self.signals:
@@ -128,6 +133,19 @@ class Selection:
             if keep.any():
                 yield batch.select(columns) if keep.all() else batch.select(columns).filter(keep)
 
+    def _filter_columns(self) -> list[str]:
+        """Name the columns that the filters read."""
+        names = []
+        if self.dropped is not None:
+            names.append("dropped")
+        if self.signals:
+            names += ["signals", "reason", "unmatched"]
+        if self.changed:
+            names.append("change")
+        if self.outcomes:
+            names.append("outcome")
+        return names
+
     def _of_domains(
         self, view: RejudgedIndex, columns: Sequence[str], dictionaries: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
@@ -139,7 +157,8 @@ class Selection:
 
     def _refuse_what_a_list_cannot_tell(self) -> None:
         for view in self.views:
-            stored, now = view.index.settings, view.settings
+            stored = view.index.settings
+            now = view.settings
             if view.index.is_list and (stored.sites, stored.deny_list) != (now.sites, now.deny_list):
                 raise UsageError(
                     f"another site store or deny list may drop rows that were left out of the list {view.index}; "
@@ -147,9 +166,12 @@ class Selection:
                 )
 
     def _refuse_a_copy_with_its_source(self) -> None:
-        """Rows without ids move up as others are removed, so only the files' checksums show that they are the same."""
+        """Refuse two indexes of which one read a file that the other wrote.
+
+        Rows without ids move up as others are removed, so only the files' checksums show that they are the same.
+        """
         folders = [view.index for view in self.named if not view.index.is_list]
-        receipts = [(index, found.read()) for index in folders for found in index.layout.receipts()]
+        receipts = [(index, file.read()) for index in folders for file in index.layout.receipts()]
         writers = {receipt.output: index for index, receipt in receipts if receipt.output and receipt.counts.kept}
         for index, receipt in receipts:
             if writers.get(receipt.input, index) is not index:
@@ -162,7 +184,10 @@ class Selection:
         )
 
     def _refuse_shared_rows(self) -> None:
-        """Past a few million rows, a share of the URLs is compared, which still holds many of each input's."""
+        """Refuse two indexes that hold the same row.
+
+        Past a few million rows, a share of the URLs is compared, which still holds many of each input's.
+        """
         from warcfilter.index.engine import Rows, connect
 
         total = 0 if self.domains else sum(size for view in self.named for *_, size in view.index.group_sizes())
@@ -173,8 +198,8 @@ class Selection:
             for number, view in enumerate(self.named):
                 for batch in self._of_domains(view, _IDENTITY, ()):
                     key = pc.coalesce(batch["url_key"], batch["record_id_key"], batch["capture_number"])
-                    some = batch.filter(pc.equal(pc.bit_wise_and(key, mask), 0))
-                    yield some.append_column("number", pa.repeat(number, len(some)))
+                    sample = batch.filter(pc.equal(pc.bit_wise_and(key, mask), 0))
+                    yield sample.append_column("number", pa.repeat(number, len(sample)))
 
         with connect(Rows(schema, keys)) as database:
             if pair := database.execute(_SHARED_ROWS).fetchone():
@@ -182,18 +207,28 @@ class Selection:
 
 
 def _released_rows(index: Index) -> Callable[[pa.RecordBatch], pa.Array]:
-    """A row has moved up by the number of rows that were dropped before it."""
-    gone, written = defaultdict[str, list[Any]](list), dict[str, bool]()
-    for receipt in () if index.is_list else (found.read() for found in index.layout.receipts()):
-        if receipt.output:
-            written[receipt.name] = bool(receipt.settings.options.get("--annotate"))
-    for batch in index.batches(["warc_filename", "capture_number", "dropped"]) if not all(written.values()) else ():
-        by_file = (
-            pa.table(batch.filter(batch["dropped"])).group_by("warc_filename").aggregate([("capture_number", "list")])
-        )
-        for name, numbers in zip(by_file["warc_filename"].to_pylist(), by_file["capture_number_list"], strict=True):
-            gone[name].append(numbers.values.to_numpy().astype(np.uint32))
-    before = {name: np.sort(np.concatenate(some)) for name, some in gone.items() if not written.get(name, True)}
+    """Make a function that gives each row of a batch its place in the file that was written, or null if it has none.
+
+    A row has moved up by the number of rows that were dropped before it. An annotated file kept all its rows.
+    """
+    is_annotated: dict[str, bool] = {}  # For each input that has an output.
+    if not index.is_list:
+        for file in index.layout.receipts():
+            receipt = file.read()
+            if receipt.output:
+                is_annotated[receipt.name] = bool(receipt.settings.options.get("--annotate"))
+    dropped_numbers = defaultdict[str, list[NDArray[np.uint32]]](list)
+    if not all(is_annotated.values()):
+        for batch in index.batches(["warc_filename", "capture_number", "dropped"]):
+            dropped = pa.table(batch.filter(batch["dropped"]))
+            by_file = dropped.group_by("warc_filename").aggregate([("capture_number", "list")])
+            for name, numbers in zip(by_file["warc_filename"].to_pylist(), by_file["capture_number_list"], strict=True):
+                dropped_numbers[name].append(numbers.values.to_numpy().astype(np.uint32))
+    removed = {
+        name: np.sort(np.concatenate(arrays))
+        for name, arrays in dropped_numbers.items()
+        if not is_annotated.get(name, True)
+    }
 
     def places(batch: pa.RecordBatch) -> pa.Array:
         rows = zip(
@@ -202,8 +237,8 @@ def _released_rows(index: Index) -> Callable[[pa.RecordBatch], pa.Array]:
         return pa.array(
             [
                 None
-                if name not in written or (was_dropped and name in before)
-                else number - bisect_left(before.get(name, ()), number)
+                if name not in is_annotated or (was_dropped and name in removed)
+                else number - bisect_left(removed.get(name, ()), number)
                 for name, number, was_dropped in rows
             ],
             pa.int64(),
@@ -217,8 +252,11 @@ def noun_for(views: Sequence[RejudgedIndex]) -> str:
 
 
 def labels_of(views: Sequence[RejudgedIndex]) -> list[str]:
+    """Give each view's label, with numbers added if any two are the same."""
     labels = [view.index.label for view in views]
-    return labels if len(set(labels)) == len(labels) else [f"{label} ({n})" for n, label in enumerate(labels, 1)]
+    if len(set(labels)) == len(labels):
+        return labels
+    return [f"{label} ({number})" for number, label in enumerate(labels, 1)]
 
 
 def was_removed(view: RejudgedIndex) -> bool:
@@ -248,6 +286,7 @@ def is_within(url: Url, domains: Sequence[str]) -> bool:
 
 
 def _within(domains: Sequence[str]) -> Wanted:
+    """Describe the rows of these domains and their subdomains, so that an index can skip the others."""
     names = reversed_hosts(pa.array(domains, pa.string())).to_pylist()
 
     def test(hosts: pa.Array) -> pa.Array:

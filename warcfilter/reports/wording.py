@@ -1,4 +1,7 @@
-"""Puts statements and sizes into words, for the terminal and the report alike."""
+"""Puts statements and sizes into words, for the terminal and the report alike.
+
+Knows statements and policies, and no index or output format.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -84,6 +87,7 @@ _BASES = {"stated": "", "malformed": " (malformed, but plain)", "inferred": " (i
 
 
 def meaning(statement: Statement) -> str:
+    """Say what a statement asks for, as the rest of a sentence that starts with its signal."""
     if statement.stance == "points":
         return f"points to terms at {statement.link}"
     if statement.stance == "withdrawn":
@@ -92,17 +96,20 @@ def meaning(statement: Statement) -> str:
         return "is dropped by the user's choice, and not by any refusal"
     if statement.use not in _USES:
         return "has terms that could not be read" if statement.use == "unknown" else "rules out any use"
-    agents = ", ".join(statement.agents[:4]) + (
-        f" and {len(statement.agents) - 4} more" if len(statement.agents) > 4 else ""
-    )
-    agents = "all crawlers that have no group of their own" if "*" in statement.agents else agents
+    if "*" in statement.agents:
+        agents = "all crawlers that have no group of their own"
+    else:
+        agents = ", ".join(statement.agents[:4])
+        if len(statement.agents) > 4:
+            agents += f" and {len(statement.agents) - 4} more"
     basis = " (in prose)" if statement.signal == "legal-notice" else _BASES[statement.basis]
     return f"{statement.stance} {_USES[statement.use]} to {agents or 'everyone'}{basis}"
 
 
 def source(statement: Statement) -> str:
     """Where a statement was found."""
-    if (evidence := statement.evidence) is None:
+    evidence = statement.evidence
+    if evidence is None:
         return ""
     line = f", line {evidence.line}" if evidence.line else ""
     captured = f", captured {evidence.captured:%Y-%m-%d %H:%M} UTC" if evidence.captured else ""
@@ -119,7 +126,9 @@ def size(count: float) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    return "<0.1%" if 0 < part < whole / 1000 else f"{part / (whole or 1):.1%}"
+    if 0 < part < whole / 1000:
+        return "<0.1%"
+    return f"{part / (whole or 1):.1%}"
 
 
 def causes_in_words(causes: Mapping[str, int]) -> str:
@@ -129,10 +138,12 @@ def causes_in_words(causes: Mapping[str, int]) -> str:
 def policy_in_words(policy: Policy) -> Iterator[str]:
     preset = PRESETS[policy.extends]
     yield PRESET_WORDS[policy.extends]
-    if more := sorted(set(policy.agents) - set(preset.agents)):
-        yield f"In addition, rules addressed to these crawlers count: {', '.join(more)}."
-    if not policy.is_preset and (fewer := sorted(set(preset.agents) - set(policy.agents))):
-        yield f"Unlike in that preset, robots.txt rules addressed to these crawlers do not count: {', '.join(fewer)}."
+    added = sorted(set(policy.agents) - set(preset.agents))
+    if added:
+        yield f"In addition, rules addressed to these crawlers count: {', '.join(added)}."
+    removed = sorted(set(preset.agents) - set(policy.agents))
+    if removed and not policy.is_preset:
+        yield f"Unlike in that preset, robots.txt rules addressed to these crawlers do not count: {', '.join(removed)}."
     for signal in policy.drop:
         yield f"The signal {signal} ({SIGNAL_WORDS[signal]}) always removes a page."
     for signal in policy.ignore:
