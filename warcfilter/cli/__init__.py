@@ -1,4 +1,7 @@
-"""The command line: a thin layer over the functions that `warcfilter` exports."""
+"""The command line: a thin layer over the functions that `warcfilter` exports.
+
+This file joins the commands into one program, and turns errors into messages and exit statuses.
+"""
 
 import gc
 import logging

@@ -1,4 +1,8 @@
-"""The commands that work through files."""
+"""The commands that work through files: `filter`, `scan`, `apply`, `verify` and `sites`.
+
+Each knows only its flags, the exported function that it calls, and how to print the result. Their docstrings are
+what `--help` shows.
+"""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -173,6 +177,7 @@ def _run(
     arguments: dict[str, Any],
     lines_of: Callable[[Any], Iterable[str]] = summary_lines,
 ) -> None:
+    """Call an exported function, print its summary, and exit with the status that the summary calls for."""
     as_json = arguments.pop("as_json", False)
     if as_json and arguments.get("out") == "-":
         raise click.UsageError("--json and -o - both need standard output")

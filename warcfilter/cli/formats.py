@@ -1,4 +1,7 @@
-"""Writes Arrow rows for a person, a spreadsheet or a program. Crawled text stays text in each."""
+"""Writes Arrow rows for a person, a spreadsheet or a program. Crawled text stays text in each.
+
+Knows Arrow's types and the output formats. It knows an index's columns only to recognise an earlier result.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +30,7 @@ _encoder = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
 
 
 def escaped_json(text: bytes) -> bytes:
-    """JSON already escapes the ASCII control characters."""
+    """Escape the characters that could steer a terminal. JSON already escapes the ASCII control characters."""
     if text.isascii() and b"\x7f" not in text:
         return text
     return _STEERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text.decode()).encode()
@@ -45,23 +48,28 @@ def is_a_result(names: list[str], file: IO[bytes]) -> bool:
             metadata = pq.read_metadata(file)
             is_an_index = FOOTER_KEY in (metadata.metadata or {})
             columns = [] if is_an_index else metadata.schema.to_arrow_schema().names
+        elif first_line.startswith("{"):
+            columns = list(msgspec.json.decode(first_line, type=dict))
         else:
-            columns = list(msgspec.json.decode(first_line, type=dict)) if first_line.startswith("{") else [first_line]
+            columns = [first_line]
     except pa.ArrowException, msgspec.DecodeError:
         return False
     words = _WORD.findall(" ".join(columns))
-    ours = {*SCHEMA.names, *CHANGE_COLUMNS, *_WORD.findall(" ".join(names))}
-    has_verdicts = {"dropped", "reason"} <= set(words) <= ours
-    return has_verdicts or words in (_WORD.findall(" ".join(names)), ["no", "rows"])
+    result_words = _WORD.findall(" ".join(names))
+    allowed_words = {*SCHEMA.names, *CHANGE_COLUMNS, *result_words}
+    has_verdicts = {"dropped", "reason"} <= set(words) <= allowed_words
+    return has_verdicts or words in (result_words, ["no", "rows"])
 
 
 def table_lines(names: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    """The first rows set the widths, so that the rest can stream."""
+    """Lay rows out as lines of aligned columns. The first rows set the widths, so that the rest can stream."""
     cells = ([_cell(value) for value in row] for row in rows)
-    if not (first := list(islice(cells, _MEASURED_ROWS))):
+    first_rows = list(islice(cells, _MEASURED_ROWS))
+    if not first_rows:
         yield "(no rows)"
         return
-    headings, columns = list(map(printable, names)), list(zip(*first, strict=True))
+    headings = list(map(printable, names))
+    columns = list(zip(*first_rows, strict=True))
     widths = [
         max((width for width in map(_width, (heading, *column)) if width <= _MAX_PADDING), default=0)
         for heading, column in zip(headings, columns, strict=True)
@@ -69,7 +77,7 @@ def table_lines(names: list[str], rows: Iterable[Sequence[object]]) -> Iterator[
     pads = [
         str.rjust if any(column) and all(map(_IS_NUMBER, filter(None, column))) else str.ljust for column in columns
     ]
-    for row in chain([headings], first, cells):
+    for row in chain([headings], first_rows, cells):
         padded = (
             pad(cell, width + len(cell) - _width(cell)) for pad, cell, width in zip(pads, row, widths, strict=True)
         )
@@ -77,10 +85,14 @@ def table_lines(names: list[str], rows: Iterable[Sequence[object]]) -> Iterator[
 
 
 def _width(text: str) -> int:
-    """In a terminal, a Chinese character takes two places, and a combining accent none."""
+    """Count the places that a text takes in a terminal: two for a Chinese character, none for a combining accent."""
     if text.isascii():
         return len(text)
-    return sum(0 if category(each) in ("Mn", "Me") else 2 if east_asian_width(each) in "WF" else 1 for each in text)
+    width = 0
+    for character in text:
+        if category(character) not in ("Mn", "Me"):
+            width += 2 if east_asian_width(character) in "WF" else 1
+    return width
 
 
 def _cell(value: object) -> str:
@@ -105,12 +117,14 @@ def write_csv(reader: pa.RecordBatchReader, file: IO[bytes]) -> None:
     def for_spreadsheets(batch: pa.RecordBatch) -> pa.RecordBatch:
         return pa.record_batch([_csv_column(column) for column in batch.columns], batch.schema.names)
 
-    with pyarrow.csv.CSVWriter(file, for_spreadsheets(pa.RecordBatch.from_pylist([], reader.schema)).schema) as writer:
+    schema = for_spreadsheets(pa.RecordBatch.from_pylist([], reader.schema)).schema
+    with pyarrow.csv.CSVWriter(file, schema) as writer:
         for batch in reader:
             writer.write_batch(for_spreadsheets(batch))
 
 
 def _csv_column(column: pa.Array) -> pa.Array:
+    """Make a column fit for a spreadsheet. Numbers and times stay as they are, and the rest becomes harmless text."""
     kind = column.type
     if pa.types.is_list(kind) and pa.types.is_string(kind.value_type):
         column = pc.binary_join(column, " ")
@@ -118,7 +132,8 @@ def _csv_column(column: pa.Array) -> pa.Array:
         return column
     elif not pa.types.is_string(kind):
         values = column.to_pylist()
-        column = pa.array([v if v is None or isinstance(v, str) else _encoder.encode(v) for v in values], pa.string())
+        texts = [value if value is None or isinstance(value, str) else _encoder.encode(value) for value in values]
+        column = pa.array(texts, pa.string())
     column = pc.replace_substring_regex(column, rf"[\x00-\x08\x0b-\x1f{STEERING}]", "\ufffd")
     return pc.replace_substring_regex(column, r"^\s*[=+@-]|^\t", r"'\0")  # Or a spreadsheet would run it as a formula.
 

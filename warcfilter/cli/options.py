@@ -1,4 +1,7 @@
-"""The options that several commands share. Each has the name of the API's keyword."""
+"""The options that several commands share. Each has the name of the API's keyword.
+
+Knows click and how values are spelt. What a value means is checked by the function that receives it.
+"""
 
 import os
 import re
@@ -11,20 +14,21 @@ import click
 from warcfilter.patches import import_pyarrow_leanly
 
 Decorator = Callable[[Any], Any]
+_BYTES_PER_UNIT = {None: 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
 class Command(click.Command):
+    """A command that refuses options which contradict each other, and prepares Arrow before it runs."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """click would keep the last value of a repeated option, and silently drop the others."""
-        given = self.make_parser(ctx).parse_args(list(args))[2]
-        for option, times in Counter(given).items():
-            if times > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+        """Refuse a repeated option that takes one value. click would keep the last, and silently drop the others."""
+        _, _, parameters = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(parameters).items():
+            if not isinstance(option, click.Option):
+                continue
+            if times > 1 and not (option.multiple or option.is_flag):
                 raise click.UsageError(f"{option.opts[-1]} was given {times} times, but takes one value", ctx)
-            if (
-                isinstance(option, click.Option)
-                and option.secondary_opts
-                and {*option.opts, *option.secondary_opts} <= set(args)
-            ):
+            if option.secondary_opts and {*option.opts, *option.secondary_opts} <= set(args):
                 raise click.UsageError(f"{option.opts[-1]} and {option.secondary_opts[-1]} rule each other out", ctx)
         return super().parse_args(ctx, args)
 
@@ -40,6 +44,8 @@ def command(name: str) -> Callable[[Any], Command]:
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """Make one decorator of several, which acts as if they were written above each other."""
+
     def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -52,7 +58,8 @@ def _size(text: str) -> int:
     match = re.fullmatch(r"([1-9]\d*)\s*(?:([kmg])i?)?b?", text.strip().lower())
     if match is None:
         raise click.BadParameter("give a size such as 512MiB, 2G or 1000000")
-    return int(match[1]) << 10 * " kmg".index(match[2] or " ")
+    number, prefix = match.groups()
+    return int(number) * _BYTES_PER_UNIT[prefix]
 
 
 def _shard(text: str) -> tuple[int, int]:
@@ -62,7 +69,10 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _ray(_context: click.Context, _option: click.Parameter, address: str | None) -> str | bool:
-    return address or address is not None
+    """Give the address, or True for a bare `--ray`, or False without the option."""
+    if address is None:
+        return False
+    return address or True
 
 
 inputs = click.argument("inputs", nargs=-1, metavar="INPUT...")

@@ -1,4 +1,7 @@
-"""What `explain` and `stats` print."""
+"""Puts the results of `explain` and `stats` into lines of text.
+
+Knows the columns of those results, and reads no index.
+"""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -32,24 +35,27 @@ def explanation_lines(url: str, table: pa.Table) -> Iterator[str]:
     rows = table.to_pylist()
     is_scanned = any(row["scanned"] for row in rows)
     if not is_scanned:
-        is_of_a_list = b"list" in table.schema.metadata
-        yield (
-            f"{url} is not on the list, so it is not known to be clean."
-            if is_of_a_list
-            else f"{url} was never scanned."
-        )
-        yield (
-            "Its own headers and tags are unknown. By its URL alone:" if rows else "--sites STORE answers for any URL."
-        )
+        if b"list" in table.schema.metadata:
+            yield f"{url} is not on the list, so it is not known to be clean."
+        else:
+            yield f"{url} was never scanned."
+        if rows:
+            yield "Its own headers and tags are unknown. By its URL alone:"
+        else:
+            yield "--sites STORE answers for any URL."
+    is_document = table.schema.metadata[b"noun"] == b"document"
     for number, row in enumerate(rows):
         if number:
             yield ""
         yield row["url"]
-        yield from (
-            f"  {label:<13}{text}" for label, text in _facts(row, table.schema.metadata[b"noun"] == b"document")
-        )
-    if similar := _similar(table):
-        yield from ("", "The index holds what may be the same page as:", *(f"  {other}" for other in similar))
+        for label, text in _facts(row, is_document):
+            yield f"  {label:<13}{text}"
+    similar_urls = _similar(table)
+    if similar_urls:
+        yield ""
+        yield "The index holds what may be the same page as:"
+        for similar_url in similar_urls:
+            yield f"  {similar_url}"
     if not is_scanned:
         domain = parse_typed_url(url)[0].host.removeprefix("www.")
         yield f"`warcfilter query OUT --domain {domain}` lists the site's other pages."
@@ -60,23 +66,25 @@ def verdict(reason: str | None) -> str:
 
 
 def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
+    """Give the label and the text of each line about one capture."""
     yield "verdict", verdict(row["reason"])
     if row["removed_in"]:
         yield "removed in", row["removed_in"] + (f", of {row['removed_on']}" if row["removed_on"] else "")
     if row["indexes"]:
         yield "according to", ", ".join(row["indexes"])
     deciding = row["deciding"] and msgspec.json.decode(row["deciding"], type=Statement)
-    for statement in sorted(
-        full_statements(row["statements"], row["evidence"]), key=lambda statement: statement != deciding
-    ):
-        yield "because" if statement == deciding else "also found", f"{statement.signal} {meaning(statement)}"
+    statements = full_statements(row["statements"], row["evidence"])
+    for statement in sorted(statements, key=lambda statement: statement != deciding):
+        label = "because" if statement == deciding else "also found"
+        yield label, f"{statement.signal} {meaning(statement)}"
         if statement.about not in (None, row["url"]):
             yield "", f"said of {statement.about}" + (f", the original of {statement.copy}" if statement.copy else "")
         if statement.evidence:
             yield "", f"{source(statement)}: {statement.evidence.text}"
     if row["no_longer_refused"]:
         yield "since then", "the site's newest file no longer refuses this page"
-    if cause := row["unchecked_cause"]:
+    cause = row["unchecked_cause"]
+    if cause:
         yield "outcome", f"unchecked ({cause}): {CAUSE_WORDS[cause]}, so it is not known to be clean"
     elif row["reason"] == UNCHECKED and row["unheard"]:
         yield "cause", f"{row['unheard']}: {CAUSE_WORDS[row['unheard']]}"
@@ -91,16 +99,24 @@ def _facts(row: dict[str, Any], is_document: bool) -> Iterator[tuple[str, str]]:
         yield "last answer", f"{row['site_answered']:%Y-%m-%d %H:%M:%S} UTC"
     if row["scanned"]:
         fetched = f"{row['fetch_time']:%Y-%m-%d %H:%M:%S} UTC" if row["fetch_time"] else "at an unknown time"
-        yield "fetched", fetched + (f", status {row['fetch_status']}" if row["fetch_status"] else "")
-        offset, length = row["warc_record_offset"], row["warc_record_length"]
+        if row["fetch_status"]:
+            fetched += f", status {row['fetch_status']}"
+        yield "fetched", fetched
         yield "document" if is_document else "record", row["record_id"] or "without an id"
-        place = f", row {row['capture_number'] + 1}" if is_document and row["capture_number"] is not None else ""
-        yield "in", row["warc_filename"] + (place if offset is None else f", offset {offset}, length {length}")
+        place = row["warc_filename"]
+        if row["warc_record_offset"] is not None:
+            place += f", offset {row['warc_record_offset']}, length {row['warc_record_length']}"
+        elif is_document and row["capture_number"] is not None:
+            place += f", row {row['capture_number'] + 1}"
+        yield "in", place
 
 
 def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
-    """The table that was asked for comes first."""
-    totals, noun, by_value, changes = map(stats.pop, ("totals", "noun", "by_value", "changes"))
+    """Put `Stats.to_dict()` into lines, taking the dictionary apart. The table that was asked for comes first."""
+    totals = stats.pop("totals")
+    noun = stats.pop("noun")
+    by_value = stats.pop("by_value")
+    changes = stats.pop("changes")
     causes = {row["cause"]: row["captures"] for row in stats.pop("causes")}
     omitted = stats.pop("omitted")
     sums = [name for name in totals if f"captures_without_{name}" in totals]
@@ -119,9 +135,14 @@ def stats_lines(stats: dict[str, Any], changed: bool) -> Iterator[str]:
         yield from ("", *table_lines(["host", "change", "was", "now", f"{noun}s"], cells))
         if omitted["changes"]:
             yield f"{omitted['changes']:,} more are left out; --top lists more."
-    for name, rows in () if by_value else stats.items():
-        if rows and not (changed and name == "by_host"):
-            yield from ("", *_table(rows if name == "by_host" else rows[:40], totals, noun, sums))
+    if by_value:
+        return
+    for name, rows in stats.items():  # Only the tables of losses and coverage are left.
+        if not rows or (changed and name == "by_host"):
+            continue
+        shown_rows = rows if name == "by_host" else rows[:40]
+        yield ""
+        yield from _table(shown_rows, totals, noun, sums)
 
 
 def _totals(totals: dict[str, Any], noun: str, sums: list[str], changed: bool) -> Iterator[str]:
@@ -130,38 +151,48 @@ def _totals(totals: dict[str, Any], noun: str, sums: list[str], changed: bool) -
         which = "whose verdict has changed" if changed else "with that verdict"
         yield f"Only the {noun}s {which} are counted. Shares are of all {totals['examined']:,} {noun}s."
     for name in ("captures", "kept", "dropped"):
-        prefix, label = ("", f"{noun}s") if name == "captures" else (f"{name}_", name)
-        details = [share(totals[name], totals["examined"])] if prefix or is_part else []
+        prefix = "" if name == "captures" else f"{name}_"
+        label = name if prefix else f"{noun}s"
+        details = []
+        if prefix or is_part:
+            details.append(share(totals[name], totals["examined"]))
         if noun == "capture":
             details.append(size(totals[f"{prefix}bytes"]))
-        for each in sums:
-            part = f" ({share(totals[prefix + each], totals[each])})" if prefix and not is_part else ""
-            details.append(f"{totals[prefix + each]:,} {each}{part}")
-        yield f"{label.title() + ':':<{len(noun) + 3}}{totals[name]:,}" + (
-            f" ({', '.join(details)})" if details else ""
-        )
+        for column in sums:
+            amount = totals[prefix + column]
+            detail = f"{amount:,} {column}"
+            if prefix and not is_part:
+                detail += f" ({share(amount, totals[column])})"
+            details.append(detail)
+        line = f"{label.title()}:".ljust(len(noun) + 3) + f"{totals[name]:,}"
+        if details:
+            line += f" ({', '.join(details)})"
+        yield line
     if noun == "capture" and totals["captures_without_size"]:
         yield f"The bytes leave out {totals['captures_without_size']:,} captures of files compressed as a whole."
-    for each in sums:
-        if lacking := totals[f"captures_without_{each}"]:
-            yield f"The sum of {each} leaves out {lacking:,} {noun}(s) that have none."
+    for column in sums:
+        lacking = totals[f"captures_without_{column}"]
+        if lacking:
+            yield f"The sum of {column} leaves out {lacking:,} {noun}(s) that have none."
 
 
 def _value_tables(by_value: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: list[str]) -> Iterator[str]:
-    """With losses, the rows and each sum have a table of their own, since side by side they would not fit."""
+    """Lay out the groups of `--by`. With losses, the rows and each sum have a table each, since one would not fit."""
     if "dropped" not in list(by_value[0])[1:]:
         yield from (*_table(by_value, totals, noun, sums), "")
         return
     keys = list(takewhile("captures".__ne__, by_value[0]))
     presets = [name for name in PRESETS if f"dropped_{name}" in by_value[0]]
-    for each in ["", *sums]:
-        ending = f"_{each}" if each else ""
-        whole, losses = each or "captures", [f"dropped{ending}", *(f"dropped_{name}{ending}" for name in presets)]
+    for column in ["", *sums]:  # The first table counts the rows themselves.
+        ending = f"_{column}" if column else ""
+        whole = column or "captures"
+        losses = [f"dropped{ending}", *(f"dropped_{name}{ending}" for name in presets)]
         cells = [
             [*map(row.get, keys), f"{row[whole]:,}", *(f"{row[n]:,} ({share(row[n], row[whole])})" for n in losses)]
             for row in by_value
         ]
-        yield from table_lines([*keys, each or f"{noun}s", "dropped", *(f"under {name}" for name in presets)], cells)
+        headings = [*keys, column or f"{noun}s", "dropped", *(f"under {name}" for name in presets)]
+        yield from table_lines(headings, cells)
         yield ""
 
 
@@ -172,7 +203,7 @@ def _table(rows: list[dict[str, Any]], totals: dict[str, Any], noun: str, sums: 
     names = [name for name in rows[0] if noun == "capture" or name not in sizes]
     wholes = dict.fromkeys(("dropped", "captures"), totals["examined"])
     if totals["captures"] == totals["examined"]:
-        wholes |= {f"dropped_{each}": totals[each] for each in sums}
+        wholes |= {f"dropped_{column}": totals[column] for column in sums}
 
     def shown(name: str, value: Any) -> object:
         if name in sizes:

@@ -1,4 +1,8 @@
-"""The commands that read an index. They import what prints late, so that `--help` stays quick."""
+"""The commands that read an index.
+
+Each knows only its flags, the exported function that it calls, and how to print the result. They import what prints
+late, so that `--help` stays quick. Their docstrings are what `--help` shows.
+"""
 
 import os
 import sys
@@ -73,7 +77,8 @@ def query_command(form: str | None, out: str, columns: str, **arguments: Any) ->
     ending = out.rpartition(".")[2].lower()
     if not form and ending in _ENDINGS_OF_OTHER_FORMATS:
         raise click.UsageError(f"query writes no .{ending} file; end -o in .csv, .jsonl or .parquet, or give --format")
-    form = form or (ending if ending in WRITERS else "table")
+    if not form:
+        form = ending if ending in WRITERS else "table"
     if form == "parquet" and out == "-" and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; name a file with -o")
     reader = warcfilter.query(columns=columns.replace(",", " ").split(), brief=form == "table", **arguments)
@@ -122,9 +127,8 @@ def stats_command(as_json: bool, form: str, **arguments: Any) -> None:
     elif form == "table":
         show(*prose.stats_lines(stats.to_dict(), arguments["changed"]))
     else:
-        formats.WRITERS[form](
-            stats.by_value.rename_columns({"captures": f"{stats.noun}s"}).to_reader(), sys.stdout.buffer
-        )
+        table = stats.by_value.rename_columns({"captures": f"{stats.noun}s"})
+        formats.WRITERS[form](table.to_reader(), sys.stdout.buffer)
 
 
 @options.command("report")

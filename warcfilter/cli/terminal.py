@@ -1,4 +1,7 @@
-"""Prints for people: a run's summary, and any text from a crawl, so that it cannot steer the terminal."""
+"""Prints for people: a run's summary, and any text from a crawl, so that it cannot steer the terminal.
+
+Knows the fields of the summaries, and imports nothing heavy until it prints one.
+"""
 
 import re
 from collections.abc import Iterator
@@ -15,15 +18,18 @@ _CONTROL = re.compile(f"[\x00-\x1f{STEERING}\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
+    """Replace each character that could steer a terminal by its escape sequence."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def show(*lines: str) -> None:
+    """Print results, on standard output."""
     for line in lines:
         click.echo(printable(line))
 
 
 def tell(*lines: str) -> None:
+    """Print messages, on standard error."""
     for line in lines:
         click.echo(printable(line), err=True)
 
@@ -60,7 +66,8 @@ def summary_lines(summary: warcfilter.Summary) -> Iterator[str]:
         yield f"Returned: {counts.returned:,} of them are kept only because of --forget"
     if counts.matched_by_url:
         yield f"Matched by URL, not by record id: {counts.matched_by_url:,} of them"
-    if signals := sorted(counts.signals.keys() | counts.reasons.keys() | counts.drops.keys()):
+    signals = sorted(counts.signals.keys() | counts.reasons.keys() | counts.drops.keys())
+    if signals:
         yield f"  {'signal':<22}{'found':>12}{'dropped':>12}"
     for signal in signals:
         dropped = counts.drops.get(signal, 0)
@@ -80,8 +87,9 @@ def verification_lines(result: warcfilter.Verification) -> Iterator[str]:
     for host in result.refusing_hosts[:_MOST_HOSTS]:
         since = f" since {host.first_refused}" if host.first_refused else ""
         yield f"Refused: {host.rows:,} of {host.host or 'no host'}, by {host.reason}{since}"
-    if more := result.refusing_hosts[_MOST_HOSTS:]:
-        yield f"Refused: {len(more):,} more host(s), which --json lists"
+    further_hosts = result.refusing_hosts[_MOST_HOSTS:]
+    if further_hosts:
+        yield f"Refused: {len(further_hosts):,} more host(s), which --json lists"
     if result.status in ("refused", "unchecked"):
         yield f"Not clean: {result.problem}"
     if result.next_command:
@@ -89,7 +97,7 @@ def verification_lines(result: warcfilter.Verification) -> Iterator[str]:
 
 
 def summary_json(summary: warcfilter.Summary) -> dict[str, object]:
-    """Named tuples would come out as bare lists."""
+    """Give a summary's fields for JSON. Named tuples become dictionaries, or they would come out as bare lists."""
     values = {field.name: getattr(summary, field.name) for field in fields(summary)}
     values["failures"] = [failure._asdict() for failure in summary.failures]
     values["listed"] = summary.listed and dict(zip(("found", "rows"), summary.listed, strict=True))
