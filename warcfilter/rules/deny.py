@@ -1,4 +1,11 @@
-"""A user's own list of domains and URL prefixes to leave out."""
+"""A user's own list of domains and URL prefixes to leave out.
+
+Knows URLs and the list's syntax, and no policy or site files.
+
+One sorted array holds the hashes of three kinds of key: a domain, a URL prefix, and `/HOST` for each host that has a
+prefix. A host is looked up with each of its parent domains. Only if its `/HOST` is there is a URL cut to each length
+that some prefix has, and looked up too.
+"""
 
 import re
 from array import array
@@ -99,9 +106,10 @@ class DenyList:
         return are_listed[as_numbers(encoded.indices)]
 
     def _have(self, entries: pa.Array) -> Mask:
-        have = np.zeros(len(entries), bool)
-        have[search_keys(np.frombuffer(self._keys, np.uint64), hashes_of(entries)).positions] = True
-        return have
+        """Tell which of these keys are listed."""
+        are_listed = np.zeros(len(entries), bool)
+        are_listed[search_keys(np.frombuffer(self._keys, np.uint64), hashes_of(entries)).positions] = True
+        return are_listed
 
     def _entries_for(self, url: Url) -> Iterator[str]:
         return chain(self._domains_of(url.host), self._prefixes_of(url))
@@ -120,7 +128,8 @@ class DenyList:
         return (text[:n] for n in self._prefix_lengths if n <= len(text) and self._has(text[:n]))
 
     def _has(self, entry: str) -> bool:
-        position = bisect_left(self._keys, key := _key(entry))
+        key = _key(entry)
+        position = bisect_left(self._keys, key)
         return position < len(self._keys) and self._keys[position] == key
 
 
@@ -139,7 +148,10 @@ def _entries(filename: str, text: str) -> Iterator[tuple[str, str, Sequence[Url]
 
 
 def _parse_entry(entry: str, place: str) -> tuple[str, list[Url]]:
-    """People name a site by any of its four spellings, and mean them all."""
+    """Give the whole domain that an entry denies if any, and the URL prefixes that it denies.
+
+    People name a site by any of its four spellings, with http or https and with or without www., and mean them all.
+    """
     url = parse_typed_url(entry.removeprefix("*.").removeprefix("."))[0]
     if not _HOST.fullmatch(url.host) or url.path.startswith("/:") or re.search(r"\s|\*", entry[1:]):
         raise UsageError(

@@ -63,23 +63,23 @@ class Sources:
     """An answer of this second or before counts as none."""
 
     def add_to_row(
-        self, known: Findings, urls: Sequence[Url], time: int | None, row_id: str | None = None
+        self, known_findings: Findings, urls: Sequence[Url], time: int | None, row_id: str | None = None
     ) -> tuple[Findings, int]:
         """Give all that is found of one row, and the second of its site's last answer. Its first URL is its page."""
         if self.indexes:
             batch = Batch()
             subjects = Subjects.of_urls([0] * len(urls), urls)
             batch.set_documents(pa.array([row_id], pa.string()), subjects, np.array([time or 0]), needs_match=True)
-            batch.findings = FindingsColumn.of([known])
+            batch.findings = FindingsColumn.of([known_findings])
             [findings] = self.add_to_batch(batch)
             return findings, int(batch.answered[0])
-        found = [known]
+        all_findings = [known_findings]
         of_page: list[Hearing] = []
         of_further_urls = []
         copies = {original: url for url in reversed(urls) for original in originals_of(url) if original not in urls}
         for url in (*urls, *copies):
             is_page = is_same_page(url, urls[0])
-            of_url = [self._in_store(store, url, time, known, is_page) for store in self.stores]
+            of_url = [self._in_store(store, url, time, known_findings, is_page) for store in self.stores]
             hearings = [store.hearing(url) for store in self.stores]
             if is_page:
                 of_page += hearings
@@ -92,22 +92,24 @@ class Sources:
                     findings = findings.for_a_copy(url, copies[url])
                 elif not is_page:
                     findings = findings.only_statements()
-                found.append(findings.about(url) if len(urls) > 1 or copies else findings)
+                all_findings.append(findings.about(url) if len(urls) > 1 or copies else findings)
         gap, answered = heard_of_one_row(of_page, of_further_urls, self.oldest)
-        return add_up(*found).with_gap(gap), answered
+        return add_up(*all_findings).with_gap(gap), answered
 
     def add_to_batch(self, batch: Batch) -> FindingsColumn[Findings]:
         """Give for each row what `add_to_row` would. The seconds of the last answers go into the batch."""
         batch.subjects = batch.subjects.with_originals()
         listener = Listener(batch, self.oldest, any(store.is_fetched for store in self.stores))
-        known = self._with_indexes(batch, listener) if self.indexes else batch.findings
+        known_findings = self._with_indexes(batch, listener) if self.indexes else batch.findings
         testimonies: list[Testimony] = []
         for store in self.stores:
-            testimonies += self._testimonies_of(store, batch, known, listener)
+            testimonies += self._testimonies_of(store, batch, known_findings, listener)
         if self.deny:
             testimonies.append(Testimony.of_subjects(batch.subjects, *self.deny.look_up(batch.subjects)))
         gaps, batch.answered = listener.of_rows()
-        return add_up_columns(known, testimonies).map_with(gaps, lambda findings, rank: findings.with_gap(GAPS[rank]))
+        return add_up_columns(known_findings, testimonies).map_with(
+            gaps, lambda findings, rank: findings.with_gap(GAPS[rank])
+        )
 
     def _with_indexes(self, batch: Batch, listener: Listener) -> FindingsColumn[Findings]:
         by_id = [index.match_ids(batch, listener) for index in self.indexes]
@@ -117,12 +119,12 @@ class Sources:
         for index, matches in zip(self.indexes, by_id, strict=True):
             testimonies += matches.testimonies + index.match_urls(batch, matches.is_settled, listener)
             needs_url[matches.rows] = False
-        known = add_up_columns(batch.findings, testimonies)
-        batch.matched_by_url = int(np.count_nonzero(needs_url & ~known.where(_is_unmatched)))
-        return known
+        known_findings = add_up_columns(batch.findings, testimonies)
+        batch.matched_by_url = int(np.count_nonzero(needs_url & ~known_findings.where(_is_unmatched)))
+        return known_findings
 
     def _testimonies_of(
-        self, store: SiteStore, batch: Batch, known: FindingsColumn[Findings], listener: Listener
+        self, store: SiteStore, batch: Batch, known_findings: FindingsColumn[Findings], listener: Listener
     ) -> Iterator[Testimony]:
         """The store's table remembers the answer for most subjects. The others are put to its history one by one."""
         subjects = batch.subjects
@@ -130,7 +132,7 @@ class Sources:
         is_remembered: Mask = np.zeros(len(subjects), bool)
         if len(subjects) > FEW and store.table:
             remembered, is_remembered, hearings = store.table.recall(subjects, times, self.agents)
-            is_remembered &= ~known.where(_links_to_a_licence)[subjects.rows]
+            is_remembered &= ~known_findings.where(_links_to_a_licence)[subjects.rows]
             numbers = np.flatnonzero(is_remembered)
             answered, asked, is_blocked = hearings
             listener.add_from_a_store(numbers, answered[numbers], asked[numbers], is_blocked[numbers])
@@ -139,25 +141,27 @@ class Sources:
         questions = zip(
             subjects.parsed(numbers),
             times[numbers].tolist(),
-            known.in_full(subjects.rows[numbers]),
+            known_findings.in_full(subjects.rows[numbers]),
             subjects.is_page[numbers].tolist(),
             strict=True,
         )
-        found = []
+        site_findings = []
         heard = []
-        for url, time, said, is_page in questions:
-            found.append(self._in_store(store, url, time or None, said, is_page))
+        for url, time, row_findings, is_page in questions:
+            site_findings.append(self._in_store(store, url, time or None, row_findings, is_page))
             heard.append(store.hearing(url))
         answered, asked, blocks = np.array(heard, np.int64).reshape(-1, len(Hearing._fields)).T
         listener.add_from_a_store(numbers, answered, asked, blocks > 0)
-        yield Testimony.of_subjects(subjects, numbers, FindingsColumn.of(found))
+        yield Testimony.of_subjects(subjects, numbers, FindingsColumn.of(site_findings))
 
-    def _in_store(self, store: SiteStore, url: Url, time: int | None, known: Findings, is_page: bool) -> Findings:
-        said = [statement for statement in known.statements if _is_about(statement, url, is_page)]
-        return store.findings(url, time, self.agents, said, self._fetch)
+    def _in_store(
+        self, store: SiteStore, url: Url, time: int | None, known_findings: Findings, is_page: bool
+    ) -> Findings:
+        statements = [statement for statement in known_findings.statements if _is_about(statement, url, is_page)]
+        return store.findings(url, time, self.agents, statements, self._fetch)
 
     def _fetch(self, url: str, time: int | None) -> list[Answer]:
-        """A licence may lie in another store than the robots.txt that names it."""
+        """Look a file up in all the stores, since a licence may lie in another than the robots.txt that names it."""
         return [file for store in self.stores for file in store.fetch(url, time)]
 
     def with_unread_licences(self, findings: Findings) -> Findings:
@@ -204,7 +208,8 @@ def _agreed_times(by_id: list[IdMatches], size: int) -> Numbers:
     for of_one_index, matches in zip(times, by_id, strict=True):
         of_one_index[matches.rows] = matches.times
     latest = times.max(axis=0)
-    return latest * ((times == latest) | (times == 0)).all(axis=0)
+    agree = ((times == latest) | (times == 0)).all(axis=0)
+    return np.where(agree, latest, 0)
 
 
 def kind_of(statement: Statement) -> Forgettable | None:

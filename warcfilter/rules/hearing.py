@@ -22,13 +22,14 @@ class Heard(NamedTuple):
     """What one source knows of some sites, as arrays."""
 
     gaps: Numbers
-    """The place of each in `GAPS`, so that less is better."""
+    """The place in `GAPS` of each site's gap, so that less is better."""
     answered: Numbers
     """The second of each one's last answer, or 0."""
 
     @classmethod
     def of_stored(cls, findings: FindingsColumn[Findings], answered: Numbers) -> Heard:
-        gaps = np.array([_RANK[each.unheard] for each in findings.distinct], np.int64)[findings.places]
+        gaps = np.array([_RANK[stored.unheard] for stored in findings.distinct], np.int64)[findings.places]
+        # Multiplying by the mask sets the time to 0 where no site files were used.
         return cls(gaps, answered * (gaps < _NOBODY_KNOWS))
 
     @classmethod
@@ -48,7 +49,7 @@ class Heard(NamedTuple):
 
 
 def _gap(has_answer: bool, was_asked: bool, was_ever_asked: bool, is_blocked: bool) -> Gap | None:
-    """The first two are about the time that counts."""
+    """Name why a site counts as unheard, or give None. `has_answer` and `was_asked` are about the time that counts."""
     if has_answer:
         return None
     if was_asked:
@@ -92,7 +93,7 @@ class Listener:
 
     def add_from_a_store(self, subjects: Numbers, answered: Numbers, asked: Numbers, is_blocked: Mask) -> None:
         case = (answered > self._oldest, asked > self._oldest, asked > 0, is_blocked)
-        gaps = _RANK_OF_CASE[tuple(each.view(np.uint8) for each in case)]
+        gaps = _RANK_OF_CASE[tuple(mask.view(np.uint8) for mask in case)]
         self._of_subjects.improve(subjects, Heard(gaps, answered))
 
     def add_for_subjects(self, subjects: Numbers, stored: Heard) -> None:
@@ -112,6 +113,7 @@ class Listener:
         return heard
 
     def _as_of_now(self, stored: Heard) -> Heard:
+        """Hold what an index once heard to this run's age limit, and to its need for a fetch."""
         gaps = stored.gaps.copy()
         if self._oldest:
             gaps[(gaps == _RANK[None]) & (stored.answered <= self._oldest)] = _RANK["too old"]

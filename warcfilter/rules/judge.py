@@ -1,4 +1,8 @@
-"""The one judge, which gives pages, index rows and dataset rows their verdicts."""
+"""The one judge, which gives pages, index rows and dataset rows their verdicts.
+
+It asks `evidence.py` for all that was said of a row, and `policy.py` for what that means. It also carries out the
+user's choice for rows that could not be checked. It knows no files and writes nothing.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -79,7 +83,7 @@ class Judge:
         self.sources = Sources(self.indexes, self.stores, self.deny, agents, oldest)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Judge, tuple(getattr(self, each.name) for each in fields(self))
+        return Judge, tuple(getattr(self, attribute.name) for attribute in fields(self))
 
     @property
     def goes_by_policy_alone(self) -> bool:
@@ -107,12 +111,13 @@ class Judge:
         self, url: str, headers: Headers = (), body: bytes | str | None = b"", fetch_time: datetime | str | None = None
     ) -> Verdict:
         """Judge one HTTP response. Give a repeated header as several pairs, or as a list of lines."""
-        body = body.encode(errors="replace") if isinstance(body, str) else body
+        if isinstance(body, str):
+            body = body.encode(errors="replace")
         content = None if body is None else memoryview(body)
         lines = header_lines(_lines(headers))
         urls = parse_typed_url(url)
-        said = add_up(*(self.read(make_capture(str(each), lines, content)) for each in urls))
-        return self.judge(said, urls, _time(fetch_time))
+        page_findings = add_up(*(self.read(make_capture(str(page), lines, content)) for page in urls))
+        return self.judge(page_findings, urls, _time(fetch_time))
 
     def url(self, url: str) -> Verdict:
         """Judge a URL by its site's newest files, the deny list, and what any index knows of it."""
@@ -127,9 +132,10 @@ class Judge:
         """Judge one row of a dataset as `apply` would, by its record id, its URL or URLs, and its date."""
         self._need_a_source()
         texts, is_read = web_urls_in(url)
-        urls = list(dict.fromkeys(each for text in texts for each in urls_written_as(text)))
-        known = Findings(unmatched=bool(self.indexes or not urls))
-        findings, answered = self.sources.add_to_row(known, urls, as_time(date), None if id is None else str(id))
+        urls = list(dict.fromkeys(reading for text in texts for reading in urls_written_as(text)))
+        row_findings = Findings(unmatched=bool(self.indexes or not urls))
+        row_id = None if id is None else str(id)
+        findings, answered = self.sources.add_to_row(row_findings, urls, as_time(date), row_id)
         verdict = self.decide(findings if is_read else findings.as_unmatched(), answered)
         if verdict.is_kept_unmatched:
             self._refuse_unmatched(id, url)
@@ -175,6 +181,7 @@ class Judge:
         return is_a_document and verdict.unheard in _MISTAKES and any(store.is_fetched for store in self.stores)
 
     def refuse_unheard(self, batch: Batch, are_documents: bool) -> None:
+        """Raise an error for the first row that must not pass because one of its sites was not heard."""
         fails = batch.verdicts.where(partial(self.fails_as_unheard, is_a_document=are_documents))
         for row in np.flatnonzero(fails)[:1].tolist():
             urls = batch.subjects.parsed(np.flatnonzero(batch.subjects.rows == row))
@@ -222,7 +229,7 @@ class Judge:
         return batch
 
     def judge(self, known: Findings, urls: Sequence[Url], time: int | None) -> Verdict:
-        """Judge one row in the same way."""
+        """Judge one row, by what is known of it and what the sources add to that. Its first URL is its page."""
         verdict = self.decide(*self.sources.add_to_row(known, urls, time))
         if self.fails_as_unheard(verdict, is_a_document=False):
             raise self._unheard_error(urls, verdict)
@@ -238,17 +245,27 @@ class Judge:
         if findings.unheard and self.unchecked == "drop":
             statements += (_DROPPED_AS_UNCHECKED,)
         deciding = self.policy.deciding(statements) if statements else None
-        known = statements, findings.robots_txt, findings.unmatched, findings.unheard
-        return Verdict(*known, dropped=deciding is not None, deciding=deciding, site_answered=datetime_of(answered))
+        return Verdict(
+            statements,
+            findings.robots_txt,
+            findings.unmatched,
+            findings.unheard,
+            dropped=deciding is not None,
+            deciding=deciding,
+            site_answered=datetime_of(answered),
+        )
 
     def drops(self, statement: Statement) -> bool:
         return bool(self.policy.dropping([statement]))
 
 
 def _lines(given: Headers) -> Iterator[tuple[str, str]]:
+    """Give the name and the value of each header line, from any of the shapes that `Headers` allows."""
     headers: Any = getattr(given, "headers", given) or ()
-    for name, value in headers.items() if hasattr(headers, "items") else headers:
-        for line in value if isinstance(value, list | tuple) else [value]:
+    pairs = headers.items() if hasattr(headers, "items") else headers
+    for name, value in pairs:
+        lines = value if isinstance(value, list | tuple) else [value]
+        for line in lines:
             yield _text(name), " ".join(_text(line).split())
 
 

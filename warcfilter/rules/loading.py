@@ -1,4 +1,7 @@
-"""Makes a judge of the policy, the agents, the deny lists and the site store that a user names."""
+"""Makes a judge of the policy, the agents, the deny lists and the site store that a user names.
+
+Knows the options' names and the format of a policy file, and refuses what is misspelt. It judges nothing.
+"""
 
 import math
 import os
@@ -45,14 +48,18 @@ class Rules(TypedDict, total=False):
 
 
 def names_a_rule(rules: Rules) -> bool:
+    """Whether the user gave any rule. `sites=False` is none."""
     sites = None if rules.get("sites") is False else rules.get("sites")
     named = {rules.get("policy"), sites, rules.get("unchecked"), rules.get("max_age")}
     return named != {None} or any(as_list(rules.get(name)) for name in ("agents", "deny", "forget"))  # type: ignore[arg-type]
 
 
 def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge:
-    named, sites, deny = rules.get("policy"), rules.get("sites"), as_list(rules.get("deny"))
-    policy = usual_policy if named is None else _load_policy(os.fspath(named))
+    """Check the rules, read the files that they name, and make their judge. `usual_policy` holds if none is named."""
+    policy_name = rules.get("policy")
+    sites = rules.get("sites")
+    deny = as_list(rules.get("deny"))
+    policy = usual_policy if policy_name is None else _load_policy(os.fspath(policy_name))
     agents = {*policy.agents, *_agent_tokens(as_list(rules.get("agents")), "--agent")}
     forget = {name.strip().lower() for name in as_list(rules.get("forget"))}
     if unknown := forget.difference(get_args(Forgettable)):
@@ -61,11 +68,13 @@ def make_judge(rules: Rules, usual_policy: Policy = PRESETS["default"]) -> Judge
     max_age = rules.get("max_age")
     if max_age is not None and not 0 <= max_age < math.inf:
         raise UsageError("--max-age takes a number of days")
+    stores = () if sites is None or sites is False else (open_store(sites),)
+    deny_list = DenyList((redact(name), read_text(name)) for name in deny) if deny else None
     return Judge(
-        msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
-        () if sites is None or sites is False else (open_store(sites),),
-        DenyList((redact(name), read_text(name)) for name in deny) if deny else None,
-        tuple(each for each in get_args(Forgettable) if each in forget),
+        policy=msgspec.structs.replace(policy, agents=tuple(sorted(agents))),
+        stores=stores,
+        deny=deny_list,
+        forget=tuple(kind for kind in get_args(Forgettable) if kind in forget),
         unmatched=unchecked or "fail",
         unchecked=unchecked,
         max_age=None if max_age is None else float(max_age),
@@ -110,7 +119,10 @@ def judge_in_place_of(stored: Sequence[Settings], rules: Rules) -> Judge | None:
 
 
 def _refuse_unknown_agents(wanted: set[str], stored: Settings, judge: Judge) -> None:
-    """Only the site files that an index was made with can tell what they said to an agent that it did not look up."""
+    """Refuse agents that an index never looked up, unless the judge has the site files that it was made with.
+
+    Only those files can tell what they said to such an agent.
+    """
     missing = wanted - set(stored.agents_looked_up)
     if not (missing and stored.sites) or "sites" in judge.forget:
         return
@@ -126,14 +138,17 @@ def _refuse_unknown_agents(wanted: set[str], stored: Settings, judge: Judge) -> 
 
 
 def one_policy(several: Iterable[Settings]) -> Policy:
-    if len(policies := {settings.policy.as_today for settings in several}) > 1:
+    """Give the policy that all these settings share, and refuse them if they have several."""
+    policies = {settings.policy.as_today for settings in several}
+    if len(policies) > 1:
         raise UsageError("these indexes were written under different policies; choose one with --policy")
     return policies.pop()
 
 
 def open_store(location: Location) -> SiteStore:
     """Open a finished store. One that is given by its URL is copied to the cache."""
-    if scheme(url := normalise(location)):
+    url = normalise(location)
+    if scheme(url):
         return open_remote_store(url)
     folder = Path(url).absolute()
     if fetch_markers(folder):
@@ -146,7 +161,8 @@ def open_store(location: Location) -> SiteStore:
 
 def local_store(location: Location) -> Path:
     """Give the folder of a store that is to be written."""
-    if scheme(path := normalise(location)):
+    path = normalise(location)
+    if scheme(path):
         raise UsageError("a site store is written on a local or mounted disk; upload its folder afterwards")
     return Path(path).absolute()
 
@@ -163,10 +179,12 @@ def _load_policy(name: str) -> Policy:
         return preset
     if "://" not in name and not os.path.exists(name):
         raise UsageError(f"the policy {name!r} is neither a file nor one of {', '.join(PRESETS)}")
-    text, name = read_text(name), redact(name)
+    text = read_text(name)
+    name = redact(name)
     try:
         table = tomllib.loads(text)
-        if len(keys := {key.lower(): value for key, value in table.items()}) < len(table):
+        keys = {key.lower(): value for key, value in table.items()}
+        if len(keys) < len(table):
             raise UsageError(f"{name}: a key is given twice, in different letter case")
         file = msgspec.convert(keys, _PolicyFile)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -176,7 +194,8 @@ def _load_policy(name: str) -> Policy:
     preset = PRESETS.get(file.extends.strip().lower())
     if preset is None:
         raise UsageError(f"{name}: extends = {file.extends!r} is not one of {', '.join(PRESETS)}")
-    drop, ignore = _signals(file.drop, name), _signals(file.ignore, name)
+    drop = _signals(file.drop, name)
+    ignore = _signals(file.ignore, name)
     if both := set(drop) & set(ignore):
         raise UsageError(f"{name}: {min(both)!r} is in both drop and ignore")
     agents = preset.agents if file.agents is None else _agent_tokens(file.agents, name)
@@ -202,6 +221,6 @@ def _agent_tokens(names: Iterable[str], place: str) -> tuple[str, ...]:
 
 
 def refuse_unknown(options: Iterable[str], known: type) -> None:
-    """A misspelt `deny=` must not be passed over in silence."""
+    """Refuse keywords that a `TypedDict` lacks, so that a misspelt `deny=` is not passed over in silence."""
     if unknown := set(options) - known.__optional_keys__:  # type: ignore[attr-defined]
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")

@@ -27,9 +27,10 @@ class Policy(Struct, frozen=True, dict=True):
 
     @property
     def is_preset(self) -> bool:
-        """A stored preset stays one when the catalogue grows."""
-        ours, todays = set(self.agents), set(PRESETS[self.extends].agents)
-        return not (self.drop or self.ignore) and ours in (todays, todays - NEWER)
+        """Whether this is a preset without changes. A stored preset stays one when the catalogue grows."""
+        agents = set(self.agents)
+        preset_agents = set(PRESETS[self.extends].agents)
+        return not (self.drop or self.ignore) and agents in (preset_agents, preset_agents - NEWER)
 
     @property
     def as_today(self) -> Policy:
@@ -45,7 +46,12 @@ class Policy(Struct, frozen=True, dict=True):
         if len(dropping) < 2:
             return dropping[0] if dropping else None
         return min(
-            dropping, key=lambda each: (_LAST_REASONS.get(each.signal, 0), self._mildest_preset(each), each.signal)
+            dropping,
+            key=lambda statement: (
+                _LAST_REASONS.get(statement.signal, 0),
+                self._mildest_preset(statement),
+                statement.signal,
+            ),
         )
 
     def dropping(self, statements: Iterable[Statement]) -> list[Statement]:
@@ -54,6 +60,7 @@ class Policy(Struct, frozen=True, dict=True):
         return [statement for statement in statements if self._mildest_preset(statement) <= reach]
 
     def _mildest_preset(self, statement: Statement) -> int:
+        """Give the mildest preset under which a statement drops a capture, with this policy's changes, or `NEVER`."""
         if statement.stance != "refuses" or statement.signal in self.ignore:
             return NEVER
         if statement.signal in self.drop or statement.use == "any":
@@ -76,6 +83,5 @@ def firmest_policy(policies: Sequence[Policy]) -> Policy:
     agents = sorted({agent for policy in policies for agent in policy.agents})
     drop = sorted({signal for policy in policies for signal in policy.drop})
     ignore = [signal for signal in policies[0].ignore if all(signal in policy.ignore for policy in policies)]
-    return Policy(
-        max((policy.extends for policy in policies), key=_REACH.__getitem__), *map(tuple, (agents, drop, ignore))
-    )
+    extends = max((policy.extends for policy in policies), key=_REACH.__getitem__)
+    return Policy(extends, tuple(agents), tuple(drop), tuple(ignore))

@@ -1,4 +1,7 @@
-"""The rules that a run was decided by, as its receipts record them."""
+"""The rules that a run was decided by, as its receipts record them.
+
+Knows how to compare, combine and describe them. It holds only digests of stores and lists, and opens neither.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
@@ -85,16 +88,19 @@ class Settings(msgspec.Struct, frozen=True):
 
     def differences(self, new: Settings) -> str:
         """Say in words which of these rules are not those of a new run."""
-        ours, theirs = self.rules(), new.rules()
-        names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+        old_rules = self.rules()
+        new_rules = new.rules()
+        names = [name for name in old_rules | new_rules if old_rules.get(name) != new_rules.get(name)]
         if self.revision < new.revision or not names:
             return "older detectors, of an earlier release"
-        return " and ".join(f"another {name} ({_change(ours.get(name), theirs.get(name))})" for name in names)
+        return " and ".join(f"another {name} ({_change(old_rules.get(name), new_rules.get(name))})" for name in names)
 
     def under(self, new: Settings) -> Settings:
         """These settings once their index is judged by new rules, whose store and deny list add to the old."""
-        deny_lists = {None if "deny" in new.forgotten else self.deny_list, new.deny_list}
-        stores = list(filter(None, [None if "sites" in new.forgotten else self.sites, new.sites]))
+        old_deny_list = None if "deny" in new.forgotten else self.deny_list
+        old_sites = None if "sites" in new.forgotten else self.sites
+        deny_lists = {old_deny_list, new.deny_list}
+        stores = [store for store in (old_sites, new.sites) if store]
         return replace(
             self,
             policy=new.policy,
@@ -136,14 +142,15 @@ def all_gaps(several: Iterable[Settings]) -> tuple[str, ...]:
 
 def combined(several: Sequence[Settings], are_disjoint: bool = False) -> Settings:
     """Describe several indexes together, claiming no more than all of them checked."""
-    stores = list({each.sites.digest: each.sites for each in several if each.sites}.values())
+    stores = list({settings.sites.digest: settings.sites for settings in several if settings.sites}.values())
+    deny_lists = {settings.deny_list for settings in several if settings.deny_list}
     gaps = all_gaps(several)
     stores.sort(key=lambda store: store.digest)
     agents = [set(settings.agents_looked_up) for settings in several if settings.sites]
     return replace(
         max(several, key=lambda settings: (settings.sites is not None, settings.fingerprint())),
         policy=firmest_policy([settings.policy for settings in several]),
-        deny_list=" and ".join(sorted({each.deny_list for each in several if each.deny_list})) or None,
+        deny_list=" and ".join(sorted(deny_lists)) or None,
         sites=reduce(partial(StoreFacts.union, are_disjoint=are_disjoint), stores) if stores else None,
         agents_looked_up=tuple(sorted(set.intersection(*agents))) if agents else (),
         revision=min(settings.revision for settings in several),
@@ -155,5 +162,5 @@ def combined(several: Sequence[Settings], are_disjoint: bool = False) -> Setting
 def _change(old: object, new: object) -> str:
     if isinstance(old, tuple) and isinstance(new, tuple):
         sides = {"there": set(old) - set(new), "here": set(new) - set(old)}
-        return "; ".join(f"only {side}: {', '.join(sorted(some)[:5])}" for side, some in sides.items() if some)
+        return "; ".join(f"only {side}: {', '.join(sorted(names)[:5])}" for side, names in sides.items() if names)
     return f"{old or 'none'} there, {new or 'none'} here"
