@@ -1,4 +1,8 @@
-"""Runs a job in this process, or in several on this machine."""
+"""Runs a job in this process, or in several on this machine.
+
+Knows processes and pipes, and nothing of what a job does. Each worker has a pipe of its own and one input at a time,
+so a worker that dies fails only that input, and another takes its place.
+"""
 
 import multiprocessing
 import os
@@ -39,7 +43,10 @@ def run_locally[Result](
 
 
 def _start(target: Callable[..., None], *arguments: object) -> BaseProcess:
-    """Forking is instant, but can crash a process that has other threads, as DuckDB's and fsspec's are."""
+    """Start a process, by forking if that is safe.
+
+    Forking is instant, but can crash a process that has other threads, as DuckDB's and fsspec's are.
+    """
     may_fork = sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) in (None, "fork")
     can_fork = may_fork and threading.active_count() == 1 and "duckdb" not in sys.modules
     kind = multiprocessing.context.ForkProcess if can_fork else multiprocessing.context.SpawnProcess
@@ -53,13 +60,14 @@ class _Worker:
     """One process with a pipe of its own. In the library's pools, a killed worker fails or hangs the others."""
 
     def __init__(self, job: Job[Any]) -> None:
-        self.connection, theirs = multiprocessing.Pipe()
+        self.connection, workers_end = multiprocessing.Pipe()
         self.bytes_read = multiprocessing.RawValue("q")
-        self._process = _start(_serve, job, theirs, self.bytes_read)
-        theirs.close()
+        self._process = _start(_serve, job, workers_end, self.bytes_read)
+        workers_end.close()
 
     def begin(self, source: Source) -> None:
-        self.source, self.bytes_read.value = source, 0
+        self.source = source
+        self.bytes_read.value = 0
         with suppress(OSError):  # It has died, which `result` reports.
             self.connection.send(source)
 
@@ -70,7 +78,8 @@ class _Worker:
             self.stop()
             code = self._process.exitcode or 0
             how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
-            how += " (out of memory?)" if code == -signal.SIGKILL else ""
+            if code == -signal.SIGKILL:
+                how += " (out of memory?)"
             return Failure(self.source.shown, f"its worker process {how}")
 
     def stop(self) -> None:
@@ -91,7 +100,8 @@ def _run_in_workers[Result](
                 worker.begin(waiting.popleft())
             for connection in wait(list(busy), timeout=0.2):
                 worker = busy[connection]
-                source, result = worker.source, worker.result()
+                source = worker.source
+                result = worker.result()
                 if waiting and not worker.connection.closed:
                     worker.begin(waiting.popleft())
                 else:
@@ -117,7 +127,7 @@ def _serve(job: Job[Any], connection: Connection, bytes_read: Any) -> None:
 
 
 def _die_with_parent() -> None:
-    """An orphan would go on writing into a folder that the next run is already using."""
+    """End this process when its parent ends. An orphan would go on writing into a folder that the next run uses."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
@@ -126,16 +136,20 @@ def _die_with_parent() -> None:
 
 def map_in_order[Result](function: Callable[[Any], Result], tasks: Iterator[Any]) -> Iterator[Result]:
     """Call a function on tasks that each have a `size` in rows, on all cores once they prove to be many."""
-    rows, cores = 0, 1 if multiprocessing.current_process().daemon else usable_cores()
+    rows = 0
+    cores = 1 if multiprocessing.current_process().daemon else usable_cores()
     for task in tasks:
         yield function(task)
-        if (rows := rows + task.size) > _ROWS_WORTH_WORKERS and cores > 1:
+        rows += task.size
+        if rows > _ROWS_WORTH_WORKERS and cores > 1:
             break
     busy: deque[_Worker] = deque()
     try:
+        # The worker with the oldest task comes first. Each None at the end collects the last result of one worker.
         for task in chain(tasks, [None] * cores):
             if busy and (task is None or len(busy) == cores):
-                if isinstance(result := busy[0].result(), Failure):
+                result = busy[0].result()
+                if isinstance(result, Failure):
                     raise WarcfilterError(result.cause)
                 if task is None:
                     busy.popleft().stop()

@@ -1,4 +1,7 @@
-"""Runs a job on a Ray cluster."""
+"""Runs a job on a Ray cluster.
+
+Knows Ray, and nothing of what a job does. Ray is optional, so it is imported late and passed around as `ray`.
+"""
 
 import logging
 import os
@@ -28,7 +31,10 @@ def run_on_ray[Result](
     shared: list[str],
     by_node: bool,
 ) -> Generator[tuple[Source, Result | Failure]]:
-    """`shared` are local paths that every node must see. With `by_node`, neighbouring inputs go to one node."""
+    """Give each input with its result, in the order in which they finish.
+
+    `shared` are local paths that every node must see. With `by_node`, neighbouring inputs go to one node.
+    """
     if any(source.is_pipe for source in sources):
         raise UsageError("Ray's workers cannot read a pipe")
     ray = import_extra("ray", "ray")
@@ -37,16 +43,15 @@ def run_on_ray[Result](
         packed = ray.put(pickle.dumps(job))
         _check_nodes(ray, packed, shared)
         task = ray.remote(max_retries=_RETRIES_AFTER_A_LOST_WORKER)(_work)
-        waiting, had_workers = (
-            deque(_placed(ray, sources) if by_node else zip(sources, repeat("DEFAULT"))),
-            time.monotonic(),
-        )
+        waiting = deque(_placed(ray, sources) if by_node else zip(sources, repeat("DEFAULT")))
+        last_had_workers = time.monotonic()
         running: dict[Any, Source] = {}
         try:
             while waiting or running:
-                if cores := int(ray.cluster_resources().get("CPU", 0)):
-                    had_workers = time.monotonic()
-                elif time.monotonic() - had_workers > _SECONDS_WITHOUT_WORKERS:
+                cores = int(ray.cluster_resources().get("CPU", 0))
+                if cores:
+                    last_had_workers = time.monotonic()
+                elif time.monotonic() - last_had_workers > _SECONDS_WITHOUT_WORKERS:
                     for source in [*running.values(), *(source for source, _ in waiting)]:
                         yield source, Failure(source.shown, "the Ray cluster has no workers")
                     return
@@ -92,7 +97,7 @@ def _connected(ray: Any, address: str | None) -> Iterator[None]:
 
 
 def _check_nodes(ray: Any, packed: object, shared: list[str]) -> None:
-    """Fail now, and not once for each of 100,000 files."""
+    """Check that each node can load the job and see the shared paths, so as not to fail once for each input."""
     on_node = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy
     probe = ray.remote(num_cpus=0, max_retries=0)(_probe)
     probes = [
@@ -116,7 +121,10 @@ def _probe(packed: bytes, shared: list[str]) -> str | None:
         _unpack(packed)
     except Exception as error:
         return f"{describe(error)}; {advice}"
-    return next((f"it does not see {path}; {advice}" for path in shared if not os.path.exists(path)), None)
+    for path in shared:
+        if not os.path.exists(path):
+            return f"it does not see {path}; {advice}"
+    return None
 
 
 def _work(packed: bytes, source: Source) -> Any:

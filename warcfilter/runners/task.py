@@ -1,4 +1,7 @@
-"""What every runner does with one input, and the progress bar that it moves."""
+"""What every runner does with one input, and the progress bar that it moves.
+
+Knows inputs and errors, and no processes.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -29,13 +32,14 @@ def block_of(sources: Sequence[Source], number: int, count: int) -> Sequence[Sou
 
 
 def attempt[Result](job: Job[Result], source: Source, progress: Progress) -> Result | Failure:
-    """One input's failure, of whatever kind, must not stop the others."""
+    """Run a job on one input, and give any error as a `Failure`, so that it does not stop the other inputs."""
     try:
         return job(source, progress)
     except PipeClosedError:
         raise
     except Exception as error:
-        return (Blocked if isinstance(error, BlockedError) else Failure)(source.shown, describe(error))
+        kind = Blocked if isinstance(error, BlockedError) else Failure
+        return kind(source.shown, describe(error))
 
 
 class Bar:
@@ -51,7 +55,11 @@ class Bar:
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # No thread, since workers may be forked.
-            total, unit = (sum(sizes) or None, unit) if self._counts_bytes else (len(sources), "file")
+            if self._counts_bytes:
+                total = sum(sizes) or None
+            else:
+                total = len(sources)
+                unit = "file"
             self._bar = tqdm(total=total, unit=unit, unit_scale=self._counts_bytes, leave=False, miniters=1)
 
     def __enter__(self) -> Self:
@@ -62,9 +70,12 @@ class Bar:
             self._bar.close()
 
     def reading(self, bytes_read: int) -> None:
-        """`bytes_read` counts all the inputs that are being worked on."""
+        """Move the bar. `bytes_read` counts all the inputs that are being worked on."""
         if self._bar is not None:
-            self._bar.update(max(0, self._finished + bytes_read * self._counts_bytes - self._bar.n))
+            position = self._finished
+            if self._counts_bytes:
+                position += bytes_read
+            self._bar.update(max(0, position - self._bar.n))
 
     def finished(self, source: Source) -> None:
         self._finished += (source.size or 0) if self._counts_bytes else 1
