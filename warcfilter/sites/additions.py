@@ -1,4 +1,7 @@
-"""The rows that one input adds to a store, on their way from a worker to the build."""
+"""The rows that one input adds to a store, on their way from a worker to the build.
+
+Knows the rows' shapes and how an input is recognised. It opens no input and no database.
+"""
 
 from compression import zstd
 from hashlib import blake2b

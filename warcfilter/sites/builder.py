@@ -50,9 +50,13 @@ _ROWS_PER_COMMIT = 20_000
 
 
 class Builder:
+    """Appends inputs to one build's staging database."""
+
     def __init__(self, folder: Path, staging: sqlite3.Connection) -> None:
         self._staging = staging
-        self.inputs_added = self.captures_added = self._uncommitted = 0
+        self.inputs_added = 0
+        self.captures_added = 0
+        self._uncommitted = 0
         self._stamps = {stamp for (stamp,) in staging.execute("SELECT stamp FROM inputs")}
         if (folder / DATABASE).exists():
             with closing(open_finished(folder)) as store:
@@ -62,13 +66,14 @@ class Builder:
         return input_stamp(source) in self._stamps
 
     def expect(self, sources: Iterable[Source]) -> None:
-        """Readers refuse the store until these inputs are in it, whichever build or shard adds them."""
+        """Note inputs as owed. Readers refuse the store until they are in it, whichever build or shard adds them."""
         pending = ((input_stamp(source), source.name) for source in sources if not self.has(source))
         self._staging.executemany(f"INSERT INTO owed VALUES (substr(?1, 1, {PLACE_LENGTH}), ?1, ?2)", pending)
         self._staging.commit()
 
     def add(self, additions: Additions) -> None:
-        bodies = ((key, *forms) for key, forms in additions.bodies.items())
+        """Stage one part of an input. The input counts as added with the part that has its checksum."""
+        bodies = ((key, *body) for key, body in additions.bodies.items())
         self._staging.executemany("INSERT INTO captures VALUES (?, ?, ?, ?, ?, ?, ?)", additions.captures)
         self._staging.executemany("INSERT INTO bodies VALUES (?, ?, ?, ?)", bodies)
         originals = ((key, *capture) for key, capture in additions.originals.items())
@@ -129,7 +134,10 @@ def make_store_folder(folder: Path) -> None:
 
 @contextmanager
 def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builder]:
-    """Shards stage side by side, and take turns to merge. Other builds wait for each other."""
+    """Give a builder, and merge what it has staged into the store when the block ends.
+
+    Shards stage side by side, and take turns to merge. Other builds wait for each other.
+    """
     make_store_folder(folder)
     path = folder / STAGING.format(shard)
     with store_errors(folder), locked(f"{path}.lock"):
@@ -141,8 +149,8 @@ def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builde
         with locked(f"{folder / DATABASE}.lock"), ExitStack() as locks:
             # What interrupted builds left goes in too, with the inputs that they still expect.
             others = (other for other in sorted(folder.glob(STAGING.format("*"))) if other != path)
-            left = [other for other in others if locks.enter_context(locked(f"{other}.lock", wait=False))]
-            stagings = [staged for staged in (*left, path) if not _discard_if_unusable(staged)]
+            abandoned = [other for other in others if locks.enter_context(locked(f"{other}.lock", wait=False))]
+            stagings = [staged for staged in (*abandoned, path) if not _discard_if_unusable(staged)]
             if give_up or not _is_current(folder) or any(map(_has_news, stagings)):
                 merge(folder, stagings, give_up)
             for staged in stagings:
@@ -150,7 +158,7 @@ def building(folder: Path, shard: str, give_up: bool = False) -> Iterator[Builde
 
 
 def _discard_if_unusable(staging: Path) -> bool:
-    """Remove a staging file that was never set up, or of which nothing can be used."""
+    """Remove a staging file that was never set up, or of which nothing can be used, and tell whether it was so."""
     with closing(sqlite3.connect(staging)) as database:
         upgrades.upgrade_staging(database, _STAGING_SCHEMA)
         is_unusable = upgrades.store_format(database) != FORMAT_VERSION

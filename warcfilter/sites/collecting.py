@@ -1,4 +1,7 @@
-"""Collects the site files in one input, as the rows that they add to a store."""
+"""Collects the site files in one input, as the rows that they add to a store.
+
+Knows WARC records and what to keep of each. It writes to no database.
+"""
 
 import re
 from compression import zstd
@@ -45,8 +48,12 @@ _PROSE_LINE = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?+[ \t]*+(?!#|\r?$|[\w -]{1,40}
 def collect_site_files(
     max_record_size: int, salvage: bool, source: Source, progress: Progress
 ) -> tuple[Additions, dict[str, list[Loss]]]:
-    """Every capture gets a row, since any may be the end of a site file's redirects."""
-    additions, has_captures = Additions(input_stamp(source)), False
+    """Read one input, and give its rows and what salvaging lost of it.
+
+    Every capture gets a row, since any may be the end of a site file's redirects.
+    """
+    additions = Additions(input_stamp(source))
+    has_captures = False
     with open_source(source, progress) as stream:
         reader = Reader(stream.read, max_record_size, salvage)
         for record in reader:
@@ -63,15 +70,18 @@ def collect_site_files(
         additions.checksum = stream.content().xxh128
     if not source.version:
         additions.stamp += additions.checksum  # Without a version, it must be read again to be recognised.
-    return additions, {source.shown: reader.losses} if reader.losses else {}
+    losses = {source.shown: reader.losses} if reader.losses else {}
+    return additions, losses
 
 
 def add_record(additions: Additions, record: Record, capture: Capture) -> None:
+    """Add the row for a record, which may be a redirect, a revisit or a plain reply."""
     status = capture.status or 200
     if record.type == "response" and not _has_whole_head(record, capture):
         capture = replace(capture, is_truncated=True)
     is_verified = UNVERIFIED_FIELD not in record.headers
-    if 300 <= status < 400 and (target := redirect_target(capture)):
+    target = redirect_target(capture) if 300 <= status < 400 else ""
+    if target:
         add_capture(additions, capture, status, target, is_verified)
     elif record.type == "revisit" and status < 400:
         # It repeats another capture, which is like a redirect to that one's URL and time.
@@ -79,7 +89,8 @@ def add_record(additions: Additions, record: Record, capture: Capture) -> None:
         time = milliseconds(parse_date(record.headers.get(WarcHeader.WARC_REFERS_TO_DATE)))
         names = (record.headers.get(WarcHeader.WARC_REFERS_TO), capture.digest)
         keys = tuple(hash_of(name.encode()) for name in names if name)
-        add_capture(additions, capture, _FOUND, str(Revisit(_target(capture, original), (time or 0) // 1000, keys)))
+        revisit = Revisit(_target(capture, original), (time or 0) // 1000, keys)
+        add_capture(additions, capture, _FOUND, str(revisit))
     else:
         add_capture(additions, capture, status, is_verified=is_verified)
 
@@ -108,7 +119,7 @@ def add_capture(
 
 
 def _has_whole_head(record: Record, capture: Capture) -> bool:
-    """Only a whole reply can say that a site's file is now empty."""
+    """Whether a reply's headers came to their end. Only a whole reply can say that a site's file is now empty."""
     if capture.status is None:
         return bool(capture.content)
     return bool(capture.content) or find_blank_line(record.block, 0, MAX_HEAD_SIZE) is not None
@@ -120,13 +131,16 @@ def _add_body(additions: Additions, body: memoryview, is_site_file: bool) -> int
     A capture at any other URL may be a page that is to be dropped, so nothing of it is kept but rules.
     """
     body = body[: MAX_SITE_FILE_SIZE + 1]
-    if (key := hash_of(body)) in additions.bodies:
+    key = hash_of(body)
+    if key in additions.bodies:
         return key
     content = parse_site_file(body)
     if is_site_file:
         keeps_text = content.has_rules or not content.is_web_page
-    elif not (keeps_text := _holds_only_rules(body, content)) and not (content.robots or content.mended_robots):
-        return NO_RULES
+    else:
+        keeps_text = _holds_only_rules(body, content)
+        if not (keeps_text or content.robots or content.mended_robots):
+            return NO_RULES
     text = zstd.compress(body) if keeps_text else NO_TEXT
     additions.bodies[key] = Body(pack(content), pack_outline(content), text)
     return key
@@ -140,7 +154,9 @@ def _holds_only_rules(body: memoryview, content: SiteContent) -> bool:
 
 def redirect_target(capture: Capture) -> str:
     location = capture.headers.get("location", [""])[0]
-    return location and _target(capture, location.encode("latin-1", "replace"))
+    if not location:
+        return ""
+    return _target(capture, location.encode("latin-1", "replace"))
 
 
 def _target(capture: Capture, location: bytes) -> str:

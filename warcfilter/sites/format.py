@@ -1,4 +1,7 @@
-"""The store's tables, and how URLs and parsed bodies are spelt in them."""
+"""The store's tables, and how URLs and parsed bodies are spelt in them.
+
+Knows what is stored and how to open it. Which captures count for a page is for `history.py` to say.
+"""
 
 import sqlite3
 from collections import Counter
@@ -102,17 +105,18 @@ class StoreFacts(msgspec.Struct, frozen=True):
         if self.digest == other.digest:
             return self
         both = (self, other)
-        ours, theirs = Counter(self.captures), Counter(other.captures)
+        counts = Counter(self.captures)
+        other_counts = Counter(other.captures)
         times = [time for facts in both for time in (facts.first_capture, facts.last_capture) if time]
         inputs = sorted({*self.inputs, *other.inputs}) if self.inputs and other.inputs else []
         return StoreFacts(
-            xxh3_128_hexdigest(" ".join(sorted(facts.digest for facts in both)).encode()),
-            dict(ours + theirs if are_disjoint else ours | theirs),
-            min(times, default=None),
-            max(times, default=None),
-            min(self.revision, other.revision),
-            self.without_text if self.without_text != 0 else other.without_text,
-            tuple(inputs[:SAMPLED_INPUTS]),
+            digest=xxh3_128_hexdigest(" ".join(sorted(facts.digest for facts in both)).encode()),
+            captures=dict(counts + other_counts if are_disjoint else counts | other_counts),
+            first_capture=min(times, default=None),
+            last_capture=max(times, default=None),
+            revision=min(self.revision, other.revision),
+            without_text=self.without_text if self.without_text != 0 else other.without_text,
+            inputs=tuple(inputs[:SAMPLED_INPUTS]),
         )
 
     def spans(self, other: StoreFacts) -> bool:
@@ -134,7 +138,10 @@ _TWIN_STARTS = ("http://", "https://", "http://www.", "https://www.")
 
 
 class Key(NamedTuple):
-    """One range of `site` holds all that a page needs: its origin's site files, and those of its twins."""
+    """A URL as the store spells it, so that one range of `site` holds all the site files that a page needs.
+
+    Those are its origin's and its twins'. Twins are origins that differ only in http or https, and in `www.`.
+    """
 
     site: str
     """The host without `www.`, and any port. Other captures, such as redirect targets, add their path."""
@@ -146,7 +153,9 @@ class Key(NamedTuple):
     @classmethod
     def of(cls, url: Url, site_paths: Collection[str]) -> Key:
         site, twin = site_and_twin(url)
-        return cls(site, url.path, twin) if url.path in site_paths else cls(site + url.path, "", twin)
+        if url.path in site_paths:
+            return cls(site, url.path, twin)
+        return cls(site + url.path, "", twin)
 
     @property
     def address(self) -> Url:
@@ -200,8 +209,14 @@ class Outline(msgspec.Struct, array_like=True, gc=False):
 
 
 def site_and_twin(url: Url) -> tuple[str, int]:
-    host = url.host.removeprefix("www.")
-    return f"{host}:{url.port}" if url.port else host, (url.scheme == "https") + 2 * (len(host) < len(url.host))
+    """Give a URL's site and the number of its twin, as in a `Key`."""
+    site = url.host.removeprefix("www.")
+    twin = 1 if url.scheme == "https" else 0
+    if site != url.host:
+        twin += 2
+    if url.port:
+        site = f"{site}:{url.port}"
+    return site, twin
 
 
 def pack(content: SiteContent) -> bytes:
@@ -210,7 +225,7 @@ def pack(content: SiteContent) -> bytes:
 
 
 def pack_outline(content: SiteContent) -> bytes:
-    """Call this after `pack`, since reading a file's rules decodes them in place."""
+    """Encode a body's outline. Call this after `pack`, since reading a file's rules decodes them in place."""
     return msgspec.msgpack.encode(outline_of(content))
 
 
@@ -236,7 +251,7 @@ def fetch_markers(folder: Path) -> list[Path]:
 
 
 def open_finished(folder: Path) -> sqlite3.Connection:
-    """A finished database is replaced but never changed, so readers need no locks, even over NFS."""
+    """Open a store's database for reading. It is replaced but never changed, so readers need no locks, even on NFS."""
     path = folder / DATABASE
     if not path.is_file():
         problem = "is not a site store" if folder.exists() else "does not exist"

@@ -122,7 +122,7 @@ class SiteHistory:
             return SILENT[coverage]
         site = SiteContext(url, matchable_path(url), agents, files, known, lambda link: fetch(link, time))
         statements = read_site_statements(site)
-        if len(files) > (ROBOTS_TXT in files):
+        if len(files) > 1 or (files and ROBOTS_TXT not in files):  # There is a file beside robots.txt.
             statements += self._unread_files(url, files)
         if statements:
             return Findings(without_repeats(statements), coverage, unmatched=True)
@@ -145,6 +145,7 @@ class SiteHistory:
         return files, coverage
 
     def _find_own_and_borrowed(self, key: Key, time: int | None) -> tuple[list[Answer], list[Answer]]:
+        """Give an origin's own answers for a file and, if none is real or it has fallen silent, those of its twins."""
         twins = self._replies_of_site(key.site)[key.path]
         own = self.answers(key, time)
         borrowed: list[Answer] = []
@@ -199,7 +200,7 @@ class SiteHistory:
         return bool(replies) and replies[-1].status in (FAILED, UNASKED)
 
     def _unless_an_echo(self, site: str, answer: Answer) -> Answer:
-        """Some servers send their robots.txt whatever is asked for. That does not make it any other file."""
+        """Empty an answer that only repeats the site's robots.txt, which some servers send whatever is asked for."""
         twins = self._replies_of_site(site).get(ROBOTS_TXT, ()) if answer.content.robots else ()
         for twin in twins:
             in_force = self.answers(Key(site, ROBOTS_TXT, twin), 1000 * answer.time)
@@ -340,22 +341,27 @@ class _Search:
             return before
         return before + self._first_after(key, replies[split:], after, second, hops)
 
-    def _first_after(self, key: Key, replies: list[Reply], found: list[Answer], second: int, hops: int) -> list[Answer]:
-        """Add to the answers that earlier redirects have led to, until one is real."""
+    def _first_after(
+        self, key: Key, replies: list[Reply], answers: list[Answer], second: int, hops: int
+    ) -> list[Answer]:
+        """Go forward through later replies until an answer is real. `answers` are those that redirects have led to."""
         for reply in replies:
-            if any(answer.is_real and answer.time < reply.time for answer in found):
+            if any(answer.is_real and answer.time < reply.time for answer in answers):
                 break
-            found += self._answers_in(key, reply, second, hops)
-        return sorted(found, key=lambda answer: max(answer.time, second))
+            answers += self._answers_in(key, reply, second, hops)
+        return sorted(answers, key=lambda answer: max(answer.time, second))
 
     def _answers_in(self, key: Key, reply: Reply, second: int, hops: int) -> Iterator[Answer]:
+        """Give what one reply amounts to: itself, the capture that it repeats, or the answers that it redirects to."""
         if not reply.target:
             if _says_something(reply.status):
                 yield self._history.answer(key, reply, self._syntax)
             return
         revisit = Revisit.parse(reply.target)
-        if original := self._history.original(revisit):
-            yield self._history.answer(key, Reply(reply.time, original[0], "", original[1]), self._syntax)
+        original = self._history.original(revisit)
+        if original:
+            status, body = original
+            yield self._history.answer(key, Reply(reply.time, status, "", body), self._syntax)
             return
         target = Key.of(parse_url(revisit.url), SITE_PATHS)
         for answer in self.around(target, revisit.second or second, hops + 1):
@@ -368,7 +374,10 @@ class _Search:
 
 
 def _says_something(status: int) -> bool:
-    """A failure, a server's error, a request to slow down and a redirect to nowhere say nothing about a file."""
+    """Whether a status tells anything about a file.
+
+    A failure, a server's error, a request to slow down and a redirect to nowhere do not.
+    """
     return (
         200 <= status < 300
         or (400 <= status < 500 and status != 429)
@@ -377,7 +386,7 @@ def _says_something(status: int) -> bool:
 
 
 def _is_heard(answer: Answer) -> bool:
-    """Whole rules count even if they came in an odd wrapping, such as a web page."""
+    """Whether a site has answered. Whole rules count even if they came in an odd wrapping, such as a web page."""
     return answer.outcome in ANSWERED or (answer.outcome == WRONG_KIND and answer.content.has_rules)
 
 

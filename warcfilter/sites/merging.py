@@ -1,4 +1,7 @@
-"""Merges what builds have staged into a copy of the store, which then replaces it. Readers never see a change."""
+"""Merges what builds have staged into a copy of the store, which then replaces it. Readers never see a change.
+
+Knows the store's tables and those of a staging database. Its caller holds the locks.
+"""
 
 import shutil
 import sqlite3
@@ -80,7 +83,7 @@ _WITHOUT_OUTLINE = "SELECT id, content FROM bodies WHERE id NOT IN (SELECT id FR
 
 
 def merge(folder: Path, stagings: list[Path], give_up: bool) -> None:
-    """With `give_up`, the store no longer waits for the inputs that its builds owe."""
+    """Replace a store by one that also holds the staged inputs. With `give_up`, it no longer waits for those owed."""
     scratch = folder / SCRATCH
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
@@ -95,9 +98,10 @@ def merge(folder: Path, stagings: list[Path], give_up: bool) -> None:
                 upgrades.upgrade_store(store)
             store.executescript(_SCHEMA)
             if has_store:
-                store.execute("INSERT OR IGNORE INTO ancestors VALUES (?)", [stored_facts(store).digest])
-            if has_store and stored_facts(store).revision != REVISION:
-                _parse_again(store)
+                facts = stored_facts(store)
+                store.execute("INSERT OR IGNORE INTO ancestors VALUES (?)", [facts.digest])
+                if facts.revision != REVISION:
+                    _parse_again(store)
             for staging in stagings:
                 store.execute("ATTACH ? AS staging", (str(staging),))
                 store.executescript(f"{_MERGE}; DETACH staging")
@@ -130,7 +134,7 @@ def _parse_again(store: sqlite3.Connection) -> None:
 
 
 def _add_outlines(store: sqlite3.Connection) -> None:
-    """Workers outline the bodies that they parse. This does it for those that came without."""
+    """Outline the bodies that came without an outline. Workers have done it for those that they parsed."""
     outlines = ((key, pack_outline(unpack(content))) for key, content in store.execute(_WITHOUT_OUTLINE))
     store.execute("BEGIN")
     store.executemany("INSERT OR REPLACE INTO outlines VALUES (?, ?)", outlines)
@@ -142,16 +146,16 @@ def _facts(store: sqlite3.Connection, without_text: int) -> StoreFacts:
         f"""SELECT path, count(*), min(nullif(time, 0)), max(time) FROM captures
             WHERE path != '' AND status NOT IN ({FAILED}, {UNASKED}) GROUP BY path"""
     ).fetchall()
-    times = [datetime.fromtimestamp(time, UTC) for kind in kinds for time in kind[2:] if time]
+    times = [datetime.fromtimestamp(time, UTC) for _, _, first, last in kinds for time in (first, last) if time]
     inputs = store.execute("SELECT DISTINCT substr(xxh128, 1, 10) FROM inputs ORDER BY 1 LIMIT ?", [SAMPLED_INPUTS])
     return StoreFacts(
-        _digest(store),
-        {path: count for path, count, _, _ in kinds},
-        min(times, default=None),
-        max(times, default=None),
-        REVISION,
-        without_text,
-        tuple(start for (start,) in inputs),
+        digest=_digest(store),
+        captures={path: count for path, count, _, _ in kinds},
+        first_capture=min(times, default=None),
+        last_capture=max(times, default=None),
+        revision=REVISION,
+        without_text=without_text,
+        inputs=tuple(start for (start,) in inputs),
     )
 
 
@@ -159,7 +163,7 @@ def _digest(store: sqlite3.Connection) -> str:
     """Hash all that a verdict can depend on, and nothing else, such as where the captures came from."""
     digest = xxh3_128(str(REVISION).encode())
     for table in ("captures", "bodies", "originals"):
-        rows = store.execute(f"SELECT * FROM {table}")
-        while some := rows.fetchmany(1000):
-            digest.update(msgspec.msgpack.encode(some))
+        cursor = store.execute(f"SELECT * FROM {table}")
+        while rows := cursor.fetchmany(1000):
+            digest.update(msgspec.msgpack.encode(rows))
     return digest.hexdigest()

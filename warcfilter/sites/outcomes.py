@@ -1,4 +1,7 @@
-"""What a reply amounts to, as a request for a site file goes. The store and the fetcher both weigh replies here."""
+"""Names what came of a request for a site file, such as found, blocked or cut short.
+
+The store and the fetcher both weigh replies here. It knows one reply at a time, and no history.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -78,7 +81,7 @@ def outcome_of(status: int, content: SiteContent, syntax: Collection[Syntax]) ->
 
 
 def is_written_in(content: SiteContent, syntax: Collection[Syntax]) -> bool:
-    return any(each in syntax for each in content.syntax)
+    return any(name in syntax for name in content.syntax)
 
 
 def is_mislabelled(capture: Capture, status: int) -> bool:

@@ -1,4 +1,8 @@
-"""A first reading of an input, for what the other inputs must know before any page is judged."""
+"""A first reading of an input, for what the other inputs must know before any page is judged.
+
+Knows WARC records and how Common Crawl lays out its files. It collects site files and what pages say, and applies no
+policy.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -92,9 +96,10 @@ class _JoinedFiles:
 
 
 def preview_input(source: Source, max_record_size: int, salvage: bool) -> Preview:
-    """Common Crawl's page files are given up after their start, and tell nothing.
+    """Read an input for its site files, its pages' statements and its rendered copies.
 
-    A slice of one has no warcinfo, and must show more pages that CCBot asked for.
+    Common Crawl's page files are given up after their start, and give an empty preview. A slice of one has no
+    warcinfo, so it is given up later: after `_BYTES_THAT_TELL` without a site file, if CCBot asked for its pages.
     """
     preview = Preview("")
     targets: set[str] = set()
@@ -117,10 +122,13 @@ def preview_input(source: Source, max_record_size: int, salvage: bool) -> Previe
             size += len(record.block)
         preview.checksum = stream.content().xxh128
     files.end_file()
-    return Preview("") if files.is_common_crawl and not files.has_site_files else preview
+    if files.is_common_crawl and not files.has_site_files:
+        return Preview("")
+    return preview
 
 
 def _add(preview: Preview, targets: set[str], record: Record, capture: Capture) -> None:
+    """Add a capture to the preview. `targets` gathers the URLs that the redirects and revisits so far lead to."""
     url = str(capture.address)
     if copy_prefix(capture.url):
         preview.copies.append(url)
@@ -140,7 +148,7 @@ def _is_site_file(capture: Capture) -> bool:
 
 
 def _may_lead_to_rules(capture: Capture) -> bool:
-    """A redirect, its end or a licence may lie in another input than the site file that leads to it."""
+    """Whether a capture may be a redirect, the end of one or a licence, which another input's site file may need."""
     if capture.status not in (None, 200) or not capture.content:
         return True
     if _MARKUP.match(capture.content):
@@ -157,15 +165,25 @@ class OtherInputs(NamedTuple):
     """What an earlier run had found of this input's captures, by id and URL, so that lost files restore nothing."""
 
     def read(self, capture: Capture) -> Findings:
-        own = read_statements(capture)
-        if self.earlier and (earlier := self.earlier.get((capture.record_id, capture.url))):
-            own = add_up(own, earlier)
-        return self.with_its_page(own, capture.url) if self.pages else own
+        """Give what a capture says itself, with what an earlier run found of it and, for a copy, what its page says."""
+        findings = read_statements(capture)
+        if self.earlier:
+            earlier = self.earlier.get((capture.record_id, capture.url))
+            if earlier:
+                findings = add_up(findings, earlier)
+        if self.pages:
+            return self.with_its_page(findings, capture.url)
+        return findings
 
-    def with_its_page(self, own: Findings, url: str) -> Findings:
-        if copy_prefix(url) and (said := self.pages.get(str(page := parse_url(url)))):
-            return add_up(own, inherited(said).about(page))
-        return own
+    def with_its_page(self, findings: Findings, url: str) -> Findings:
+        """Add to the findings on a rendered copy what its page said. Those on any other capture stay as they are."""
+        if not copy_prefix(url):
+            return findings
+        page = parse_url(url)
+        statements = self.pages.get(str(page))
+        if not statements:
+            return findings
+        return add_up(findings, inherited(statements).about(page))
 
 
 class SiteFileWatcher:

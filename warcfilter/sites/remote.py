@@ -1,4 +1,7 @@
-"""Opens a store that is given by its URL. SQLite needs a disk, so each machine copies it once to its cache."""
+"""Opens a store that is given by its URL. SQLite needs a disk, so each machine copies it once to its cache.
+
+Knows which files make up a store, and nothing of what is in them.
+"""
 
 import shutil
 from contextlib import closing, suppress
@@ -15,13 +18,14 @@ from warcfilter.storage.scratch import Cache
 class _CopiedStore(SiteStore):
     def __init__(self, url: str, version: str, expected: str | None = None) -> None:
         """Workers are told the `version`, so only the process that was given the URL has to ask for it."""
-        self._origin = url, version
+        self._url = url
+        self._version = version
         name = f"{redact(url)} {version}"
         folder = Cache().built(name, lambda copy: _download(url, Path(copy)), redact(url))
         super().__init__(Path(folder), expected)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _CopiedStore, (*self._origin, self.facts.digest)
+        return _CopiedStore, (self._url, self._version, self.facts.digest)
 
 
 def open_remote_store(url: str) -> SiteStore:

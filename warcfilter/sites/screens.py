@@ -48,20 +48,28 @@ _LONGEST_PATH = 1024
 def make_filters(screens: Sequence[Screen], first_cell: int) -> tuple[Records, Hashes]:
     """Give a filter for each screen, and all their cells, which are to be stored from `first_cell` on."""
     filters = np.zeros(len(screens), FILTER)
-    owners, windows, tags = [], [], []
+    owners = []
+    windows = []
+    tags = []
     cell_count = 0
     for number, screen in enumerate(screens):
-        prefix_initials = prefix_lengths = word_lengths = word_ends = 0
+        prefix_initials = 0
+        prefix_lengths = 0
+        word_lengths = 0
+        word_ends = 0
         for prefix in screen.prefixes:
             start = prefix.encode()[:_LONGEST_PREFIX]
-            prefix_initials |= 1 << start[1] % 32 if len(start) > 1 else _ANY_INITIAL
-            prefix_lengths |= 1 << len(start) - 1
+            if len(start) > 1:
+                prefix_initials |= 1 << (start[1] % 32)
+            else:
+                prefix_initials |= _ANY_INITIAL
+            prefix_lengths |= 1 << (len(start) - 1)
             windows.append(int.from_bytes(start[-_WINDOW:], "little"))
             tags.append(len(start))
         for word in screen.words:
             end = word.encode()[-_WINDOW:]
-            word_lengths |= 1 << len(end) - 1
-            word_ends |= 1 << end[-1] % 64
+            word_lengths |= 1 << (len(end) - 1)
+            word_ends |= 1 << (end[-1] % 64)
             windows.append(int.from_bytes(end, "little"))
             tags.append(0)
         patterns = len(screen.prefixes) + len(screen.words)
@@ -89,12 +97,13 @@ def are_stopped(paths: pa.Array, filters: Records, cells: Hashes) -> Mask:
     is_stopped = (marks > 1) | (sizes > _LONGEST_PATH)
 
     def look(numbers: Numbers, ends: Numbers, lengths: Numbers, tags: Numbers | int) -> None:
+        """Stop each of these paths if its filter holds the bytes, of that length, that come before that end."""
         windows = window_before[ends] >> (8 * (_WINDOW - lengths)).astype(np.uint64)
         places, bits = _bits(filters, numbers, windows, np.asarray(tags, np.uint64))
-        is_stopped[numbers[cells[places] & bits == bits]] = True
+        is_stopped[numbers[(cells[places] & bits) == bits]] = True
 
     initials = text.take(starts + 1, mode="clip") % 32
-    candidates = np.flatnonzero(filters["prefix_initials"] >> initials & 1)
+    candidates = np.flatnonzero((filters["prefix_initials"] >> initials) & 1)
     fitting = (1 << np.minimum(sizes[candidates], _LONGEST_PREFIX)) - 1
     pairs, lengths = _set_bits((filters["prefix_lengths"][candidates] & fitting).astype("<u4"))
     numbers = candidates[pairs]
@@ -120,15 +129,17 @@ def _possible_word_ends(paths: pa.Array, starts: Numbers, word_ends: Hashes) -> 
 
 def _set_bits(masks: Records) -> tuple[Numbers, Numbers]:
     """Give for each set bit the position of its mask, and its own position counted from 1."""
-    found = np.flatnonzero(np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool))
+    bits = np.flatnonzero(np.unpackbits(masks.view(np.uint8), bitorder="little").view(bool))
     width = 8 * masks.itemsize
-    return found >> width.bit_length() - 1, (found & width - 1) + 1
+    # This is division and remainder by the width, which is a power of two. Shifting and masking are faster.
+    return bits >> (width.bit_length() - 1), (bits & (width - 1)) + 1
 
 
 def _bits(filters: Records, numbers: Numbers, windows: Hashes, tags: Hashes) -> tuple[Numbers, Hashes]:
     """Give the cell and the bits that stand for each window. A prefix has its length as the tag, and a word 0."""
     hashes = _mixed(windows + tags * np.uint64(0x9E3779B97F4A7C15))
     numbers_in_hash = (hashes >> np.uint64(16)).view(np.int64)
-    first_cells, cell_counts = (filters[name].astype(np.int64).take(numbers) for name in ("first_cell", "cells"))
-    places = first_cells + ((numbers_in_hash >> 24) * cell_counts >> 24)
-    return places, _THREE_BITS.take(numbers_in_hash & 4095) | _THREE_BITS.take(numbers_in_hash >> 12 & 4095)
+    first_cells = filters["first_cell"].astype(np.int64).take(numbers)
+    cell_counts = filters["cells"].astype(np.int64).take(numbers)
+    places = first_cells + (((numbers_in_hash >> 24) * cell_counts) >> 24)
+    return places, _THREE_BITS.take(numbers_in_hash & 4095) | _THREE_BITS.take((numbers_in_hash >> 12) & 4095)

@@ -1,4 +1,7 @@
-"""Opens a finished site store: its history of captures, its table, and the facts that describe it."""
+"""Opens a finished site store: its history of captures, its table, and the facts that describe it.
+
+Knows when a store is unfinished, and when its table can be trusted. It only reads.
+"""
 
 import sqlite3
 from functools import cached_property
@@ -69,7 +72,7 @@ def is_fetched(folder: Path, database: sqlite3.Connection) -> bool:
 
 
 def described_table(database: sqlite3.Connection) -> TableFile | None:
-    """Give None if there is no table, or if other parsers or another catalogue of crawlers made it."""
+    """Give what a database says of its table, or None if it has none that today's parsers and catalogue made."""
     if stored_facts(database).revision != REVISION:
         return None
     tables = (json.decode(encoded, type=TableFile) for (encoded,) in database.execute("SELECT json FROM table_file"))
@@ -78,7 +81,9 @@ def described_table(database: sqlite3.Connection) -> TableFile | None:
 
 def open_table(folder: Path, database: sqlite3.Connection) -> SiteTable | None:
     described = described_table(database)
-    return SiteTable(folder, described) if described and (folder / described.name).is_file() else None
+    if described and (folder / described.name).is_file():
+        return SiteTable(folder, described)
+    return None
 
 
 def _unfinished(folder: Path, why: str) -> UsageError:

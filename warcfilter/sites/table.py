@@ -36,7 +36,8 @@ TIME_BLANKS = [bytes([number]) for number in range(1, 32)]
 """JSON escapes these characters, so no text can be mistaken for one."""
 TWINS = 4
 SITE = np.dtype([("class", "<u4"), ("first_time", "<u4"), ("asked", "<u4")])
-NEVER, WHEN_ASKED = -2, -1
+NEVER = -2
+WHEN_ASKED = -1
 """A twin last answered never, when the site was last asked, or else at the site's time with that number."""
 CLASS = np.dtype(
     [
@@ -118,8 +119,8 @@ class SiteTable:
         needs_history |= self._may_refuse_others(classes["agents"], agents)
         is_known = is_plain.copy()
         is_known[held[needs_history]] = False
-        strangers = np.delete(np.arange(len(subjects)), held)
-        is_known[strangers] &= as_mask(pc.match_substring_regex(sites.take(strangers), _PLAIN_HOST))
+        not_held = np.delete(np.arange(len(subjects)), held)
+        is_known[not_held] &= as_mask(pc.match_substring_regex(sites.take(not_held), _PLAIN_HOST))
 
         first_times = records["first_time"].astype(np.int64)
         period_numbers = self._period_numbers(classes["varies"], first_times, times[held])
@@ -132,7 +133,8 @@ class SiteTable:
         def quote(positions: Numbers) -> list[bytes | None]:
             among_held = np.searchsorted(held, positions)
             names = sites.take(positions).cast(pa.binary()).to_pylist()
-            templates, citations = (periods[name][among_held].tolist() for name in ("evidence", "citations"))
+            templates = periods["evidence"][among_held].tolist()
+            citations = periods["citations"][among_held].tolist()
             return list(
                 map(self._filled_in, templates, citations, names, first_times[among_held].tolist(), strict=True)
             )
@@ -143,13 +145,14 @@ class SiteTable:
         return Recalled(FindingsColumn([*values, SILENT["uncaptured"]], all_places, quote), is_known, hearings)
 
     def _hearings(self, records: Records, classes: Records, twins: Numbers) -> tuple[Numbers, Numbers, Mask]:
-        each = np.arange(len(twins))
-        citations = classes["answered"][each, twins]
+        """Give the fields of a `Hearing` for each of these sites, as its twin in the same position."""
+        positions = np.arange(len(twins))
+        citations = classes["answered"][positions, twins]
         answered = np.where(citations == NEVER, 0, records["asked"]).astype(np.int64)
         is_earlier = citations >= 0
         times = self._arrays["times"][records["first_time"][is_earlier] + citations[is_earlier]]
         answered[is_earlier] = np.maximum(times.astype(np.uint32), UNDATED)
-        return answered, records["asked"], classes["is_blocked"][each, twins]
+        return answered, records["asked"], classes["is_blocked"][positions, twins]
 
     def _may_refuse_others(self, texts: Records, agents: frozenset[str]) -> Mask | bool:
         """Tell which classes may say something to an agent that the table was not built for."""
@@ -160,6 +163,10 @@ class SiteTable:
         return np.array([not others.isdisjoint(self._value(text)) for text in texts[examples].tolist()], bool)[places]
 
     def _period_numbers(self, varies: Mask, first_times: Numbers, times: Numbers) -> Numbers:
+        """Give the period of each page: 0 without a date, 1 before its site's first capture, and so on.
+
+        A stored time has its site's `first_time` in its upper 32 bits, so one sorted array serves all the sites.
+        """
         numbers = np.zeros(len(times), np.int64)
         is_dated = varies & (times > 0)
         firsts = first_times[is_dated]
@@ -168,6 +175,7 @@ class SiteTable:
         return numbers
 
     def _filled_in(self, template: int, citations: int, site: bytes, first_time: int) -> bytes:
+        """Give a template's evidence with the site's name, and the times of its captures, in the blanks."""
         evidence = self._value(template).replace(SITE_BLANK, site)
         for blank, citation in zip(TIME_BLANKS, self._value(citations), strict=False):
             second = self._seconds[2 * (first_time + citation)]
@@ -213,5 +221,8 @@ def _sites_of(subjects: Subjects) -> tuple[pa.Array, Numbers, Mask]:
     url_size, host_size, path_size, site_size = (
         as_numbers(pc.binary_length(texts)) for texts in (subjects.urls, subjects.hosts, subjects.paths, sites)
     )
+    # The masks count as 0 and 1 here, which saves passes over the columns. https is one letter longer than http.
     has_port = url_size > len("http://") + is_https + host_size + path_size
-    return sites, is_https + 2 * (site_size < host_size), (is_https | is_http) & ~has_port
+    twins = is_https + 2 * (site_size < host_size)
+    is_plain = (is_https | is_http) & ~has_port
+    return sites, twins, is_plain

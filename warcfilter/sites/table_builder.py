@@ -85,6 +85,8 @@ class _Class(Struct, frozen=True):
 
 
 class _Sorted(NamedTuple):
+    """What the table holds of one site."""
+
     site_class: _Class
     times: list[int]
     """Those of the site's captures, if its class needs them."""
@@ -124,7 +126,7 @@ class _Sorter:
         self._periods_of_story: dict[Hashable, _Periods | None] = {}
 
     def sort(self, site: str, replies: Replies) -> _Sorted | None:
-        """Give None if the table cannot stand in for the history."""
+        """Find a site's class, or give None if the table cannot stand in for the history."""
         robots = self._reached_from([key for key in replies if key.path == ROBOTS_TXT], replies)
         others = self._reached_from([key for key in replies if key.path != ROBOTS_TXT], replies)
         if robots is None or others is None or any(map(self._may_speak, _all_replies(others))):
@@ -132,16 +134,18 @@ class _Sorter:
         screen = _joined([self._outline(body).screen for body in {reply.body for reply in _all_replies(robots)}])
         asked = max((max(replies[key][-1].time, UNDATED) for key in replies if key.path == ROBOTS_TXT), default=0)
         # A file that is plainly absent says nothing. Any other may turn out to be unread.
-        told = robots if all(reply.status in (404, 410) for reply in _all_replies(others)) else others | robots
-        times = sorted({reply.time for reply in _all_replies(told)})
+        story_replies = robots if all(reply.status in (404, 410) for reply in _all_replies(others)) else others | robots
+        times = sorted({reply.time for reply in _all_replies(story_replies)})
         has_usual_times = len(times) <= _MOST_TIMES and all(0 <= time < 1 << 32 for time in times)
         if screen is None or not has_usual_times or not _IS_PLAIN_NAME(site):
             return None
-        story = self._story(site, told, times)
+        story = self._story(site, story_replies, times)
         if story not in self._periods_of_story:
-            _remember(self._periods_of_story, story, self._ask_history(site, told, times))
+            _remember(self._periods_of_story, story, self._ask_history(site, story_replies, times))
         periods = self._periods_of_story[story]
-        return periods and _Sorted(_Class(screen, periods), times if periods.needs_times else [], asked)
+        if periods is None:
+            return None
+        return _Sorted(_Class(screen, periods), times if periods.needs_times else [], asked)
 
     def _reached_from(self, keys: list[Key], at_hand: Replies) -> Replies | None:
         """Give the captures of these URLs and of all that they redirect to, or None if that is too tangled."""
@@ -160,45 +164,51 @@ class _Sorter:
         outline = self._outline(reply.body)
         return outline.has_rules or ((reply.status == CUT or outline.is_cut) and not outline.is_web_page)
 
-    def _story(self, site: str, told: Replies, times: list[int]) -> Hashable:
+    def _story(self, site: str, story_replies: Replies, times: list[int]) -> Hashable:
+        """Describe a site's captures without its name and their dates, so that like sites compare equal."""
         rank_of = {time: rank for rank, time in enumerate(times)}
         number_of_body: dict[int, int] = {}
         story: list[Hashable] = [times[:1] == [0]]
-        for key, replies in told.items():
+        for key, replies in story_replies.items():
             story.append((tuple(key.site.split(site)), key.path, key.twin))
             for time, status, target, body in replies:
-                target_number = list(told).index(_key_of(target)) if target else None
+                target_number = list(story_replies).index(_key_of(target)) if target else None
                 body_number = number_of_body.setdefault(body, len(number_of_body))
                 story.append((rank_of[time], status, target_number, body_number, self._outline(body).voice))
         return tuple(story)
 
-    def _ask_history(self, site: str, told: Replies, times: list[int]) -> _Periods | None:
+    def _ask_history(self, site: str, story_replies: Replies, times: list[int]) -> _Periods | None:
+        """Ask about each twin in each period, and store the answers. Give None if one does not fit the table."""
         seconds = [times[0] - 1, *times] if times else []
         moments = [None, *(1000 * max(second, 1) for second in seconds)]
-        uncaptured = [twin for twin in range(TWINS) if not any((key.site, key.twin) == (site, twin) for key in told)]
+        uncaptured = [
+            twin for twin in range(TWINS) if not any((key.site, key.twin) == (site, twin) for key in story_replies)
+        ]
         periods: list[_Texts] = []
         for moment in moments:
             first = len(periods)
             for twin in range(TWINS):
                 if twin in uncaptured[1:]:  # They all borrow the same files.
                     periods.append(periods[first + uncaptured[0]])
-                elif texts := self._texts_for(Key(site, ORDINARY_PATH, twin), moment, times):
-                    periods.append(texts)
-                else:
+                    continue
+                texts = self._texts_for(Key(site, ORDINARY_PATH, twin), moment, times)
+                if texts is None:
                     return None
+                periods.append(texts)
         varies = periods != periods[:TWINS] * len(moments)
         has_citations = {texts.citations for texts in periods} != {self._writer.text([])}
         first = self._writer.add_periods(tuple(periods if varies else periods[:TWINS]))
         hearings = [self._history.hearing(Key(site, ORDINARY_PATH, twin).address) for twin in range(TWINS)]
         answered = tuple(_citation_of_answer(hearing, times) for hearing in hearings)
         is_blocked = tuple(hearing.is_blocked for hearing in hearings)
-        return _Periods(first, varies, varies or has_citations or max(answered) >= 0, answered, is_blocked)
+        needs_times = varies or has_citations or max(answered) >= 0
+        return _Periods(first, varies, needs_times, answered, is_blocked)
 
     def _texts_for(self, key: Key, moment: int | None, times: list[int]) -> _Texts | None:
         """Ask about one URL, and store the findings. Give None if their evidence has more times than blanks."""
         findings = self._history.findings(key.address, moment, ALWAYS_LOOKED_UP, (), self._history.fetch)
         evidence = [statement.evidence for statement in findings.statements if statement.evidence]
-        cited = list(dict.fromkeys(each.captured for each in evidence if each.captured))
+        cited = list(dict.fromkeys(quote.captured for quote in evidence if quote.captured))
         if len(cited) > len(TIME_BLANKS):
             return None
         template = encode_json([_with_blanks(statement, key.site, cited) for statement in findings.statements])
@@ -214,14 +224,18 @@ class _Sorter:
 
 
 def _citation_of_answer(hearing: Hearing, times: list[int]) -> int:
+    """Give the number of the site's time at which it last answered, or else `NEVER` or `WHEN_ASKED`."""
     if not hearing.answered:
         return NEVER
     if hearing.answered == hearing.asked:
         return WHEN_ASKED
-    return 0 if hearing.answered == UNDATED else times.index(hearing.answered)
+    if hearing.answered == UNDATED:
+        return 0
+    return times.index(hearing.answered)
 
 
 def _with_blanks(statement: Statement, site: str, cited: list[datetime]) -> Statement:
+    """Put blanks for the site's name and the capture's time into a statement's evidence, as raw JSON."""
     evidence: Any = statement.evidence
     file = _key_of(evidence.url)
     pieces = file.site.split(site)
@@ -245,7 +259,9 @@ def _joined(screens: list[Screen | None]) -> Screen | None:
     """Give a screen that stops whatever any of these stops."""
     if len(screens) == 1:
         return screens[0]
-    prefixes, words, agents = set[str](), set[str](), set[str]()
+    prefixes = set[str]()
+    words = set[str]()
+    agents = set[str]()
     for screen in screens:
         if screen is None:
             return None
@@ -302,8 +318,8 @@ class _Writer:
             identity = xxh3_128_intdigest(msgpack.encode(result.site_class))
             number = self._classes.get(identity) or self._add_class(result.site_class)
             _remember(self._classes, identity, number)
-        if result and result.times:
-            self._append("times", [first_time << 32 | time for time in result.times])
+            if result.times:
+                self._append("times", [first_time << 32 | time for time in result.times])
         self._new_sites.append((key_of(site), number, first_time, result.asked if result else 0))
         if len(self._new_sites) >= _SITES_PER_CHUNK:
             self._flush()
@@ -323,8 +339,10 @@ class _Writer:
         classes["filter"], cells = make_filters(screens, self._length("cells"))
         classes["first_period"] = [site_class.periods.first for site_class in self._new_classes]
         classes["varies"] = [site_class.periods.varies for site_class in self._new_classes]
-        classes["answered"] = np.reshape([each.periods.answered for each in self._new_classes], (-1, TWINS))
-        classes["is_blocked"] = np.reshape([each.periods.is_blocked for each in self._new_classes], (-1, TWINS))
+        classes["answered"] = np.reshape([site_class.periods.answered for site_class in self._new_classes], (-1, TWINS))
+        classes["is_blocked"] = np.reshape(
+            [site_class.periods.is_blocked for site_class in self._new_classes], (-1, TWINS)
+        )
         classes["agents"] = [self.text(screen.agents) for screen in screens]
         self._append("classes", classes)
         self._append("cells", cells)
@@ -334,7 +352,7 @@ class _Writer:
         self._new_sites = []
 
     def _append(self, name: str, records: Iterable[Any]) -> int:
-        """Give the position of the first."""
+        """Append records to an array's file, and give the position of the first."""
         position = self._length(name)
         self._files[name].write(np.asarray(records, ARRAYS[name]).tobytes())
         return position

@@ -1,4 +1,7 @@
-"""Which site files are wanted, and which of them a store lacks. `sites urls` lists them, `sites fetch` gets them."""
+"""Which site files are wanted, and which of them a store lacks. `sites urls` lists them, `sites fetch` gets them.
+
+Knows the kinds of site file and a store's last answers. It makes no request.
+"""
 
 import time
 from collections.abc import Iterable
@@ -22,7 +25,7 @@ def kind_of(path: str) -> str:
 
 
 class WantedFiles:
-    """A file is lacking unless the last request for it got a final answer, and not too long ago."""
+    """The site files to ask for. A file is lacking unless its last request got a final answer, not too long ago."""
 
     def __init__(self, only: Iterable[str], older_than: float | None) -> None:
         kinds = {*map(kind_of, SITE_PATHS), LICENCES}
@@ -70,7 +73,9 @@ class WantedFiles:
         """Give the stored answer that spares us asking for a URL, if there is one."""
         answer = self.store.last_answer(str(url)) if self.store else None
         enough = ANSWERED if url.path == ROBOTS_TXT else FINAL
-        return answer if answer and answer.outcome in enough and answer.as_of > self._oldest else None
+        if answer and answer.outcome in enough and answer.as_of > self._oldest:
+            return answer
+        return None
 
     def was_silent_lately(self, url: Url) -> bool:
         store = self.store
