@@ -1,1 +1,1 @@
-"""JSONL, Parquet, WET and WAT files as sources of documents, and the kept ones written back."""
+"""Reads the rows of JSONL, Parquet, CSV, WebDataset, WET and WAT files, and writes the kept ones back. Never judges."""

@@ -1,4 +1,7 @@
-"""Reads a dataset's file whatever its compression, and writes the kept bytes compressed in the same way."""
+"""Reads a dataset's file whatever its compression, and writes the kept bytes compressed in the same way.
+
+Knows bytes and lines, and never what a line holds.
+"""
 
 import io
 from collections.abc import Iterator
@@ -14,24 +17,27 @@ from warcfilter.warc.codecs import BZIP2, DECODING_ERRORS, XZ, open_compressed, 
 from warcfilter.warc.members import Members
 
 _BUFFER = 1 << 20
+_BATCH_LINES = 32768
 _BLOCK = 12 << 20  # Each batch has a cost of its own, so even one of long texts should hold thousands.
 
 
 class _Inflated(Readable):
-    """Python's own readers of xz and bzip2 end in silence at a later stream that is damaged."""
+    """Decompresses xz or bzip2. Python's own readers end in silence at a later stream that is damaged."""
 
     def __init__(self, stream: Stream) -> None:
-        self._pieces, self._left = Members(stream.read, salvage=False).pieces(), memoryview(b"")
+        self._pieces = Members(stream.read, salvage=False).pieces()
+        self._unread = memoryview(b"")
 
     def read(self, size: int = -1, /) -> Any:
-        while not self._left and (piece := next(self._pieces, None)):
-            self._left = memoryview(piece.data)
-        data, self._left = self._left[:size], self._left[size:]
+        while not self._unread and (piece := next(self._pieces, None)):
+            self._unread = memoryview(piece.data)
+        data = self._unread[:size]
+        self._unread = self._unread[size:]
         return data
 
 
 def open_both(stream: Stream, sink: Sink | None, stack: ExitStack) -> tuple[Any, Any]:
-    """The file to read, and the one to write, if there is a sink."""
+    """Open the input, decompressed, and an output with the same compression. Without a sink, the output is None."""
     codec = sniff_codec(stream.peek(4))
     stack.enter_context(_damage_named(stream))
     target = sink and stack.enter_context(open_compressed(sink, "wb", codec))
@@ -42,6 +48,7 @@ def open_both(stream: Stream, sink: Sink | None, stack: ExitStack) -> tuple[Any,
 
 @contextmanager
 def _damage_named(stream: Stream) -> Iterator[None]:
+    """Turn a decompressor's error into one that says where the damage is."""
     try:
         yield
     except (EOFError, igzip.BadGzipFile, *DECODING_ERRORS) as error:
@@ -51,11 +58,13 @@ def _damage_named(stream: Stream) -> Iterator[None]:
 
 
 def whole_lines(file: Any, limit: int, is_streamed: bool = False) -> Iterator[tuple[int, list[bytes]]]:
-    """Lines in batches, each with the number of its first."""
-    number, read = 1, file.read1 if is_streamed else file.read
+    """Yield the lines in batches, each with the number of its first line."""
+    number = 1
+    read = file.read1 if is_streamed else file.read
     while block := read(_BLOCK):
+        # If the block ends inside a line, read on to the end of that line.
         pending = io.BytesIO(block if block.endswith(b"\n") else block + file.readline(limit + 1))
-        while lines := list(islice(pending, 32768)):
+        while lines := list(islice(pending, _BATCH_LINES)):
             if len(lines[-1]) > limit:
                 raise WarcfilterError(f"line {number + len(lines) - 1} is over the limit (see --max-record-size)")
             yield number, lines

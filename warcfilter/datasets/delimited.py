@@ -1,7 +1,11 @@
-"""CSV and TSV, with or without a header: kept rows stay as they are.
+"""Reads CSV and TSV, with or without a header, and copies the kept rows byte for byte.
 
 Spreadsheets quote as RFC 4180 says, and Spark puts a backslash before a quotation mark in a cell. CC3M and its like
 quote nothing, though a caption may start with a quotation mark. Only a header and a plain title go out unjudged.
+
+`find_dialect` picks the separator and the header from the first lines. After that, a line without a quotation mark
+is simply split. At a line with one, the reader looks ahead until the quotes close, and puts back what it has read.
+If those lines make a record, it takes them. Otherwise the marks are either mere text or an error.
 """
 
 import csv
@@ -25,15 +29,17 @@ from warcfilter.storage.streams import Sink, Stream
 _SEPARATORS = "\t,;|"
 _SAMPLED_LINES = 200
 _MOST_TITLE_LINES = 20
+_BATCH_BYTES = 4 << 20
+_BATCH_ROWS = 32768
 _IS_URL = re.compile(r"(?i)\s*(?:https?:)?//\S").match
 _IS_ADDRESS = re.compile(r"(?i)[\s<\[\"']*(?:\w+://|//\w|data:\w+/|[\w-]+(?:\.[\w-]+)+/)").match
-"""No heading looks like this."""
+"""Matches anything like an address, even without a scheme. No column's name looks like this."""
 
 
 class Dialect(NamedTuple):
     separator: str
     names: list[str]
-    """The header's, or the numbers from 1."""
+    """The columns' names. Without a header, they are the numbers from 1."""
     first_row: int
     """The number of lines that the header and any title above it take."""
     url_columns: tuple[str, ...] = ()
@@ -46,51 +52,89 @@ class _Record:
 
     lines: list[bytes]
     cells: list[str] = field(default_factory=list)
-    """There are none if the quotes do not close properly."""
+    """Empty if the quotes do not close properly."""
     is_open: bool = False
     """Whether the file ends inside the quotes."""
 
 
 def find_dialect(lines: Sequence[str], columns: Columns) -> Dialect | None:
-    """A header is known by the name of a column. Failing that, the rows are known by their URLs."""
-    known = {path.lower().partition(".")[0] for path in (*columns.id_paths, *columns.url_paths, *columns.named)}
-    known.update(path.lower() for path in columns.named)
+    """Work out a table's layout from its first lines. Give None if they have neither a known header nor a URL."""
+    return _dialect_by_header(lines, columns) or _dialect_by_urls(lines)
+
+
+def _dialect_by_header(lines: Sequence[str], columns: Columns) -> Dialect | None:
+    """Find the first line that names a column for ids or URLs, or one that the user named."""
+    paths = (*columns.id_paths, *columns.url_paths, *columns.named)
+    known_names = {path.lower().partition(".")[0] for path in paths}
+    known_names.update(path.lower() for path in columns.named)
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
-        rows = ((separator, _split(line, separator)) for separator in _SEPARATORS)
-        for separator, cells in sorted(rows, key=lambda row: -len(row[1])):
-            is_title = len(cells) == 1 and any(
-                len(_split(each, s)) > 1 and _IS_URL(_split(each, s)[-1])
-                for each in lines[number + 1 :][:5]
-                for s in _SEPARATORS
-            )
+        splits = {separator: _split(line, separator) for separator in _SEPARATORS}
+        widest_first = sorted(splits.items(), key=lambda split: -len(split[1]))
+        for separator, cells in widest_first:
+            is_title = len(cells) == 1 and any(map(_ends_with_a_url_cell, lines[number + 1 : number + 6]))
             rows_above = (_split(above, separator) for above in lines[:number])
             is_a_row = any(len(above) == len(cells) and any(map(_IS_ADDRESS, above)) for above in rows_above)
-            if not (is_title or is_a_row or any(map(_IS_URL, cells))) and any(
-                cell.strip().lower() in known and not cell.strip().isdigit() for cell in cells
-            ):
+            if is_title or is_a_row or any(map(_IS_URL, cells)):
+                continue
+            names = map(str.strip, cells)
+            if any(name.lower() in known_names and not name.isdigit() for name in names):
                 return Dialect(separator, cells, number + 1)
+    return None
+
+
+def _ends_with_a_url_cell(line: str) -> bool:
+    """Whether some separator splits a line into several cells, of which the last is a URL."""
+    for separator in _SEPARATORS:
+        cells = _split(line, separator)
+        if len(cells) > 1 and _IS_URL(cells[-1]):
+            return True
+    return False
+
+
+def _dialect_by_urls(lines: Sequence[str]) -> Dialect | None:
+    """Take the layout from the lines that hold URLs. A full line above them is a header with unknown names."""
     tables = {separator: [_split(line, separator) for line in lines] for separator in _SEPARATORS}
-    separator = max(tables, key=lambda each: _fit(tables[each]))
-    rows_with_urls = [(n, cells) for n, cells in enumerate(tables[separator]) if any(map(_IS_URL, cells))]
-    if not rows_with_urls:
+    separator = max(tables, key=lambda candidate: _fit(tables[candidate]))
+    rows = tables[separator]
+    url_rows = {number: cells for number, cells in enumerate(rows) if any(map(_IS_URL, cells))}
+    if not url_rows:
         return None
-    first, width = rows_with_urls[0][0], Counter(len(cells) for _, cells in rows_with_urls).most_common(1)[0][0]
-    above = [(n, cells) for n, cells in enumerate(tables[separator][:first]) if len(cells) == width and any(cells)]
-    if above and all(above[0][1][1:]) and not any(map(_IS_ADDRESS, above[0][1])):
-        return Dialect(separator, above[0][1], above[0][0] + 1)
-    counts = Counter(n for _, cells in rows_with_urls for n, cell in enumerate(cells[:width], 1) if _IS_URL(cell))
-    urls = tuple(str(n) for n, count in sorted(counts.items()) if count > len(rows_with_urls) / 10)
-    return Dialect(separator, list(map(str, range(1, width + 1))), above[0][0] if above else first, urls)
+    first_row = min(url_rows)
+    width, _ = Counter(map(len, url_rows.values())).most_common(1)[0]
+
+    # The table starts at the first line of that width, even if it has no URL.
+    for number, cells in enumerate(rows[:first_row]):
+        if len(cells) == width and any(cells):
+            if all(cells[1:]) and not any(map(_IS_ADDRESS, cells)):
+                return Dialect(separator, cells, number + 1)
+            first_row = number
+            break
+
+    url_counts = Counter[int]()
+    for cells in url_rows.values():
+        url_counts.update(column for column, cell in enumerate(cells[:width], 1) if _IS_URL(cell))
+    url_columns = tuple(str(column) for column, count in sorted(url_counts.items()) if count > len(url_rows) / 10)
+    names = [str(column) for column in range(1, width + 1)]
+    return Dialect(separator, names, first_row, url_columns)
 
 
 def _fit(rows: list[list[str]]) -> tuple[float, bool]:
-    """The share of the lines that have the usual number of cells, one of them a URL that hides no further cell."""
+    """Score a separator by the rows that it gives. Of two equal scores, the one with several columns wins.
+
+    The score is the share of the rows that have the usual number of cells, one of them a URL that hides no tab.
+    """
     widths = Counter(len(cells) for cells in rows if any(_IS_URL(cell) and "\t" not in cell for cell in cells))
-    width, count = (widths.most_common(1) or [(0, 0)])[0]
-    return round(count / max(1, len(rows)) - 0.15 * (width == 1), 1), width > 1
+    if not widths:
+        return 0.0, False
+    width, count = widths.most_common(1)[0]
+    share = count / len(rows)
+    if width == 1:  # A separator that splits nothing fits too easily.
+        share -= 0.15
+    return round(share, 1), width > 1
 
 
 def _split(text: str, separator: str) -> list[str]:
+    """Split one line into cells. Quotation marks that do not close within the line are mere text."""
     if '"' not in text:
         return text.rstrip("\r\n").split(separator)
     try:
@@ -103,12 +147,23 @@ def lines_as_text(lines: Iterable[bytes]) -> list[str]:
     return [line.removeprefix(BOM_UTF8).decode(errors="replace") for line in lines]
 
 
+def _refuse_urls_above_the_table(lines: list[str], dialect: Dialect) -> None:
+    """Raise an error if the title or the header holds a URL, since those lines go out unjudged."""
+    for number, text in enumerate(lines[: dialect.first_row], 1):
+        if any(map(_IS_ADDRESS, _split(text, dialect.separator))):
+            raise WarcfilterError(
+                f"line {number} has a URL, but stands above the table and does not fit its columns; "
+                f"mend or delete it: {text[:60]!r}"
+            )
+
+
 class DelimitedReading(DocumentReading):
     declares_columns = True
 
     def __init__(self, stream: Stream, options: DatasetOptions, sink: Sink | None, stack: ExitStack) -> None:
         file, self._target = open_both(stream, sink, stack)
-        stack.callback(csv.field_size_limit, csv.field_size_limit(options.max_record_size))
+        previous_limit = csv.field_size_limit(options.max_record_size)
+        stack.callback(csv.field_size_limit, previous_limit)
         lines = chain.from_iterable(lines for _, lines in whole_lines(file, options.max_record_size))
         start = list(islice(lines, _SAMPLED_LINES))
         if len(start) == 1:  # Old spreadsheets end their lines with a bare carriage return.
@@ -116,61 +171,64 @@ class DelimitedReading(DocumentReading):
         if b"\0" in b"".join(start[:1])[:4]:
             raise WarcfilterError("it is not UTF-8 text; save it as UTF-8")
         texts = lines_as_text(start[:_SAMPLED_LINES])
-        widest = max(
-            (Dialect(each, _split((texts or [""])[0], each), 1) for each in _SEPARATORS), key=lambda d: len(d.names)
-        )
-        known = find_dialect(texts, options.columns)
-        self._dialect = dialect = known or widest
-        if not known and len(list(filter(str.strip, texts))) == 1:
+        first_line = texts[0] if texts else ""
+        guesses = [Dialect(separator, _split(first_line, separator), 1) for separator in _SEPARATORS]
+        widest = max(guesses, key=lambda guess: len(guess.names))
+        detected = find_dialect(texts, options.columns)
+        dialect = detected or widest
+        self._dialect = dialect
+        if not detected and len(list(filter(str.strip, texts))) == 1:
             raise WarcfilterError(
                 f"its only line is no known header, and has no URL; is it cut short? {start[0][:60]!r}"
             )
-        for number, text in enumerate(texts[: dialect.first_row] if known else (), 1):
-            if any(map(_IS_ADDRESS, _split(text, dialect.separator))):
-                raise WarcfilterError(
-                    f"line {number} has a URL, but stands above the table and does not fit its columns; "
-                    f"mend or delete it: {text[:60]!r}"
-                )
+        if detected:
+            _refuse_urls_above_the_table(texts, dialect)
         columns = options.columns._replace(urls=options.columns.urls or dialect.url_columns)
         super().__init__(options._replace(columns=columns), sink)
         if self._target:
             self._target.write(b"".join(start[: dialect.first_row]))
-        self._lines, self._number = chain(start[dialect.first_row :], lines), dialect.first_row
+        self._lines = chain(start[dialect.first_row :], lines)
+        self._number = dialect.first_row
+        """The number of the last line that was taken."""
         self._first_rows: list[list[str]] = []
         self._put_back: list[bytes] = []
+        """The lines that were read ahead, with the next one last."""
         self._escape: str | None = None
         self._escape_holds_until: float = 0
+        """The number of the line from which the escape character may be chosen again."""
         self._url_places = [place for place, name in enumerate(dialect.names) if columns.may_hold_urls(name.strip())]
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
         while records := self._next_records():
-            places = [n for n, (_, cells) in enumerate(records) if cells is None or "".join(cells).strip()]
-            rows = [records[n][1] or [""] * len(self._dialect.names) for n in places]
+            # Blank lines are copied, but are no rows. A record without cells becomes an empty row.
+            places = [place for place, (_, cells) in enumerate(records) if cells is None or "".join(cells).strip()]
+            rows = [records[place][1] or [""] * len(self._dialect.names) for place in places]
             self._first_rows = self._first_rows or rows[:20]
             yield self._table(rows), ([raw for raw, _ in records], places)
 
     def _table(self, rows: list[list[str]]) -> Table:
-        numbers: dict[str, list[int]] = {}
-        for n, name in enumerate(self._dialect.names):
-            numbers.setdefault(name.strip(), []).append(n)
+        places_by_name: dict[str, list[int]] = {}
+        for place, name in enumerate(self._dialect.names):
+            places_by_name.setdefault(name.strip(), []).append(place)
 
         def read(name: str) -> list[Any]:
-            first, *repeats = numbers[name]
+            first, *repeats = places_by_name[name]
             if repeats and self.options.columns.may_hold_urls(name):  # A join leaves two columns of one name.
-                return [[[row[n]] for n in numbers[name]] for row in rows]
+                return [[[row[place]] for place in places_by_name[name]] for row in rows]
             return [row[first] or None for row in rows]
 
-        return Table(len(rows), numbers, read, dict.fromkeys(numbers, UNTYPED))
+        return Table(len(rows), places_by_name, read, dict.fromkeys(places_by_name, UNTYPED))
 
     def _next_records(self) -> list[tuple[bytes, list[str] | None]]:
-        """Each record's bytes and cells. One that does not fit the columns has no cells, and so no URL."""
+        """Read a batch of records, as bytes and cells. One that does not fit the columns has no cells, so no URL."""
         records: list[tuple[bytes, list[str] | None]] = []
-        separator, width, size = self._dialect.separator, len(self._dialect.names), 0
-        while size < 4 << 20 and len(records) < 32768 and (raw := self._next_line()):
+        separator = self._dialect.separator
+        width = len(self._dialect.names)
+        size = 0
+        while size < _BATCH_BYTES and len(records) < _BATCH_ROWS and (raw := self._next_line()):
             self._number += 1
-            cells: Any = (
-                raw.decode("utf-8-sig" if self._number == 1 else "utf-8", "replace").rstrip("\r\n").split(separator)
-            )
+            encoding = "utf-8-sig" if self._number == 1 else "utf-8"
+            cells: Any = raw.decode(encoding, "replace").rstrip("\r\n").split(separator)
             if b'"' in raw:
                 raw, cells = self._quoted(raw, cells)
             if len(cells) != width:
@@ -200,7 +258,7 @@ class DelimitedReading(DocumentReading):
         return line, plain
 
     def _choose_escape(self, line: bytes) -> None:
-        """Take the convention under which more of the next records fit the columns. If one wins, it holds for good."""
+        """Decide whether a backslash escapes, by which way more of the next records fit. Only a tie is tried again."""
         ahead = list(islice(iter(self._next_line, b""), _SAMPLED_LINES))
         self._put_back += reversed(ahead)
         texts = lines_as_text([line, *ahead])
@@ -213,7 +271,10 @@ class DelimitedReading(DocumentReading):
                     fitting_lines[escape] = reader.line_num
         self._escape = max(fitting_lines, key=fitting_lines.__getitem__)
         is_a_tie = len(set(fitting_lines.values())) == 1
-        self._escape_holds_until = self._number + _SAMPLED_LINES // 10 if is_a_tie else math.inf
+        if is_a_tie:
+            self._escape_holds_until = self._number + _SAMPLED_LINES // 10
+        else:
+            self._escape_holds_until = math.inf
 
     def _reader(self, texts: Iterable[str], escape: str | None) -> Any:
         separator = self._dialect.separator
@@ -257,7 +318,10 @@ class DelimitedReading(DocumentReading):
         return not self._url_places or any(web_urls_in(cells[place])[0] for place in self._url_places)
 
     def _fitted(self, cells: list[str], raw: bytes) -> list[str] | None:
-        """Spreadsheets leave out or add empty cells at the end. Any other surplus may have moved the URL."""
+        """Pad or trim a row to the table's width, or give None if it has further cells that are not empty.
+
+        Spreadsheets leave out or add empty cells at the end. Any other surplus may have moved the URL.
+        """
         width = len(self._dialect.names)
         if not "".join(cells[width:]).strip():
             return (cells + [""] * width)[:width]

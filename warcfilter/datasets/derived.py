@@ -1,4 +1,7 @@
-"""WET and WAT: each record stands for a record of the WARC file, and goes as that one would."""
+"""Reads WET and WAT files as datasets, and copies the kept records.
+
+Each record stands for a record of the original WARC file, and is kept or dropped as that one would be.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -24,25 +27,28 @@ class DerivedReading(DocumentReading):
         self._records = self._records_dropped = 0
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
-        groups, size = [], 0
+        groups = []
+        size = 0
         for group in group_records(map(as_original, self._reader)):
             groups.append(group)
-            if (size := size + size_of(group.records) + 100) > _BATCH_BYTES:
+            size += size_of(group.records) + 100
+            if size > _BATCH_BYTES:
                 yield _table(groups), groups
-                groups, size = [], 0
+                groups = []
+                size = 0
         yield _table(groups), groups
 
     def documents(self, table: Table, content: Any) -> DocumentBatch:
-        """A WAT record shows its page's headers and tags."""
+        """Make a batch, with the statements in the headers and tags that each WAT record shows of its page."""
         batch = super().documents(table, content)
         # What the WAT file fails to show is for an index to tell.
         left_out = (UNREADABLE, UNREAD_TERMS) if self.options.has_index else ()
-        said = {}
+        statements_by_row = {}
         for row, group in enumerate(filter(_is_row, content)):
             if group.main and group.main.description and self.options.read_statements:
                 statements = self.options.read_statements(described_capture(group.main)).statements
-                said[row] = [statement for statement in statements if statement.signal not in left_out]
-        batch.add(said)
+                statements_by_row[row] = [statement for statement in statements if statement.signal not in left_out]
+        batch.add(statements_by_row)
         return batch
 
     def write_kept(self, batch: DocumentBatch) -> None:
@@ -60,8 +66,10 @@ class DerivedReading(DocumentReading):
 
 
 def _is_row(group: Group) -> bool:
-    """A record that is tied to no page, such as a crawler's log, is simply kept."""
-    return bool(group.main or (group.is_stray and (group.records[0].links or group.records[0].url.startswith("http"))))
+    """Whether a group is judged. A record that is tied to no page, such as a crawler's log, is simply kept."""
+    if group.main:
+        return True
+    return bool(group.is_stray and (group.records[0].links or group.records[0].url.startswith("http")))
 
 
 def _table(groups: list[Group]) -> Table:

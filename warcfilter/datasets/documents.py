@@ -1,4 +1,9 @@
-"""What the formats of datasets share: a batch of documents, its index columns, and the rows that match nothing."""
+"""What the formats of datasets share: a batch of documents, its index columns, and the rows that match nothing.
+
+A format subclasses `DocumentReading`. Its `tables` yields the rows by column, and `documents` makes a batch of each
+table. Once a batch has been judged, `link` checks it, and the format's `write_kept` writes it back.
+This file knows no format's syntax.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -38,9 +43,9 @@ class DatasetOptions(NamedTuple):
     read_statements: Callable[[Capture], Findings] | None = None
     """For a format that shows what a page or an image said itself."""
     has_only_lists: bool = False
-    """If so, a file that matches nothing passes, unless it has nothing to match by."""
+    """Whether the only rules are lists. A file that matches nothing then passes, unless it has nothing to match by."""
     name: str = ""
-    """The file's."""
+    """The name of the input file."""
     constants: Mapping[str, Any] = {}
     """The columns that a file's path gives, as in `language=en/`."""
     samples: Mapping[str, Findings] = {}
@@ -60,7 +65,7 @@ class DocumentBatch(Batch, gc=False):
         return self.verdicts.where(attrgetter("dropped"))
 
     def kept_bytes(self) -> bytes:
-        """For a format whose content is its pieces of bytes, and the place of each row among them."""
+        """Join the bytes of all but the dropped rows. `content` must be the pieces, and each row's place among them."""
         pieces, places = self.content
         for row in np.flatnonzero(self.is_dropped).tolist():
             pieces[places[row]] = b""
@@ -82,13 +87,21 @@ class DocumentReading(Reading[DocumentBatch]):
     """Whether the first rows tell all the columns."""
 
     def __init__(self, options: DatasetOptions, sink: Sink | None) -> None:
-        self.options, self.sink = options, sink
+        self.options = options
+        self.sink = sink
         self._seen: set[str] = set()
+        """The paths of ids, URLs and named columns that some batch has had."""
         self._could_match = False
         """Whether any row so far has a URL, or an id by which an index may know it."""
         self._used: dict[str, dict[str, None]] = {}
-        self._rows = self._unmatched = self._unread_dates = 0
-        self._example = self._unread_date = ""
+        """For `id`, `URL` and `date`, the columns that gave one, as an ordered set."""
+        self._rows = 0
+        self._unmatched = 0
+        self._example = ""
+        """Describes the first unmatched row that was kept."""
+        self._unread_dates = 0
+        self._unread_date = ""
+        """The first date that could not be read."""
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
         """The rows in batches, each with what the format needs to write them back."""
@@ -102,7 +115,9 @@ class DocumentReading(Reading[DocumentBatch]):
         return Table.of_rows([])
 
     def documents(self, table: Table, content: Any) -> DocumentBatch:
-        columns, batch = self.options.columns, DocumentBatch(content=content)
+        """Make the batch that the judge takes from some rows."""
+        columns = self.options.columns
+        batch = DocumentBatch(content=content)
         if self.options.annotate and table.has(ANNOTATIONS.names[0]):
             # New values could erase a refusal that these rules know nothing of.
             raise WarcfilterError("it is annotated already; annotate the original, with all the rules at once")
@@ -112,16 +127,17 @@ class DocumentReading(Reading[DocumentBatch]):
         batch.columns = {"record_id": keys.ids, "url": keys.urls, "other_urls": other_urls} | self._carried(table)
         if self.options.read_statements and table.arrow is not None:
             batch.add(statements_of_pictures(table.arrow, self.options.read_statements))
-        if samples := self.options.samples:
+        samples = self.options.samples
+        if samples:
             sample_keys = table.values("key") or ()
             batch.add({row: samples.get(str(key), NOTHING_SAID).statements for row, key in enumerate(sample_keys)})
         for kind, names in keys.columns.items():
             self._used.setdefault(kind, {}).update(dict.fromkeys(names))
         self._unread_dates += len(keys.unread_dates)
-        self._unread_date = self._unread_date or "".join(f"{value!r:.60}" for value in keys.unread_dates[:1])
-        self._seen.update(
-            path for path in {*columns.id_paths, *columns.url_paths, *columns.named} - self._seen if table.has(path)
-        )
+        if keys.unread_dates and not self._unread_date:
+            self._unread_date = f"{keys.unread_dates[0]!r:.60}"
+        unseen = {*columns.id_paths, *columns.url_paths, *columns.named} - self._seen
+        self._seen.update(filter(table.has, unseen))
         if len(batch.subjects):
             self._seen.add(columns.url_paths[0])
         self._could_match |= bool(len(batch.subjects)) or batch.ids.null_count < len(batch)
@@ -131,16 +147,22 @@ class DocumentReading(Reading[DocumentBatch]):
         """The columns that come along into the index, each in the type that these rows need."""
         paths = {name: (name,) for name in self.options.columns.keep if name.lower() not in USUAL_CARRIED}
         carried = {}
-        for name, some in (paths | USUAL_CARRIED).items():
-            first = next(table.columns(some), None)
-            if first and (array := _ready_to_carry(name, first, table.types.get(first.name))) is not None:
+        for name, candidates in (paths | USUAL_CARRIED).items():
+            first = next(table.columns(candidates), None)
+            array = first and _ready_to_carry(name, first, table.types.get(first.name))
+            if array is not None:
                 carried[name] = array
-            elif values := table.values(*some):
+                continue
+            values = table.values(*candidates)
+            if values:
                 carried[name] = _as_column(name, values, table.types.get(name))
         return carried
 
     def link(self, judged: Iterable[DocumentBatch]) -> Iterator[DocumentBatch]:
-        """Documents stand alone. All that is left is to fail a file with rows that were not checked."""
+        """Pass on the judged batches. Fail the file if it lacks a column, or has unmatched rows and must not.
+
+        Unlike the records of a WARC file, documents have no links to follow.
+        """
         for batch in judged:
             unchecked = np.flatnonzero(batch.verdicts.where(attrgetter("is_kept_unmatched")))
             if len(unchecked) and not self._example:
@@ -158,7 +180,8 @@ class DocumentReading(Reading[DocumentBatch]):
         self._refuse_unmatched()
 
     def _describe(self, batch: DocumentBatch, row: int) -> str:
-        row_id, url = (str(batch.columns[name][row].as_py())[:200] for name in ("record_id", "url"))
+        row_id = str(batch.columns["record_id"][row].as_py())[:200]
+        url = str(batch.columns["url"][row].as_py())[:200]
         problem = f"; cannot read {batch.unreadable[row]}" if row in batch.unreadable else ""
         return f"row {self._rows + row + 1} (id {row_id}, URL {url}{problem})"
 
@@ -167,13 +190,18 @@ class DocumentReading(Reading[DocumentBatch]):
 
     def finish(self, receipt: Any) -> None:
         receipt.columns = {kind: list(names) for kind, names in self._used.items() if self._rows}
-        receipt.counts.unread_dates, receipt.unread_date = self._unread_dates, self._unread_date
+        receipt.counts.unread_dates = self._unread_dates
+        receipt.unread_date = self._unread_date
 
     def _refuse_missing_columns(self) -> None:
-        columns, seen = self.options.columns, self._seen
-        if missing := [path for path in columns.named if path not in seen and self._rows]:
+        if not self._rows:
+            return
+        columns = self.options.columns
+        seen = self._seen
+        missing = [path for path in columns.named if path not in seen]
+        if missing:
             raise self._no_column(f"no column {missing[0]!r}")
-        if self._rows and self._unmatched == self._rows and seen.isdisjoint(columns.url_paths):
+        if self._unmatched == self._rows and seen.isdisjoint(columns.url_paths):
             if not self.options.has_index:
                 raise self._no_column("no URL column, which site files and deny lists need; name it with --url-column")
             if seen.isdisjoint(columns.id_paths):
@@ -192,10 +220,12 @@ class DocumentReading(Reading[DocumentBatch]):
 
     def _no_column(self, problem: str) -> WarcfilterError:
         sample = self.sample()
-        likely = f"; these seem to hold URLs: {', '.join(found)}" if (found := likely_url_columns(sample)) else ""
-        return WarcfilterError(
-            f"it has {problem}{likely[:500]}; its columns are {', '.join(sample.paths())[:1000] or 'none'}"
-        )
+        likely_columns = likely_url_columns(sample)
+        hint = ""
+        if likely_columns:
+            hint = f"; these seem to hold URLs: {', '.join(likely_columns)}"
+        all_columns = ", ".join(sample.paths())[:1000] or "none"
+        return WarcfilterError(f"it has {problem}{hint[:500]}; its columns are {all_columns}")
 
 
 def _ready_to_carry(name: str, column: Column, declared: pa.DataType | None) -> pa.Array | None:
@@ -209,7 +239,7 @@ def _ready_to_carry(name: str, column: Column, declared: pa.DataType | None) -> 
 
 
 def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa.Array:
-    """Numbers, times and truth values stay what they are, and all else becomes text."""
+    """Make an index column of some values. Numbers, times and truth values keep their type, and all else is text."""
     with suppress(pa.ArrowException, UnicodeError, OverflowError):
         column = pa.array(values)
         if name == "token_count":
@@ -218,9 +248,9 @@ def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa
             return column.cast(pa.timestamp("ms", "UTC"))
         if declared == UNTYPED:
             return _typed(column)
-        if column.type in (pa.string(), pa.null()) or (
-            name not in USUAL_CARRIED and pa.types.is_primitive(column.type)
-        ):
+        if column.type in (pa.string(), pa.null()):
+            return column
+        if name not in USUAL_CARRIED and pa.types.is_primitive(column.type):
             return column
     if name == "token_count":  # Nobody asked for it, so an odd value only goes uncounted.
         return pa.array(list(map(_whole_number, values)), pa.int64())
@@ -232,6 +262,7 @@ def _as_column(name: str, values: list[Any], declared: pa.DataType | None) -> pa
 
 
 def _typed(texts: pa.Array) -> pa.Array:
+    """Convert a column of texts to numbers, if all of them are numbers."""
     for kind in (pa.null(), pa.int64(), pa.float64()):
         with suppress(pa.ArrowException):
             return texts.cast(kind)
@@ -240,5 +271,7 @@ def _typed(texts: pa.Array) -> pa.Array:
 
 def _whole_number(value: Any) -> int | None:
     with suppress(TypeError, ValueError, OverflowError):
-        return number if abs(number := int(float(value))) < 1 << 62 else None
+        number = int(float(value))
+        if abs(number) < 1 << 62:
+            return number
     return None

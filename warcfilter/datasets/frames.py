@@ -15,6 +15,7 @@ _BATCH_ROWS = 65536
 
 
 def tables_of(given: Any, columns: Columns) -> Iterator[Table]:
+    """Cut an Arrow table, a frame or a dict of columns into batches of rows."""
     try:
         whole = pa.table(_needed_of(given, columns))
     except (TypeError, ValueError, pa.ArrowException) as error:
@@ -31,20 +32,22 @@ def tables_of(given: Any, columns: Columns) -> Iterator[Table]:
 
 
 def _needed_of(given: Any, columns: Columns) -> Any:
-    """A frame's other columns are not converted: texts are large, and pandas may hold what Arrow cannot."""
+    """Select a frame's columns that may hold keys or pictures. Texts are large, and Arrow cannot hold all values."""
     if hasattr(given, "column_names"):
         return given
     names = given if isinstance(given, Mapping) else getattr(given, "columns", ())
-    texts = [name for name in names if isinstance(name, str)]
+    text_names = [name for name in names if isinstance(name, str)]
     with suppress(TypeError):  # DuckDB's relations have no such selection.
-        wanted = [name for name in texts if is_needed(name.strip(), columns.paths) or _holds_bytes(given[name])]
+        wanted = [name for name in text_names if is_needed(name.strip(), columns.paths) or _holds_bytes(given[name])]
+        if wanted and isinstance(given, Mapping):
+            return {name: given[name] for name in wanted}
         if wanted:
-            return {name: given[name] for name in wanted} if isinstance(given, Mapping) else given[wanted]
+            return given[wanted]
     return given
 
 
 def _holds_bytes(values: Iterable[Any]) -> bool | None:
-    """Whether some values may hold pictures, going by the first that tells. None means that none does."""
+    """Whether some values may hold pictures, going by the first that is not empty. If all are, give None."""
     for value in values:
         if isinstance(value, bytes | bytearray) or (isinstance(value, Mapping) and "bytes" in value):
             return True

@@ -1,4 +1,8 @@
-"""JSONL: kept lines stay as they are, in a file compressed as the input was."""
+"""Reads JSONL, and copies the kept lines byte for byte into a file that is compressed as the input was.
+
+A batch whose lines have no other keys than its first is decoded by a decoder made for those keys. Any other batch is
+split line by line, and a line that msgspec refuses goes to Python's more lenient `json`.
+"""
 
 import json
 import re
@@ -46,28 +50,33 @@ class JsonlReading(DocumentReading):
     def tables(self) -> Iterator[tuple[Table, Any]]:
         for first, lines in whole_lines(self._file, self.options.max_record_size, self.options.is_streamed):
             self._first_lines += islice(filterfalse(_is_blank, lines), _SAMPLED_LINES - len(self._first_lines))
-            if table := self._table_if_alike(lines):
+            table = self._table_if_alike(lines)
+            if table:
                 yield table, (lines, range(len(lines)))
             else:
-                places = [n for n, line in enumerate(lines) if not _is_blank(line)]
-                yield _table_of([self._row(lines[n], first + n) for n in places]), (lines, places)
+                places = [place for place, line in enumerate(lines) if not _is_blank(line)]
+                yield _table_of([self._row(lines[place], first + place) for place in places]), (lines, places)
         if len(self._first_lines) == 1:
             self._refuse_a_list_of_rows(self._row(self._first_lines[0], 1))
 
     def _refuse_a_list_of_rows(self, row: _Row) -> None:
-        """COCO and RedCaps have all their rows in lists inside one object, which one refusal would take with it."""
+        """Raise an error if a file's only line is a whole table, as in COCO and RedCaps.
+
+        Read as one row, all of it would go with a single refusal.
+        """
         if _JSONL_NAME.search(self.options.name):
             return
-        urls = {key: len(_URL_START.findall(value)) for key, value in row.items()}
-        # pandas writes a list or an object for each column.
-        has_only_columns = all(map(_CONTAINER.match, row.values()))
-        lists = [key for key in row if has_only_columns and urls[key] > 1]
+        url_counts = {key: len(_URL_START.findall(value)) for key, value in row.items()}
+        lists = []
+        if all(map(_CONTAINER.match, row.values())):  # pandas writes a list or an object for each column.
+            lists += [key for key in row if url_counts[key] > 1]
         keys = set(map(str.lower, row))
         if keys.isdisjoint(_OWN_TEXTS):
             candidates = row if keys.isdisjoint(("url", "id")) else row.keys() & {"images", "annotations"}
             lists += [key for key in candidates if _SEVERAL_OBJECTS.match(row[key])]
         if lists:
-            raise WarcfilterError(_ONE_OBJECT.format(key=max(lists, key=urls.__getitem__)[:60]))
+            key_with_most_urls = max(lists, key=url_counts.__getitem__)
+            raise WarcfilterError(_ONE_OBJECT.format(key=key_with_most_urls[:60]))
 
     def _table_if_alike(self, lines: list[bytes]) -> Table | None:
         """Read lines that have no other keys than the first, as most have. That takes a third of the time."""
@@ -85,8 +94,8 @@ class JsonlReading(DocumentReading):
     def write_kept(self, batch: DocumentBatch) -> None:
         lines, places = batch.content
         if self._target and self.options.annotate:
-            for n, values in zip(places, batch.annotations().to_pylist(), strict=True):
-                lines[n] = _annotated(lines[n], values)
+            for place, values in zip(places, batch.annotations().to_pylist(), strict=True):
+                lines[place] = _annotated(lines[place], values)
             self._target.write(b"".join(lines))
         elif self._target:
             self._target.write(batch.kept_bytes())
@@ -101,7 +110,7 @@ class JsonlReading(DocumentReading):
             return self._split_leniently(line, number)
 
     def _split_leniently(self, line: bytes, number: int) -> _Row:
-        """Python's own `json` writes, and so takes, NaN and lone surrogates."""
+        """Split a line with Python's own `json`, which writes, and so accepts, NaN and lone surrogates."""
         try:
             row = json.loads(line.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError) as error:
@@ -121,20 +130,30 @@ class FollowingReading(JsonlReading):
 
     def batches(self) -> Iterator[DocumentBatch]:
         assert self.options.lines is not None
-        leader, self._count, self._dropped = self.options.lines(), 0, 0
+        leader = self.options.lines()
+        self._count = 0
+        self._dropped = 0
         for table, (lines, places) in self.tables():
             ids = as_ids(Column("id", table.values("id") or [None] * table.size))
-            for n, own_id in zip(places, ids.to_pylist(), strict=True):
+            for place, line_id in zip(places, ids.to_pylist(), strict=True):
                 self._count += 1
-                if (row := next(leader, None)) is None or (own_id and row[0] and own_id != row[0]):
-                    raise WarcfilterError(f"its line {self._count:,} does not match that line of its documents")
-                if row[1] and not self.options.annotate:
-                    lines[n], self._dropped = b"", self._dropped + 1
+                leading_row = next(leader, None)
+                if leading_row is None:
+                    raise self._mismatch()
+                leading_id, is_dropped = leading_row
+                if line_id and leading_id and line_id != leading_id:
+                    raise self._mismatch()
+                if is_dropped and not self.options.annotate:
+                    lines[place] = b""
+                    self._dropped += 1
             if self._target:
                 self._target.write(b"".join(lines))
         if next(leader, None):
             raise WarcfilterError("it has fewer lines than its documents, so they do not match line for line")
         return iter(())
+
+    def _mismatch(self) -> WarcfilterError:
+        return WarcfilterError(f"its line {self._count:,} does not match that line of its documents")
 
     def finish(self, receipt: Any) -> None:
         receipt.counts.count_records(self._count, self._dropped)
@@ -162,7 +181,7 @@ def _table_of(rows: list[_Row]) -> Table:
 
 
 def _decode_leniently(encoded: bytes) -> Any:
-    """A value that even this cannot read stays a text."""
+    """Decode one value with Python's own `json`. A value that even that cannot read stays a text."""
     text = str(encoded, errors="replace")
     try:
         return json.loads(text)
@@ -175,6 +194,7 @@ def _is_blank(line: bytes) -> bool:
 
 
 def _annotated(line: bytes, values: dict[str, object]) -> bytes:
+    """Add fields at the end of a line's object, and leave all its other bytes as they are."""
     added = msgspec.json.encode(values)
     text = line.rstrip()
     comma = b"" if text[:-1].rstrip().endswith(b"{") else b","

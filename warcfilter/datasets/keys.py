@@ -1,4 +1,8 @@
-"""Finds each row's record id, URL and date, in the same way for every format and interface."""
+"""Finds each row's record id, URL and date, in the same way for every format and interface.
+
+Knows what datasets call their columns, and never a file's format. Each column is first read as a whole, in Arrow,
+which settles the values of the usual shape. Only those that are left are read one by one.
+"""
 
 import re
 from collections.abc import Sequence
@@ -57,7 +61,7 @@ USUAL_CARRIED = {
     "language": (
         "language",
         "lang",
-        *(f"{m}.{n}" for n in ("language", "lang", "identification.label") for m in ("metadata", "meta")),
+        *(f"{place}.{name}" for name in ("language", "lang", "identification.label") for place in ("metadata", "meta")),
     ),
     "dump": ("dump", "metadata.dump"),
     "token_count": ("token_count", "metadata.token_count"),
@@ -108,7 +112,7 @@ class Columns(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """What `find_keys` has to tell beside the batch."""
+    """What `find_keys` returns for the index and the receipt, beyond what it puts into the batch."""
 
     ids: pa.Array
     urls: pa.Array
@@ -138,9 +142,9 @@ def _find_ids(table: Table, columns: Columns, used: list[str]) -> pa.Array:
     """Give each row's first id. The columns that give any join `used`."""
     ids = pa.nulls(table.size, pa.string())
     for column in table.columns(columns.id_paths):
-        more = pc.coalesce(ids, as_ids(column))
-        if more.null_count < ids.null_count:
-            ids = more
+        filled = pc.coalesce(ids, as_ids(column))
+        if filled.null_count < ids.null_count:
+            ids = filled
             used.append(column.name)
         if not ids.null_count:
             break
@@ -156,11 +160,13 @@ def as_ids(column: Column) -> pa.Array:
     if not column.texts.null_count:
         return ids
     is_other = column.is_present & ~as_mask(column.texts.is_valid())
-    others = [str(value) if type(value) is int else as_text(value) for value in column.values_at(is_other.nonzero()[0])]
+    values = column.values_at(is_other.nonzero()[0])
+    others = [str(value) if type(value) is int else as_text(value) for value in values]
     return pc.replace_with_mask(ids, is_other, pa.array(others, pa.string()))
 
 
 def as_text(value: object) -> str | None:
+    """Give a string, bytes or a UUID as valid text. Give None for an empty value, or one of another type."""
     if isinstance(value, str):
         value = value.strip().encode(errors="replace")  # JSON can spell half of a surrogate pair.
     if isinstance(value, bytes):
@@ -196,7 +202,9 @@ def _plain_times(column: Column) -> Numbers:
         if times is None:
             with suppress(pa.ArrowInvalid):
                 times = in_milliseconds(column.texts.cast(pa.timestamp("us", zone)))
-    return np.zeros(len(column.texts), np.int64) if times is None else plausible_times(as_numbers(times))
+    if times is None:
+        return np.zeros(len(column.texts), np.int64)
+    return plausible_times(as_numbers(times))
 
 
 def _find_urls(
@@ -206,11 +214,11 @@ def _find_urls(
 
     Of the usual columns for a page's URL, the first with a value counts. All the other URL columns add to it.
     """
-    found = []
+    all_urls = []
     pages = pa.nulls(table.size, pa.string())
-    adding = [path.lower() for path in columns.urls or USUAL_FURTHER_URLS]
+    further_paths = [path.lower() for path in columns.urls or USUAL_FURTHER_URLS]
     for column in table.columns(columns.url_paths):
-        if column.name.strip().lower() in adding:
+        if column.name.strip().lower() in further_paths:
             is_wanted = column.is_present & ~as_mask(pc.equal(column.texts, pages))
         else:
             is_wanted = column.is_present & as_mask(pages.is_null())
@@ -219,13 +227,13 @@ def _find_urls(
         others = _other_urls(column, np.flatnonzero(is_other), pages, may_name_files, unreadable)
         for written in (plain, others):
             if len(written.rows):
-                found.append(written)
+                all_urls.append(written)
                 is_first = starts_of_runs(written.rows)
                 firsts = scattered(kept(written.texts, is_first), written.rows[is_first], table.size)
                 pages = pc.coalesce(pages, firsts)
         if len(plain.rows) or len(others.rows):
             used.append(column.name)
-    return found, pages
+    return all_urls, pages
 
 
 def _plain_urls(column: Column, is_wanted: Mask, may_name_files: bool) -> tuple[WrittenUrls, Mask]:
@@ -282,7 +290,13 @@ def web_urls_in(value: object, page: str | None = None, may_name_files: bool = F
 
 
 def likely_url_columns(table: Table) -> list[str]:
+    """Name the columns in which some value holds a web URL, as a hint in an error message."""
+
     def holds_urls(path: str) -> bool:
-        return any(url.startswith(_WEB) for value in table.values(path) or () for url in urls_in(value, None, True)[0])
+        for value in table.values(path) or ():
+            urls, _ = urls_in(value, None, True)
+            if any(url.startswith(_WEB) for url in urls):
+                return True
+        return False
 
     return list(filter(holds_urls, table.paths()))

@@ -1,9 +1,13 @@
-"""Parquet: the same values, schema, order and compression, a row group at a time."""
+"""Reads Parquet, and writes the kept rows with the same values, schema, order and compression, a row group at a time.
+
+Without an output, only the columns that hold keys or pictures are read. A remote file is read in one of two ways:
+pyarrow asks for the ranges of the few columns that are needed, or a `_Window` fetches whole row groups at once.
+"""
 
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
@@ -49,13 +53,17 @@ class ParquetReading(DocumentReading):
         self._window = _Window(file) if is_remote else file
         reopen = partial(pq.ParquetFile, self._window, buffer_size=4 << 20, page_checksum_verification=True)
         self._file = reopen(coerce_int96_timestamp_unit="us", pre_buffer=False)
+
         self._pictures = [field.name for field in self._file.schema_arrow if holds_pictures(field)]
+        """The columns whose pictures are read."""
         if not options.read_statements:
             self._pictures = []
         groups = self._file.num_row_groups
         # The few columns of many small row groups would take more requests than their bytes are worth.
         has_small_groups = groups > _FEW_REQUESTS and self._size < groups * _BYTES_WORTH_A_REQUEST
         self._reads_whole = bool(sink or self._pictures) or has_small_groups
+
+        # Now that the footer has told how to read the file, open it again in that way.
         reopen = partial(reopen, metadata=self._file.metadata, pre_buffer=is_remote and not self._reads_whole)
         self._file = reopen(coerce_int96_timestamp_unit="us")
         int96 = [column.path for column in self._file.schema if column.physical_type == "INT96"]
@@ -65,21 +73,24 @@ class ParquetReading(DocumentReading):
         self._writer = sink and stack.enter_context(self._writing(sink, len(int96)))
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
-        """Small row groups are judged together, and written back apart."""
-        file = self._file
+        """Yield the rows in batches. Small row groups are judged together, and written back apart."""
         paths = [*self.options.columns.paths, "key"]
-        wanted = {path for column in file.schema for path in _outer_paths(column.path, paths)}
+        wanted = {path for column in self._file.schema for path in _outer_paths(column.path, paths)}
+        batches = _gathered(self._pieces(wanted), _BATCH_BYTES // 4, _BATCH_ROWS // 2)
+        return ((Table.of_arrow(pa.concat_tables(pieces)), pieces) for pieces in batches)
+
+    def _pieces(self, wanted: set[str]) -> Iterator[pa.Table]:
+        """Read the file in pieces. If there is an output, each piece lies within one row group."""
+        count = self._file.num_row_groups
         if self.sink or self._pictures:
             columns = None if self.sink else sorted(wanted.union(self._pictures))
-            tables = (table for n in range(file.num_row_groups) for table in self._read([n], columns, _ROWS_PER_READ))
-        else:
-            step = 1 if self._reads_whole and isinstance(self._window, _Window) else 32
-            groups = [range(n, min(n + step, file.num_row_groups)) for n in range(0, file.num_row_groups, step)]
-            tables = (table for some in groups for table in self._read(some, sorted(wanted), _BATCH_ROWS // 4))
-        return (
-            (Table.of_arrow(pa.concat_tables(some)), some)
-            for some in _gathered(tables, _BATCH_BYTES // 4, _BATCH_ROWS // 2)
-        )
+            for number in range(count):
+                yield from self._read([number], columns, _ROWS_PER_READ)
+            return
+        step = 1 if self._reads_whole and isinstance(self._window, _Window) else 32
+        for first in range(0, count, step):
+            groups = range(first, min(first + step, count))
+            yield from self._read(groups, sorted(wanted), _BATCH_ROWS // 4)
 
     def write_kept(self, batch: DocumentBatch) -> None:
         if not self._writer:
@@ -91,8 +102,10 @@ class ParquetReading(DocumentReading):
             if annotations is not None:
                 added = annotations.slice(start, len(table)).columns
                 self._writer.write_table(pa.table([*table.columns, *added], schema=self._writer.schema))
-            elif len(kept := _rows_where(table, is_kept[start : start + len(table)])):
-                self._writer.write_table(kept)
+            else:
+                kept = _rows_where(table, is_kept[start : start + len(table)])
+                if len(kept):
+                    self._writer.write_table(kept)
             start += len(table)
 
     def finish(self, receipt: Any) -> None:
@@ -102,7 +115,7 @@ class ParquetReading(DocumentReading):
     def sample(self) -> Table:
         return Table.of_arrow(pa.Table.from_batches([next(self._file.iter_batches(20, use_threads=False))]))
 
-    def _read(self, groups: Any, columns: list[str] | None, rows: int) -> Iterator[pa.Table]:
+    def _read(self, groups: Sequence[int], columns: list[str] | None, rows: int) -> Iterator[pa.Table]:
         group = self._file.metadata.row_group(groups[0])
         if self._reads_whole and isinstance(self._window, _Window):
             self._window.hold(*_extent(group))
@@ -113,26 +126,34 @@ class ParquetReading(DocumentReading):
 
     @contextmanager
     def _writing(self, sink: Sink, int96_columns: int) -> Iterator[pq.ParquetWriter]:
-        file, schema = self._file, self._file.schema_arrow
+        """Open a writer whose settings follow those of the input."""
+        file = self._file
+        schema = file.schema_arrow
         if self.options.annotate:
             schema = pa.schema([*schema, *ANNOTATIONS], _annotated_footer(schema))
         # pyarrow may spell the paths of nested columns otherwise than the input does, but keeps their order.
-        pq.write_table(schema.empty_table(), empty := io.BytesIO())
+        empty = io.BytesIO()
+        pq.write_table(schema.empty_table(), empty)
         leaves = list(pq.read_metadata(empty).schema)
-        chunks = [file.metadata.row_group(0).column(n) for n in range(len(file.schema)) if file.num_row_groups]
+        chunks = []
+        if file.num_row_groups:
+            chunks = [file.metadata.row_group(0).column(number) for number in range(len(file.schema))]
+        sorting_columns = None
+        if chunks:
+            sorting_columns = file.metadata.row_group(0).sorting_columns or None
         codecs = [chunk.compression for chunk in chunks]
-        codecs += [max(codecs or ["ZSTD"], key=codecs.count)] * len(leaves)
+        usual_codec = max(codecs, key=codecs.count, default="ZSTD")
+        codecs += [usual_codec] * len(leaves)  # For the columns that the input does not tell of.
+        compression = {leaf.path: _CODEC_NAMES.get(codec, codec) for leaf, codec in zip(leaves, codecs, strict=False)}
         times = sum(leaf.logical_type.type == "TIMESTAMP" for leaf in leaves)
         writer = pq.ParquetWriter(
             sink,
             schema,
-            compression={
-                leaf.path: _CODEC_NAMES.get(codec, codec) for leaf, codec in zip(leaves, codecs, strict=False)
-            },
+            compression=compression,
             use_deprecated_int96_timestamps=0 < int96_columns == times,  # The option is for all columns or none.
             write_page_checksum=True,
             write_page_index=any(chunk.has_offset_index for chunk in chunks),
-            sorting_columns=file.metadata.row_group(0).sorting_columns or None if chunks else None,
+            sorting_columns=sorting_columns,
             data_page_version="1.0",  # Every reader knows these.
         )
         try:
@@ -146,17 +167,22 @@ class _Window(Readable):
     """A remote file of which one large range is held, so that many row groups take one request."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._start, self._held = file, 0, b""
+        self._file = file
+        self._start = 0
+        self._held = b""
 
     def hold(self, start: int, end: int) -> None:
         if not self._start <= start <= end <= self._start + len(self._held):
-            self._start, self._held = self._file.seek(start), b""
+            self._start = self._file.seek(start)
+            self._held = b""  # Free the old range before the next one arrives.
             self._held = self._file.read(max(end - start, _BYTES_IN_A_REQUEST))
 
     def read(self, size: int = -1, /) -> bytes:
-        if size >= 0 and 0 <= (at := self.tell() - self._start) <= len(self._held) - size:
-            self._file.seek(size, io.SEEK_CUR)
-            return self._held[at : at + size]
+        if size >= 0:
+            offset = self.tell() - self._start
+            if 0 <= offset <= len(self._held) - size:
+                self._file.seek(size, io.SEEK_CUR)
+                return self._held[offset : offset + size]
         return self._file.read(size)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
@@ -167,13 +193,15 @@ class _Window(Readable):
 
 
 def _extent(group: pq.RowGroupMetaData) -> tuple[int, int]:
+    """Give the offsets at which a row group starts and ends."""
     chunks = list(map(group.column, range(group.num_columns)))
     starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
-    return min(starts), max(start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True))
+    ends = [start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True)]
+    return min(starts), max(ends)
 
 
 def _annotated_footer(schema: pa.Schema) -> dict[bytes, bytes]:
-    """Spark takes a file's columns from its own key in the footer."""
+    """Give the footer with the annotations added to Spark's own key, from which Spark takes a file's columns."""
     footer = dict(schema.metadata or {})
     if _SPARK_SCHEMA in footer:
         spark = json.loads(footer[_SPARK_SCHEMA])
@@ -184,13 +212,19 @@ def _annotated_footer(schema: pa.Schema) -> dict[bytes, bytes]:
 
 
 def _gathered(pieces: Iterator[Any], most_bytes: int, most_rows: int) -> Iterator[list[Any]]:
-    pending, size, rows = [], 0, 0
+    """Gather Arrow tables or batches into lists, each of which ends as soon as it reaches a limit."""
+    pending = []
+    size = 0
+    rows = 0
     for piece in pieces:
         pending.append(piece)
-        size, rows = size + piece.get_total_buffer_size(), rows + len(piece)
+        size += piece.get_total_buffer_size()
+        rows += len(piece)
         if size > most_bytes or rows >= most_rows:
             yield pending
-            pending, size, rows = [], 0, 0
+            pending = []
+            size = 0
+            rows = 0
     if pending:
         yield pending
 
@@ -199,8 +233,9 @@ def _rows_where(table: pa.Table, mask: Mask) -> pa.Table:
     try:
         return table.filter(mask)
     except pa.ArrowNotImplementedError:  # Slicing is slower, but works for every type.
-        ends = [-1, *(n for n, is_kept in enumerate(mask) if not is_kept), len(table)]
-        return pa.concat_tables(table[before + 1 : end] for before, end in pairwise(ends))
+        dropped_rows = [row for row, is_kept in enumerate(mask) if not is_kept]
+        gaps = [-1, *dropped_rows, len(table)]
+        return pa.concat_tables(table[before + 1 : after] for before, after in pairwise(gaps))
 
 
 @contextmanager
@@ -214,7 +249,9 @@ def _parquet_errors() -> Iterator[None]:
 
 
 def _needs_nanoseconds(coarse: pq.ParquetFile, fine: pq.ParquetFile, columns: list[str], stays_int96: bool) -> bool:
-    """Spark's INT96 times have nanoseconds and can lie in any year, but Arrow's can have only one of the two.
+    """Whether a copy must read the INT96 columns in nanoseconds (`fine`), and not in microseconds (`coarse`).
+
+    Spark's INT96 times have nanoseconds and can lie in any year, but Arrow's can have only one of the two.
 
     Beside other times they are written as plain timestamps, which Spark reads only in microseconds.
     """
@@ -230,7 +267,8 @@ def _needs_nanoseconds(coarse: pq.ParquetFile, fine: pq.ParquetFile, columns: li
     are_near = all((pc.max(pc.abs(values)).as_py() or 0) < _MICROSECONDS_THAT_FIT for values in numbers(coarse))
     if are_near and stays_int96:
         return True
-    if all(pc.multiply(a, 1000).equals(b) for a, b in zip(numbers(coarse), numbers(fine), strict=True)):
+    pairs = zip(numbers(coarse), numbers(fine), strict=True)
+    if all(pc.multiply(microseconds, 1000).equals(nanoseconds) for microseconds, nanoseconds in pairs):
         return False
     if not are_near:
         raise WarcfilterError("its INT96 times have both nanoseconds and far-off years, so a copy would change them")
@@ -238,6 +276,6 @@ def _needs_nanoseconds(coarse: pq.ParquetFile, fine: pq.ParquetFile, columns: li
 
 
 def _outer_paths(leaf: str, wanted: list[str]) -> list[str]:
-    """How to ask for a leaf column if it is wanted. The leaves of lists and maps are asked for by their parent."""
+    """Give the path by which to ask for a leaf column, if it is wanted. In a list or a map, that is its parent's."""
     parent = re.sub(r"\.(?:list|key_value|array|bag|map)(?:\..*)?$", "", leaf)
     return [parent] if is_needed(parent, wanted) else []

@@ -35,17 +35,17 @@ def holds_pictures(field: pa.Field, is_named_so: bool = False) -> bool:
 
 
 def statements_of_pictures(rows: pa.Table, read: Read) -> dict[int, list[Statement]]:
-    """Give what each row's pictures say."""
-    said = defaultdict[int, list[Statement]](list)
+    """Give the statements in the pictures of each row, by the row's number."""
+    statements_by_row = defaultdict[int, list[Statement]](list)
     for field, column in zip(rows.schema, rows.columns, strict=True):
         if not holds_pictures(field):
             continue
         start = 0
         for chunk in column.chunks:
             for row, content in _contents(chunk, start + np.arange(len(chunk))):
-                said[row] += statements_of_picture(content, read)
+                statements_by_row[row] += statements_of_picture(content, read)
             start += len(chunk)
-    return said
+    return statements_by_row
 
 
 def _contents(array: pa.Array, rows: Numbers) -> Iterator[tuple[int, memoryview]]:

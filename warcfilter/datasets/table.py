@@ -57,7 +57,7 @@ class Column:
 
 
 def as_sound_texts(array: pa.Array) -> pa.Array:
-    """Give only nulls unless it holds texts, and they are UTF-8, which Parquet's reader does not check."""
+    """Give an array as strings, or all nulls unless it holds valid UTF-8 texts. Parquet's reader checks no encoding."""
     if array.type in _TEXT_TYPES:
         with suppress(pa.ArrowInvalid):
             array.validate(full=True)
@@ -66,7 +66,10 @@ def as_sound_texts(array: pa.Array) -> pa.Array:
 
 
 class Table:
-    """Some datasets keep their nested values as JSON text, which reads as if it were nested."""
+    """A batch of rows, whose columns are read when first asked for, by paths in which letter case does not matter.
+
+    A dot leads into a nested value. Some datasets keep those as JSON text, which reads as if it were nested.
+    """
 
     def __init__(
         self, size: int, names: Collection[str], read: Callable[[str], Values], types: Mapping[str, pa.DataType] = {}
@@ -78,6 +81,7 @@ class Table:
         """The rows as Arrow holds them, if that is where they came from."""
         self._read = read
         self._spellings: dict[str, list[str]] = {}
+        """For each name in lower case and without spaces around it, the ways in which the dataset spells it."""
         for name in sorted(names, reverse=True):
             self._spellings.setdefault(name.strip().lower(), []).append(name)
         self._columns: dict[str, Column] = {}
@@ -85,7 +89,8 @@ class Table:
 
     @classmethod
     def of_rows(cls, rows: Sequence[dict[str, Any]]) -> Self:
-        return cls(len(rows), list(map(str, set().union(*rows))), lambda name: list(map(dict.get, rows, repeat(name))))
+        names = list(map(str, set().union(*rows)))
+        return cls(len(rows), names, lambda name: list(map(dict.get, rows, repeat(name))))
 
     @classmethod
     def of_arrow(cls, rows: pa.Table) -> Self:
@@ -122,13 +127,13 @@ class Table:
 
     def values(self, *paths: str) -> list[Any] | None:
         """Give for each row the first value that it has in these columns, or None if there is no such column."""
-        found = None
+        values = None
         for column in self.columns(paths):
-            if found is None:
-                found = column.values
+            if values is None:
+                values = column.values
             else:
-                found = [new if old is None else old for old, new in zip(found, column.values, strict=True)]
-        return found
+                values = [new if old is None else old for old, new in zip(values, column.values, strict=True)]
+        return values
 
     def paths(self, depth: int = 4) -> Iterator[str]:
         """Name every column that holds plain values."""
@@ -144,6 +149,7 @@ class Table:
         return self._columns[name]
 
     def _inside(self, key: str) -> Table:
+        """Give the nested values of a column as a table of their own."""
         if key not in self._nested:
             values = [] if self._is_flattened(key) else self.values(key) or []
             self._nested[key] = Table.of_rows(list(map(_as_object, values)))
@@ -164,6 +170,7 @@ def is_needed(column: str, paths: Sequence[str]) -> bool:
 
 @cache
 def _beginnings(path: str) -> list[str]:
+    """Give the paths that enclose this one: `a` and `a.b` for `a.b.c`."""
     return [path[:n] for n, character in enumerate(path) if character == "."]
 
 
@@ -176,14 +183,14 @@ def _decoded(array: pa.Array) -> pa.Array:
 
 
 def in_milliseconds(array: pa.Array) -> pa.Array | None:
-    """Give None unless it holds times or dates."""
+    """Give an array of times or dates as milliseconds since 1970, or None for any other array."""
     if not (pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)):
         return None
     return array.cast(pa.timestamp("ms", getattr(array.type, "tz", None)), safe=False).cast(pa.int64())
 
 
 def _python_values(array: pa.Array) -> list[Any]:
-    """A time becomes a number, since Python's cannot hold nanoseconds or a placeholder before the year 1."""
+    """Convert an array to a list. Times become numbers, as a `datetime` holds no nanoseconds and no year before 1."""
     times = in_milliseconds(array)
     if times is not None:
         return times.to_pylist()
@@ -212,6 +219,7 @@ def _readable(kind: pa.DataType, texts_as_bytes: bool) -> pa.DataType:
 
 
 def _as_object(value: Any) -> dict[str, Any]:
+    """Read a nested value as a dict. A plain value gives an empty one."""
     if isinstance(value, str) and value.startswith("{"):
         with suppress(ValueError, RecursionError):
             return json.loads(value)

@@ -1,4 +1,8 @@
-"""WebDataset shards: tar files whose neighbouring members with one key make a sample. Kept ones stay as they are."""
+"""Reads WebDataset shards, and copies the kept samples byte for byte.
+
+A shard is a tar file. Neighbouring members whose names agree up to the ending make a sample, which is one row.
+Its JSON and URL members give the row's columns, and its pictures may carry statements of their own.
+"""
 
 import json
 import posixpath
@@ -33,7 +37,7 @@ class _Sample(Struct):
     key: str | None
     """None for what belongs to no sample, such as a folder."""
     is_judged: bool = False
-    """Otherwise it holds only notes, such as a licence."""
+    """False if it holds only notes, such as a licence."""
     stored: list[bytes] = []
     row: dict[str, Any] = {}
     statements: list[Statement] = []
@@ -43,24 +47,28 @@ class WebDatasetReading(DocumentReading):
     def __init__(self, stream: Stream, options: DatasetOptions, sink: Sink | None, stack: ExitStack) -> None:
         super().__init__(options, sink)
         self._file, self._target = open_both(stream, sink, stack)
-        self._offset, self._first_rows = 0, list[dict[str, Any]]()
+        self._offset = 0
+        self._first_rows: list[dict[str, Any]] = []
 
     def tables(self) -> Iterator[tuple[Table, Any]]:
-        samples, keys, start = list[_Sample](), set[int](), 0
+        samples: list[_Sample] = []
+        key_hashes: set[int] = set()
+        batch_start = 0
         for name, stored, content in self._members():
             folder, base = posixpath.split(name or "")
             stem, ending = _stem_and_ending(base.removeprefix("._"))  # macOS adds such a twin to each file.
             key = name and posixpath.join(folder, stem)
             is_plain = bool(ending) and not _NO_SAMPLE.search(name or "")
             if not samples or key != samples[-1].key:
-                if key and hash(key) in keys:
+                if key and hash(key) in key_hashes:
                     raise WarcfilterError(
                         f"the files of the sample {key!r} are not together; pack it with tar --sort=name"
                     )
-                keys.add(hash(key))
-                if self._offset - start > _BATCH_BYTES:
+                key_hashes.add(hash(key))
+                if self._offset - batch_start > _BATCH_BYTES:
                     yield self._table(samples)
-                    samples, start = [], self._offset
+                    samples = []
+                    batch_start = self._offset
                 samples.append(_Sample(key))
             samples[-1].stored += stored
             if not key or base.startswith("._"):
@@ -78,8 +86,12 @@ class WebDatasetReading(DocumentReading):
         return Table.of_rows(rows), samples
 
     def _members(self) -> Iterator[tuple[str | None, list[bytes], memoryview]]:
-        """Each member's name, bytes and content. `tarfile` would take a cut or a damaged header for the end."""
-        stored, name = list[bytes](), None
+        """Yield each member's name, stored bytes and content. What is no file, such as the archive's end, has no name.
+
+        `tarfile`'s own reader would take a cut or a damaged header for the end.
+        """
+        stored: list[bytes] = []
+        name = None  # A long name comes in a header of its own, before its member.
         while any(header := self._read(_BLOCK)):
             try:
                 member = tarfile.TarInfo.frombuf(header, "utf-8", "replace")
@@ -91,21 +103,26 @@ class WebDatasetReading(DocumentReading):
                 raise WarcfilterError(
                     f"its member {member.name!r} is a link, or sparse; pack it with tar -h --hard-dereference"
                 )
-            stored += header, (blocks := self._read(member.size + -member.size % _BLOCK))
+            padding = -member.size % _BLOCK
+            blocks = self._read(member.size + padding)
+            stored += (header, blocks)
             if member.type == tarfile.GNUTYPE_LONGNAME:
                 name = blocks.rstrip(b"\0").decode(errors="replace")
             elif member.type == tarfile.XHDTYPE and (path := _PAX_PATH.search(blocks)):
                 name = path[1].decode(errors="replace")
             elif member.type not in _BEFORE_A_MEMBER:
-                yield (name or member.name) if member.isfile() else None, stored, memoryview(blocks)[: member.size]
-                stored, name = [], None
+                file_name = (name or member.name) if member.isfile() else None
+                yield file_name, stored, memoryview(blocks)[: member.size]
+                stored = []
+                name = None
         rest = self._file.read(1 << 24)
         if rest.strip(b"\0") or self._file.read(1):
             raise DamageError(self._offset, "more follows the end of the archive; was it joined with cat?")
         yield None, [*stored, header, rest], memoryview(b"")
 
     def _read(self, size: int) -> bytes:
-        if len(data := self._file.read(size)) < size:
+        data = self._file.read(size)
+        if len(data) < size:
             raise DamageError(self._offset, "the tar file is cut short")
         self._offset += size
         return data
@@ -123,7 +140,7 @@ class WebDatasetReading(DocumentReading):
             sample.statements += statements_of_picture(content, self.options.read_statements)
 
     def _add_values(self, row: dict[str, Any], values: dict[str, Any]) -> None:
-        """Where two of a sample's files have one field, the first value counts, but every URL does."""
+        """Merge a member's fields into its sample's row. Of two values the first counts, but every URL is kept."""
         if not row:
             row.update(values)
             return
@@ -136,10 +153,11 @@ class WebDatasetReading(DocumentReading):
                 self._add_values(row[name], value)
 
     def documents(self, table: Table, content: Any) -> DocumentBatch:
-        places = [n for n, sample in enumerate(content) if sample.is_judged]
-        batch = super().documents(
-            table, ([b"".join(sample.stored) for sample in content] if self._target else [], places)
-        )
+        places = [place for place, sample in enumerate(content) if sample.is_judged]
+        pieces = []
+        if self._target:
+            pieces = [b"".join(sample.stored) for sample in content]
+        batch = super().documents(table, (pieces, places))
         batch.add({row: content[place].statements for row, place in enumerate(places)})
         batch.columns["sample_key"] = pa.array([content[place].key for place in places], pa.string())
         return batch
@@ -153,7 +171,7 @@ class WebDatasetReading(DocumentReading):
 
 
 def _stem_and_ending(name: str) -> tuple[str, str]:
-    """The ending starts after the first dot that is not at the start."""
+    """Split a file's name at its first dot, not counting dots at the start."""
     bare = name.lstrip(".")
     stem, _, ending = bare.partition(".")
     return name.removesuffix(bare) + stem, ending
