@@ -1,4 +1,8 @@
-"""Rewrites an index as a few large parts, sorted by host and URL."""
+"""Rewrites an index as a few large parts, sorted by host and URL.
+
+The receipts move from the parts' footers into one file. All new files are staged first, and `layout.py` explains
+how they then replace the old ones.
+"""
 
 import gzip
 from collections.abc import Collection
@@ -38,7 +42,7 @@ def compact(out: Location) -> Compaction:
 
 
 def compact_without(layout: Layout, without: Collection[ReceiptName]) -> Compaction:
-    """If some compacted inputs are to go, only the sorted parts are rewritten."""
+    """Compact an index, leaving out the compacted inputs in `without`. If it names any, only sorted parts change."""
     folder = layout.folder
     with folder.locked(), ExitStack() as stack:
         folder.sweep(_OWNER)
@@ -59,36 +63,47 @@ def compact_without(layout: Layout, without: Collection[ReceiptName]) -> Compact
 
 
 def _write_receipts(index: Index, without: set[ReceiptName]) -> tuple[list[str], str | None]:
-    """Give the names of the inputs that were left out, and the file's checksum unless it holds no receipt."""
-    layout, parts, gone, count = index.layout, set(index.parts), [], 0
+    """Stage the file of receipts. Give the names of the inputs left out, and its checksum unless it is empty."""
+    layout = index.layout
+    parts = set(index.parts)
+    gone = []
+    count = 0
     with layout.folder.create(_OWNER) as new:
-        with gzip.GzipFile("", "wb", 1, sink := Sink(new.file), mtime=0) as lines:
-            for found in (found for found in layout.receipts() if found.file is None or found.file in parts):
-                receipt = found.read()
-                if found.name in without:
+        sink = Sink(new.file)
+        with gzip.GzipFile("", "wb", 1, sink, mtime=0) as lines:
+            for location in layout.receipts():
+                if location.file is not None and location.file not in parts:
+                    continue
+                receipt = location.read()
+                if location.name in without:
                     gone += receipt.row_names
                     continue
-                kept = KeptReceipt(f"{found.name}{layout.suffix}", msgspec.Raw(receipt.encode()))
+                kept = KeptReceipt(f"{location.name}{layout.suffix}", msgspec.Raw(receipt.encode()))
                 lines.write(msgspec.json.encode(kept) + b"\n")
                 count += 1
         new.publish(f"{layout.staging}/{RECEIPTS}")
-    return gone, sink.content.xxh128 if count else None
+    checksum = sink.content.xxh128 if count else None
+    return gone, checksum
 
 
 def _write_parts(index: Index, gone: list[str], prefix: str, receipts: str, spill: str) -> list[str]:
-    layout, schema, left_out = index.layout, index.schema, pa.array(gone, pa.string())
+    """Stage the sorted parts, and give their names. `receipts` is the checksum that the last part's seal holds."""
+    layout = index.layout
+    schema = index.schema
+    left_out = pa.array(gone, pa.string())
     rows = (
         batch.filter(pc.invert(pc.is_in(batch["warc_filename"], left_out))) for batch in index.batches(schema.names)
     )
     groups = sorted_batches(schema, rows, SORT_ORDER, ROWS_PER_GROUP, spill)
     names: list[str] = []
-    waiting = list(islice(groups, 1))
+    waiting = list(islice(groups, 1))  # Reading one group ahead tells whether a part is the last.
     while waiting or not names:
         names.append(f"{prefix}_{len(names):06}{layout.suffix}")
         with layout.folder.create(_OWNER) as new, PartWriter(new.file, schema=schema) as part:
             for group in chain(waiting, islice(groups, GROUPS_PER_PART - 1)):
                 part.write(pa.Table.from_batches([group]))
             waiting = list(islice(groups, 1))
-            part.finish(Footer(settings=index.settings, seal=None if waiting else Seal(len(names), receipts)))
+            seal = None if waiting else Seal(len(names), receipts)
+            part.finish(Footer(settings=index.settings, seal=seal))
             new.publish(f"{layout.staging}/{names[-1]}")
     return names

@@ -1,4 +1,4 @@
-"""DuckDB, set up to stay within a fixed memory and off the network."""
+"""Runs DuckDB over batches of rows, within a fixed memory and off the network. Knows no column's meaning."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -20,10 +20,11 @@ _SETTINGS = {
 
 
 class Rows:
-    """Batches that DuckDB can scan any number of times. It keeps only the text of errors, so this keeps them."""
+    """Batches that DuckDB can scan any number of times. DuckDB keeps only an error's text, so `error` holds it."""
 
     def __init__(self, schema: pa.Schema, batches: Callable[[], Iterable[pa.RecordBatch]]) -> None:
-        self._schema, self._batches = schema, batches
+        self._schema = schema
+        self._batches = batches
         self.error: BaseException | None = None
 
     def __arrow_c_schema__(self) -> object:
@@ -42,7 +43,7 @@ class Rows:
 
 @contextmanager
 def connect(rows: Rows, scratch: str | None = None, view: str = "captures") -> Iterator[duckdb.DuckDBPyConnection]:
-    """`rows` become the `view`. What does not fit in memory spills into `scratch`."""
+    """Open a database in which `rows` are the view named `view`. What does not fit in memory spills into `scratch`."""
     with (
         tempfile.TemporaryDirectory(prefix="warcfilter-", dir=scratch) as spill,
         duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as database,  # type: ignore[dict-item]

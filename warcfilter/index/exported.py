@@ -41,19 +41,20 @@ def write_list(
     """Sort and write any number of rows, and give their number."""
     from warcfilter.index.engine import sorted_batches
 
-    rows, filled = 0, {SORT_COLUMN, "url"}
+    rows = 0
+    filled_columns = {SORT_COLUMN, "url"}
 
     def counted() -> Iterator[pa.RecordBatch]:
         nonlocal rows
         for batch in batches:
             rows += len(batch)
-            filled.update(name for name in schema.names if _has_values(batch[name]))
+            filled_columns.update(name for name in schema.names if _has_values(batch[name]))
             yield batch
 
     order = ", ".join(name for name in [*SORT_ORDER.split(", "), "released_row"] if name in schema.names)
     in_order = sorted_batches(schema, counted(), order, _FEWEST_ROWS_PER_GROUP)
     start = list(islice(in_order, 1))  # By now every row has been seen.
-    names = [name for name in schema.names if name in filled or keeps_empty_columns or not rows]
+    names = [name for name in schema.names if name in filled_columns or keeps_empty_columns or not rows]
     with PartWriter(file, schema=pa.schema(map(schema.field, names))) as writer:
         for first in chain(start, in_order):
             # A look-up reads the footer and one row group. At this size, the two are about equally large.
@@ -64,17 +65,23 @@ def write_list(
 
 
 def _has_values(column: pa.Array) -> bool:
-    return len(column.flatten()) > 0 if pa.types.is_list(column.type) else column.null_count < len(column)
+    if pa.types.is_list(column.type):
+        return len(column.flatten()) > 0
+    return column.null_count < len(column)
 
 
 def is_list(location: str) -> bool:
-    if not scheme(location := normalise(location)):
+    """Whether a location names a list, and not a folder. For a remote one, only its ending can tell."""
+    location = normalise(location)
+    if not scheme(location):
         return os.path.isfile(location)
-    return (location.partition("?")[0] if is_http(location) else location).lower().endswith((".parquet", ".pq"))
+    if is_http(location):
+        location = location.partition("?")[0]
+    return location.lower().endswith((".parquet", ".pq"))
 
 
 class _ListFile(Part):
-    """Its Parquet footer is fetched once, however often it is opened."""
+    """A list's file, read as a part. Its Parquet footer is fetched once, however often it is opened."""
 
     location: str
     _metadata: pq.FileMetaData | None = None
@@ -95,14 +102,16 @@ class _ListFile(Part):
 
 
 class ExportedList(Index):
-    """It has no `layout`."""
+    """An index that consists of one exported file. It has no folder, and so no `layout`."""
 
     is_list = True
 
     def __init__(self, location: str) -> None:
         file = _ListFile(*split_file(location))
-        file.location = self._location = normalise(location)
-        self.parts, self._footer = [file], file.footer(ListFooter)
+        self._location = normalise(location)
+        file.location = self._location
+        self.parts = [file]
+        self._footer = file.footer(ListFooter)
         if not self._footer.list_version:
             raise UsageError(f"{self} is one part of an index; name the output folder, or a list that `export` wrote")
         if self._footer.list_version > LIST_VERSION:

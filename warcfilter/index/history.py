@@ -32,7 +32,7 @@ class Release(Struct):
     written: date | None
     """When its files were last written. Release 0.4.0 did not record that."""
     digest: str
-    """That of its index."""
+    """The digest of its index."""
     age: int
     """The number of releases before it. Two that follow each other may have the same index."""
     counts: Counts
@@ -85,7 +85,8 @@ def earlier_releases(index: Index) -> list[EarlierRelease]:
         return []
     lineages = _read_lineages(index.layout.folder)
     keys = set[str]()
-    for receipt in (found.read() for found in index.layout.receipts()):
+    for location in index.layout.receipts():
+        receipt = location.read()
         if receipt.has_history and not lineages.files:
             raise WarcfilterError(f"{index.layout.folder}/{_LINEAGES} is missing; copy the evidence as a whole")
         keys.update(lineages.files.get(receipt.name, ()))
@@ -131,7 +132,7 @@ def release_of(index: Index) -> Release | None:
 
 
 def record_date(evidence: Folder, owner: str) -> None:
-    """This stands apart from the receipts, which are the same bytes whenever they are made."""
+    """Write today's date into the evidence. No receipt holds it, as those are the same bytes whenever made."""
     evidence.write(_DATE, f"{datetime.now(UTC):%Y-%m-%d}\n".encode(), owner)
 
 
@@ -166,6 +167,7 @@ def _write_removals(index: Index, name: str, evidence: Folder, owner: str) -> No
 
 
 def _in_groups(batches: Iterable[pa.RecordBatch]) -> Iterable[pa.Table]:
+    """Gather small batches into tables of a row group's size."""
     pending = []
     size = 0
     for batch in filter(len, batches):

@@ -34,16 +34,30 @@ RECEIPTS = "receipts.jsonl.gz"
 
 
 class Plan(msgspec.Struct):
+    """The names of the parts that a compaction removes, and of those that it adds."""
+
     remove: list[str]
     add: list[str]
 
 
+class _Swap(NamedTuple):
+    """How far a compaction has got."""
+
+    plan: Plan
+    staged: set[str]
+    """Its files that have not yet moved in."""
+
+
 class KeptReceipt(msgspec.Struct):
+    """One line of `RECEIPTS`: a receipt, with the name of the part that held it."""
+
     part: str
     receipt: msgspec.Raw
 
 
 class ReceiptLocation(NamedTuple):
+    """Where to find one input's receipt."""
+
     name: ReceiptName
     file: Part | None
     """The file that holds it, until it is compacted."""
@@ -51,10 +65,13 @@ class ReceiptLocation(NamedTuple):
     """The receipt itself, unless it is in the footer of a part."""
 
     def read(self) -> Receipt:
-        return self.file.footer(Receipt) if self.file and not self.encoded else Receipt.decode(self.encoded)
+        if self.file and not self.encoded:
+            return self.file.footer(Receipt)
+        return Receipt.decode(self.encoded)
 
     @property
     def has_rows(self) -> bool:
+        """Whether the index has the input's rows. An early release of `apply` wrote receipts without rows."""
         return not (self.file and self.encoded)
 
 
@@ -70,26 +87,34 @@ class Layout:
         self.folder = folder
         self.release = release
         self.is_applied = release is not None
-        self.data, self.files = (release, "") if release else (folder, "warc/")
-        """The folder of the filtered files, and what comes before their names."""
+        self.data = release or folder
+        """The folder of the filtered files."""
+        self.files = "" if release else "warc/"
+        """What comes before the names of the filtered files."""
         self.suffix = ".index" if release else ".parquet"
         """Dataset loaders that search a folder of releases must not take our parts for data."""
 
     @classmethod
     def of_release(cls, release: Folder) -> Self:
-        if inside := upgrades.evidence_inside(release):
+        """Give the layout of a folder that `apply` writes. For a link, the evidence may lie beside either end."""
+        inside = upgrades.evidence_inside(release)
+        if inside:
             return cls(open_folder(inside), release)
         if re.fullmatch(r"\w+://[^/]*|/", release.location):
             raise UsageError(f"there is no room for the evidence beside {release}; name a folder inside it")
-        beside_link, beside_target = (open_folder(each + EVIDENCE) for each in (release.location, release.identity))
-        return cls(beside_link if not release.is_local or beside_link.exists("") else beside_target, release)
+        beside_link = open_folder(release.location + EVIDENCE)
+        beside_target = open_folder(release.identity + EVIDENCE)
+        if not release.is_local or beside_link.exists(""):
+            return cls(beside_link, release)
+        return cls(beside_target, release)
 
     @classmethod
     def at(cls, location: Location) -> Self:
-        """Users name OUT, OUT/index, a folder that `apply` wrote, or the evidence beside that."""
+        """Find the index that a user means by OUT, OUT/index, a folder that `apply` wrote, or its evidence."""
         if os.path.isfile(location):
             raise UsageError(f"{os.fspath(location)} is a file, and this needs an output folder")
-        layout = cls(folder := open_folder(location))
+        folder = open_folder(location)
+        layout = cls(folder)
         parent, _, name = folder.location.rpartition("/")
         if name.endswith(EVIDENCE):
             release = upgrades.release_around(folder.location) or folder.location.removesuffix(EVIDENCE)
@@ -100,17 +125,20 @@ class Layout:
             applied = cls.of_release(folder)
             if any(applied.receipts()) or applied.parts or applied.folder.names("manifests"):
                 return applied
-        return cls(open_folder(parent)) if name == "index" and not layout.parts else layout
+        if name == "index" and not layout.parts:
+            return cls(open_folder(parent))
+        return layout
 
     def listed_again(self) -> Self:
         return type(self)(self.folder, self.release)
 
     @cached_property
-    def _swap(self) -> tuple[Plan, set[str]]:
-        """The plan of a compaction that is under way, and those of its files that have not yet moved in."""
+    def _swap(self) -> _Swap:
+        """The compaction that is under way. Without one, the plan is empty."""
         if not self.folder.exists(self.plan):
-            return Plan([], []), set()
-        return msgspec.json.decode(self.folder.read(self.plan), type=Plan), set(self.folder.names(self.staging))
+            return _Swap(Plan([], []), set())
+        plan = msgspec.json.decode(self.folder.read(self.plan), type=Plan)
+        return _Swap(plan, set(self.folder.names(self.staging)))
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -121,7 +149,7 @@ class Layout:
 
     @cached_property
     def _receipts_file(self) -> str | None:
-        if RECEIPTS in self._swap[1]:
+        if RECEIPTS in self._swap.staged:
             return f"{self.staging}/{RECEIPTS}"
         return RECEIPTS if self.folder.exists(RECEIPTS) else None
 
@@ -147,17 +175,15 @@ class Layout:
 
     def missing_files(self) -> str | None:
         """Say what is wrong if the sorted parts and the file of their receipts do not belong together."""
-        in_order = [part for part in self.parts if part.is_sorted]
-        if not in_order:
-            return (
-                "has receipts of compacted parts, but not the parts"
-                if any(islice(self._compacted_receipts(), 1))
-                else None
-            )
+        sorted_parts = [part for part in self.parts if part.is_sorted]
+        if not sorted_parts:
+            if any(islice(self._compacted_receipts(), 1)):
+                return "has receipts of compacted parts, but not the parts"
+            return None
         if self._receipts_file is None:
             return f"lacks the receipts of its compacted index; copy {RECEIPTS} along with the index"
-        seal = in_order[-1].footer(Footer).seal
-        if not seal or seal.parts not in (None, len(in_order)):
+        seal = sorted_parts[-1].footer(Footer).seal
+        if not seal or seal.parts not in (None, len(sorted_parts)):
             return "has lost or gained some of its compacted parts"
         if seal.receipts not in (None, xxh3_128_hexdigest(self.folder.read(self._receipts_file))):
             return f"has the {RECEIPTS} of another index"
@@ -166,13 +192,20 @@ class Layout:
     def mixture(self) -> str | None:
         """Say what is wrong if the parts are not those of one set of rules, each input's once."""
         names = {part: ReceiptName.parse(part.filename) for part in self.parts if not part.is_sorted}
-        if foreign := [part.name for part, name in names.items() if name is None]:
+        if not names:
+            return None
+        foreign = [part.name for part, name in names.items() if name is None]
+        if foreign:
             return f"holds {foreign[0]}, which is no input's part"
-        known = [*filter(None, names.values()), *(found.name for found in self._compacted_receipts())] if names else []
-        if len({name.fingerprint for name in known}) > 1:
+        all_names = [name for name in names.values() if name]
+        all_names += [location.name for location in self._compacted_receipts()]
+        if len({name.fingerprint for name in all_names}) > 1:
             return "holds results of several sets of rules; finish the run with --overwrite"
-        twice = [label for (label, _), count in Counter(name[:2] for name in known).items() if count > 1]
-        return f"holds two parts for {twice[0]}; run the interrupted command again" if twice else None
+        parts_per_input = Counter((name.label, name.key) for name in all_names)
+        for (label, _), count in parts_per_input.items():
+            if count > 1:
+                return f"holds two parts for {label}; run the interrupted command again"
+        return None
 
     def carry_out_plan(self) -> None:
         """Finish a compaction that got as far as its plan. Any step may have been done already."""

@@ -1,7 +1,14 @@
 """Finds the captures of dataset rows that know only a record id or a URL.
 
-An index is read and judged once for a whole run, into tables of hashed keys that all workers share. Each key leads
-to a zstd frame in a file of the distinct findings.
+An index is read and judged once for a whole run, into two tables that all workers map into memory: one by record id
+and one by URL. Each is built when it is first needed. A table is a folder of three files:
+
+- `keys` holds the hashed ids or URLs, sorted. A key comes once for each capture that has it.
+- `records` holds an `_ENTRY` for each of those keys.
+- `findings` holds the findings, each as a zstd frame. Captures with the same findings mostly share one.
+
+A batch is first matched by id. A row whose id and URL both agree with a capture is settled, and all other URLs are
+then looked up by URL. Refusals carry over from any capture of a URL, and permissions only from the same capture.
 """
 
 import mmap
@@ -37,17 +44,19 @@ TABLE_VERSION = 3
 _BY_ID = "record_id_key"
 _BY_URL = "url_key"
 _ENTRY = np.dtype([("offset", "<i8"), ("url_hash", "<i4"), ("second", "<u4"), ("answered", "<u4")])
-"""Where a capture's findings lie, the upper half of its URL's key, when it was fetched, and its site last heard."""
+"""Where a capture's findings lie, the upper half of its URL's key, when it was fetched, and when its site answered."""
 _TEXTS = ["robots_txt", "statements", "evidence"]
 _REMEMBERED = 4096
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _PIECE = 4096
+_NO_URL = 1 << 32
 _SEVERAL_URLS = 1 << 33
+"""These two stand in place of a URL's hash. They are too large to equal any."""
 _ENDS_A_FRAME: Final = zstd.ZstdCompressor.FLUSH_FRAME
 
 
 def _usual_words() -> bytes:
-    """Findings are too short to compress alone, but most of each is the same keys and crawlers."""
+    """Make zstd's dictionary. Findings are too short to compress alone, but share most keys and crawlers."""
     time = datetime(2026, 1, 1, tzinfo=UTC)
     evidence = Evidence("robots.txt", "Disallow: /", "https://www.example.com/robots.txt", time, 1)
     everyone = Statement("robots-txt", "crawling", tuple(sorted(ALWAYS_LOOKED_UP)), from_site=True, evidence=evidence)
@@ -62,12 +71,14 @@ class _Captures(NamedTuple):
     """What a table holds for some of the keys that were sought."""
 
     positions: Numbers
+    """Which of the sought keys were found. The other fields have a value for each of these."""
     findings: FindingsColumn[Findings]
     url_hashes: Numbers
     """This is `_SEVERAL_URLS` where a key has captures of several URLs."""
     seconds: Numbers
     """This is 0 where the time is unknown, or where a key has captures of several times."""
     answered: Numbers
+    """The second at which the capture's site last answered."""
 
     @property
     def heard(self) -> Heard:
@@ -75,6 +86,8 @@ class _Captures(NamedTuple):
 
 
 class IndexMatcher:
+    """Looks up the rows of a batch in one index."""
+
     def __init__(self, view: RejudgedIndex, scratch: Scratch, name: str) -> None:
         """`name` tells this index's tables from others in `scratch`."""
         self._view = view
@@ -87,6 +100,7 @@ class IndexMatcher:
         return IndexMatcher, (self._view, self._scratch, self._name)
 
     def match_ids(self, batch: Batch, listener: Listener) -> IdMatches:
+        """Look up the rows by their record ids. Those whose URL agrees too need no look-up by URL."""
         is_settled = np.zeros(len(batch), bool)
         if batch.ids.null_count == len(batch):
             return IdMatches([], NO_NUMBERS, NO_NUMBERS, is_settled)
@@ -112,6 +126,7 @@ class IndexMatcher:
         return IdMatches(testimonies, rows[is_match], captures.seconds[is_match] * 1000, is_settled)
 
     def match_urls(self, batch: Batch, is_settled: Mask, listener: Listener) -> list[Testimony]:
+        """Look up every URL but the pages of the rows that `match_ids` settled."""
         subjects = batch.subjects
         wanted = np.flatnonzero(~(subjects.is_page & is_settled[subjects.rows]))
         if not len(wanted):
@@ -126,9 +141,11 @@ class IndexMatcher:
 
     def _open_table(self, key: str) -> _Table:
         folder = self._scratch.built(f"{self._name}-{key}", partial(self._build, key))
-        return _Table(Path(folder), keeps_withdrawn=bool(self._view.judge and self._view.judge.forget))
+        judge = self._view.judge
+        return _Table(Path(folder), keeps_withdrawn=bool(judge and judge.forget))
 
     def _build(self, key: str, location: str) -> None:
+        """Write the table for the column `key` into a new folder."""
         folder = Path(location)
         folder.mkdir(parents=True)
         table = SortedKeysWriter(folder, _ENTRY)
@@ -136,7 +153,8 @@ class IndexMatcher:
         offset_of: dict[tuple[object, ...], int] = {}
         with (folder / "findings").open("wb", 1 << 20) as findings:
             size = findings.write(b"\0")  # An empty file cannot be mapped.
-            for rows in self._rows_by_id() if key == _BY_ID else self._rows_by_url():
+            batches = self._rows_by_id() if key == _BY_ID else self._rows_by_url()
+            for rows in batches:
                 if rows[key].null_count:
                     rows = rows.filter(rows[key].is_valid())
                 if len(offset_of) > _REMEMBERED:
@@ -169,12 +187,17 @@ class IndexMatcher:
                 yield self._row_for_each_url(rows.filter(is_divided))
 
     def _row_for_each_url(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Only a document's page was checked. Its images pass on what was said of them, and vouch for nothing."""
+        """Split the rows of documents into one for the page, and one for each further URL that has statements.
+
+        Only the page was checked. So an image's row passes on its statements, and never counts as checked.
+        """
         batch = stored_batch(rows, self._view.settings)
         urls_of_row: dict[int, list[str]] = {}
         for row, url in zip(batch.subjects.rows.tolist(), batch.subjects.urls.to_pylist(), strict=True):
             urls_of_row.setdefault(row, []).append(url)
-        keys, owners, findings = [], [], []
+        keys = []
+        owners = []
+        findings = []
         for row, stored in enumerate(batch.findings):
             page, *others = urls_of_row[row]
             for url, statements in _by_subject(stored.statements, page, others).items():
@@ -184,12 +207,14 @@ class IndexMatcher:
                 findings.append(of_url if url == page else of_url.only_statements())
         divided = Batch(verdicts=FindingsColumn.of(findings).map(Judge(self._view.policy).decide))
         arrays = {name: rows[name].take(owners) for name in ("fetch_time", "site_answered")}
-        return pa.record_batch(
-            arrays | {_BY_URL: pa.array(keys, pa.int64())} | verdict_columns(divided, STORED_FINDINGS)
-        )
+        arrays[_BY_URL] = pa.array(keys, pa.int64())
+        arrays |= verdict_columns(divided, STORED_FINDINGS)
+        return pa.record_batch(arrays)
 
 
 class _Table:
+    """Reads a table that `IndexMatcher` has built."""
+
     def __init__(self, folder: Path, keeps_withdrawn: bool) -> None:
         self._keys = map_array(folder / "keys", np.dtype("<i8"))
         self._entries = map_array(folder / "records", _ENTRY)
@@ -200,6 +225,7 @@ class _Table:
         self._together = lru_cache(_REMEMBERED)(self._add_up)
 
     def find(self, keys: Numbers) -> _Captures:
+        """Look up some keys. The findings of a key with several captures are added up."""
         matches = search_keys(self._keys, keys)
         entries = self._entries.take(matches.starts)
         seconds = entries["second"].astype(np.int64)
@@ -209,10 +235,11 @@ class _Table:
         answered = entries["answered"].astype(np.int64)
         repeated = np.flatnonzero(matches.counts > 1)
         if len(repeated):
-            starts, counts = matches.starts[repeated].tolist(), matches.counts[repeated].tolist()
-            findings, url_hashes[repeated], seconds[repeated], answered[repeated] = zip(
-                *map(self._together, starts, counts, strict=True), strict=True
-            )
+            starts = matches.starts[repeated].tolist()
+            counts = matches.counts[repeated].tolist()
+            # Plain tuples, turned into columns in one step, since this runs for every repeated key.
+            sums = map(self._together, starts, counts, strict=True)
+            findings, url_hashes[repeated], seconds[repeated], answered[repeated] = zip(*sums, strict=True)
             together = FindingsColumn.of(findings)
             places = places.copy()
             places[repeated] = len(values) + together.places
@@ -220,7 +247,7 @@ class _Table:
         return _Captures(matches.positions, FindingsColumn(values, places), url_hashes, seconds, answered)
 
     def _add_up(self, start: int, count: int) -> tuple[Findings, int, int, int]:
-        """Give all that was found under one key, with its captures' URL hash, their second and the last answer's."""
+        """Add up the captures of one key. Give the findings, URL hash, second and last answer, as in `_Captures`."""
         entries = self._entries[start : start + count]
         offsets = dict.fromkeys(entries["offset"].tolist())
         url_hashes = set(entries["url_hash"].tolist())
@@ -230,7 +257,7 @@ class _Table:
         return add_up(*map(self._findings, offsets)), url_hash, second, int(entries["answered"].max())
 
     def _read_findings(self, offset: int) -> Findings:
-        """What an earlier run chose to do about a row does not bind this one."""
+        """Decode the frame at an offset. An earlier run's choice about unmatched rows is left out: it does not bind."""
         unpacker = zstd.ZstdDecompressor(_USUAL_WORDS)
         packed = b""
         while not unpacker.eof and offset < len(self._frames):
@@ -247,7 +274,7 @@ class _Table:
 def _pages_with(batch: Batch, rows: Numbers, url_hashes: Numbers) -> Numbers:
     """Give for each of these rows the subject that is its page and has that hash, or -1."""
     subjects = batch.subjects
-    hash_of_row = np.full(len(batch), 1 << 32)
+    hash_of_row = np.full(len(batch), _NO_URL)
     hash_of_row[rows] = url_hashes
     agreeing = np.flatnonzero(subjects.is_page & (subjects.keys >> 32 == hash_of_row[subjects.rows]))
     page_of_row = np.full(len(batch), -1)
@@ -256,20 +283,22 @@ def _pages_with(batch: Batch, rows: Numbers, url_hashes: Numbers) -> Numbers:
 
 
 def _with_errors_unmatched(rows: pa.RecordBatch) -> pa.RecordBatch:
-    """An error or a redirect does not show the page that another crawl found at its URL."""
+    """Mark errors and redirects as unmatched, since they do not show the page that another crawl found at the URL."""
     status = as_numbers(rows["fetch_status"])
     unmatched = pc.or_kleene(rows["unmatched"], pa.array(status >= 300))
     return rows.drop_columns("unmatched").append_column("unmatched", unmatched)
 
 
 def _by_subject(statements: tuple[Statement, ...], page: str, others: list[str]) -> dict[str, list[Statement]]:
-    """Deal out a row's statements. One that is filed under its own URL need not name it."""
-    dealt: dict[str, list[Statement]] = {page: []}
+    """Group a row's statements by the URL that they are about. One that is filed under that URL loses its `about`."""
+    by_url: dict[str, list[Statement]] = {page: []}
     for statement in statements:
         subject = statement.copy or statement.about
         url = subject if subject in others else page
-        dealt.setdefault(str(url), []).append(replace(statement, about=None) if statement.about == url else statement)
-    return dealt
+        if statement.about == url:
+            statement = replace(statement, about=None)
+        by_url.setdefault(str(url), []).append(statement)
+    return by_url
 
 
 def _as_of_another_url(findings: Findings) -> Findings:
@@ -286,5 +315,6 @@ def _permits(findings: Findings) -> bool:
 
 
 def _without_permissions(findings: Findings) -> Findings:
-    """A page's permission speaks only for that capture, and not for others of its URL."""
-    return replace(findings, statements=tuple(each for each in findings.statements if each.stance != "allows"))
+    """Leave out the permissions, which speak only for their own capture, and not for others of its URL."""
+    statements = tuple(statement for statement in findings.statements if statement.stance != "allows")
+    return replace(findings, statements=statements)

@@ -18,6 +18,8 @@ SORTED_PREFIX = "sorted_"
 
 
 class Part(NamedTuple):
+    """One Parquet file of an index: either the rows of one input, or a sorted share of a compacted index."""
+
     folder: Folder
     name: str
 
@@ -31,14 +33,18 @@ class Part(NamedTuple):
 
     @contextmanager
     def open(self, dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
-        """Read it with `use_threads=False`: an Arrow thread that still holds Python's bytes at exit aborts it."""
+        """Open the file, and check its footer. The columns in `dictionaries` will come dictionary-encoded.
+
+        Read it with `use_threads=False`: an Arrow thread that still holds Python's bytes at exit aborts the process.
+        """
         try:
             with self._opened() as (file, metadata):
                 metadata = metadata or pq.read_metadata(file)
+                encoded_columns = [name for name in dictionaries if name in metadata.schema.names]
                 part = pq.ParquetFile(
                     file,
                     metadata=metadata,
-                    read_dictionary=[name for name in dictionaries if name in metadata.schema.names] or None,
+                    read_dictionary=encoded_columns or None,
                     page_checksum_verification=True,
                     pre_buffer=not self.folder.is_local,
                 )
@@ -72,10 +78,13 @@ def read_groups(file: pq.ParquetFile, groups: Iterable[int], schema: pa.Schema) 
 def column_range(file: pq.ParquetFile, group: int, column: str) -> tuple[str, str]:
     """The lowest and highest text that a column can hold in a row group."""
     statistics = file.metadata.row_group(group).column(file.reader.column_name_idx(column)).statistics
-    return (statistics.min, statistics.max) if statistics and statistics.has_min_max else ("", "\U0010ffff")
+    if statistics and statistics.has_min_max:
+        return statistics.min, statistics.max
+    return "", "\U0010ffff"
 
 
 def has_other_urls(file: pq.ParquetFile, group: int) -> bool:
+    """Whether some row of a row group may have further URLs, going by its statistics."""
     try:
         column = file.metadata.row_group(group).column(file.reader.column_name_idx(f"{OTHER_URLS.name}.list.element"))
     except KeyError:
@@ -84,6 +93,7 @@ def has_other_urls(file: pq.ParquetFile, group: int) -> bool:
 
 
 def _footer(part: pq.ParquetFile) -> bytes:
-    if footer := (part.metadata.metadata or {}).get(FOOTER_KEY):
+    footer = (part.metadata.metadata or {}).get(FOOTER_KEY)
+    if footer:
         return footer
     raise WarcfilterError("it is no index or list; a list is what `warcfilter export` writes, also with --changed")

@@ -1,9 +1,12 @@
-"""Reads the rows of an index: all of them, those of some hosts, or those of one input."""
+"""Reads the rows of an index: all of them, those of some hosts, or those of one input.
+
+It gives them as they are stored. `rejudged.py` shows them under other rules.
+"""
 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -38,15 +41,20 @@ class Wanted(NamedTuple):
     hosts: Sequence[HostRange]
     by: str
     test: Callable[[pa.Array], pa.Array]
-    """Tells them by the column `by`."""
+    """Tells which values of the column `by` are wanted."""
     is_url: Callable[[Url], bool]
-    """Tells them by one of a document's further URLs, or by the original of a copy."""
+    """Tells whether one of a document's further URLs, or the original of a copy, is wanted."""
 
     def covers(self, text: str) -> bool:
         """Whether a URL, as an index has it, or its original is wanted."""
-        return any(self.is_url(each) for url in parse_typed_url(text) for each in (url, *originals_of(url)))
+        for url in parse_typed_url(text):
+            for candidate in (url, *originals_of(url)):
+                if self.is_url(candidate):
+                    return True
+        return False
 
 
+_ROWS_PER_SLICE = 16384
 _SERVICE_NAMES = [".".join(reversed(domain.split("."))) for domain in SERVICES]
 _SERVICE_HOSTS = [(name, f"{name}/") for name in _SERVICE_NAMES]
 _IS_A_SERVICE = rf"^(?:{'|'.join(map(re.escape, _SERVICE_NAMES))})(?:\.|$)"
@@ -69,13 +77,16 @@ class Index:
             settings = replace(settings, gaps=all_gaps(part.footer(Footer).settings for part in self.parts))
         if not settings.has_own_sites:
             return settings
-        # The sorted parts tell of all that were compacted.
-        one_of_each = {
-            (name := ReceiptName.parse(part.filename)) and name.site_files_digest: part for part in self.parts
-        }
+        # One part speaks for all with the same site files, and a sorted part for all that were compacted.
+        part_by_digest: dict[str | None, Part] = {}
+        for part in self.parts:
+            name = ReceiptName.parse(part.filename)
+            digest = name.site_files_digest if name else None
+            part_by_digest[digest] = part
         by_folder: dict[str, list[Settings]] = {}
-        for digest, part in one_of_each.items():
-            by_folder.setdefault((digest or "")[:8], []).append(part.footer(Footer).settings)
+        for digest, part in part_by_digest.items():
+            folder_hash = (digest or "")[:8]
+            by_folder.setdefault(folder_hash, []).append(part.footer(Footer).settings)
         # Each segment has site files of its own, but a named store and those among the pages count for all.
         are_disjoint = not (settings.given_sites or self.layout.folder.exists(FOUND_SITE_FILES))
         together = combined(list(map(combined, by_folder.values())), are_disjoint)
@@ -90,8 +101,9 @@ class Index:
                 with part.open() as file:
                     yield file.schema_arrow
 
-        is_of_documents = self.settings.source == "documents"
-        return widest_schema(chain([SCHEMA.append(OTHER_URLS)], stored())) if is_of_documents else SCHEMA
+        if self.settings.source != "documents":
+            return SCHEMA
+        return widest_schema(chain([SCHEMA.append(OTHER_URLS)], stored()))
 
     def schema_of(self, columns: Iterable[str]) -> pa.Schema:
         usual = {field.name: field for field in (*SCHEMA, OTHER_URLS, SAMPLE_KEY)}
@@ -102,16 +114,20 @@ class Index:
 
     @property
     def label(self) -> str:
-        """What it may be called before strangers, who are not to learn where it lies."""
+        """Its name without its path, for output that strangers may see."""
         return str(self).rpartition("/")[2]
 
     def can_tell(self, policy: Policy) -> bool:
         """Whether it has every row that this policy would drop."""
-        own = self.settings.policy.as_today
-        return not self.is_list or firmest_policy([own, policy.as_today]) == own
+        stored_policy = self.settings.policy.as_today
+        return not self.is_list or firmest_policy([stored_policy, policy.as_today]) == stored_policy
 
     def examined(self) -> Examined:
-        return reduce(Examined.add, (Examined.of(found.read()) for found in self.layout.receipts()), Examined())
+        """Sum up the receipts of all its inputs."""
+        total = Examined()
+        for location in self.layout.receipts():
+            total.add(Examined.of(location.read()))
+        return total
 
     def group_sizes(self) -> Iterator[tuple[Part, int, int]]:
         """The part, the number and the rows of each row group."""
@@ -122,24 +138,28 @@ class Index:
 
     def digest(self) -> str:
         """Tells this index from any with other rows. Copying, compacting or making it again does not change it."""
-        names = ((found.name, found.name.content or found.read().digest()) for found in self.layout.receipts())
-        return xxh3_64_hexdigest(
-            " ".join(sorted(name.key + name.fingerprint + content for name, content in names)).encode()
-        )
+        results = []
+        for location in self.layout.receipts():
+            name = location.name
+            content = name.content or location.read().digest()
+            results.append(name.key + name.fingerprint + content)
+        return xxh3_64_hexdigest(" ".join(sorted(results)).encode())
 
     def batches(self, columns: Sequence[str], dictionaries: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-        """The columns in `dictionaries` come dictionary-encoded."""
+        """Read some columns of all rows. Those in `dictionaries` come dictionary-encoded."""
         schema = self.schema_of(columns)
         for part in self.parts:
             with part.open(dictionaries) as file:
                 yield from read_groups(file, range(file.num_row_groups), schema)
 
     def matching(self, columns: Sequence[str], wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        """Some rows. Row groups of other hosts are not read, and other columns only where some row is wanted."""
-        schema, in_order = self.schema_of(columns), [part for part in self.parts if part.is_sorted]
+        """Read the wanted rows. Other hosts' row groups are skipped, and `columns` are read only where needed."""
+        schema = self.schema_of(columns)
+        unsorted_parts = [part for part in self.parts if not part.is_sorted]
+        sorted_parts = [part for part in self.parts if part.is_sorted]
         if self.settings.source != "documents":  # A document's further URLs may be in any part.
-            in_order = _sorted_parts_with(in_order, [*wanted.hosts, *_SERVICE_HOSTS])
-        for part in chain((part for part in self.parts if not part.is_sorted), in_order):
+            sorted_parts = _sorted_parts_with(sorted_parts, [*wanted.hosts, *_SERVICE_HOSTS])
+        for part in chain(unsorted_parts, sorted_parts):
             with part.open() as file:
                 for group in range(file.num_row_groups):
                     mask = self._mask(file, group, wanted)
@@ -147,6 +167,8 @@ class Index:
                         yield from pa.Table.from_batches(read_groups(file, [group], schema)).filter(mask).to_batches()
 
     def _mask(self, file: pq.ParquetFile, group: int, wanted: Wanted) -> Mask:
+        """Tell which rows of a row group are wanted: by their own URL, as a copy of one, or by a further URL."""
+
         def column(name: str) -> pa.Array:
             return pa.concat_arrays([batch[name] for batch in read_groups(file, [group], self.schema_of([name]))])
 
@@ -167,11 +189,12 @@ class Index:
 
 
 def open_index(location: Location) -> Index:
-    """Refuse a folder whose rows would not be what they seem."""
+    """Open a folder's index. Raise an error if there is none, or if it is incomplete or mixes several runs."""
     layout = Layout.at(location)
     if not layout.parts:
         upgrades.refuse_bare_receipts(layout.folder, layout.data)
-    if problem := layout.missing_files() or layout.mixture():
+    problem = layout.missing_files() or layout.mixture()
+    if problem:
         raise UsageError(f"{layout.folder} {problem}")
     if not layout.parts:
         raise UsageError(
@@ -187,10 +210,11 @@ def _sorted_parts_with(parts: list[Part], ranges: Iterable[HostRange]) -> list[P
     @cache
     def bounds(part: Part) -> HostRange:
         with part.open() as file:
-            ends = [
-                column_range(file, group, SORT_COLUMN) for group in (0, file.num_row_groups - 1) if file.num_row_groups
-            ]
-            return (ends[0][0], ends[1][1]) if ends else ("", "")
+            if not file.num_row_groups:
+                return "", ""
+            lowest, _ = column_range(file, 0, SORT_COLUMN)
+            _, highest = column_range(file, file.num_row_groups - 1, SORT_COLUMN)
+            return lowest, highest
 
     numbers = set()
     for low, high in ranges:
@@ -202,29 +226,38 @@ def _sorted_parts_with(parts: list[Part], ranges: Iterable[HostRange]) -> list[P
 
 
 class RowsByInput:
-    """Compaction scatters an input's rows, so one pass gathers those of all wanted inputs into a scratch file."""
+    """Reads an index one input at a time.
+
+    Compaction scatters an input's rows, so one pass gathers those of all wanted inputs into a scratch file.
+    """
 
     def __init__(self, index: Index, names: Callable[[], list[str]], columns: Sequence[str], scratch: Scratch) -> None:
-        self._index, self._names, self._scratch = index, names, scratch
+        self._index = index
+        self._names = names
+        self._scratch = scratch
         self._columns = list(dict.fromkeys([*columns, "warc_filename", "capture_number"]))
 
     def batches(self, receipt: Receipt, location: ReceiptLocation) -> Iterator[pa.RecordBatch]:
         """The rows of one input, in the order of its file."""
         if location.file:
-            batches = Index(self._index.layout, [location.file]).batches(self._columns)
-            yield from (batch[start : start + 16384] for batch in batches for start in range(0, len(batch), 16384))
+            for batch in Index(self._index.layout, [location.file]).batches(self._columns):
+                for start in range(0, len(batch), _ROWS_PER_SLICE):
+                    yield batch[start : start + _ROWS_PER_SLICE]
             return
         gathered = f"rows-{xxh3_64_hexdigest(self._index.layout.folder.location.encode())}"
         with pq.ParquetFile(self._scratch.built(gathered, self._gather)) as file:
             for name, group in product(receipt.row_names, range(file.num_row_groups)):
                 low, high = column_range(file, group, "warc_filename")
-                for batch in file.iter_batches(4096, [group], use_threads=False) if low <= name <= high else ():
+                if not low <= name <= high:
+                    continue
+                for batch in file.iter_batches(4096, [group], use_threads=False):
                     yield batch.filter(pc.equal(batch["warc_filename"], name))
 
     def _gather(self, path: str) -> None:
         from warcfilter.index.engine import sorted_batches
 
-        names, schema = pa.array(self._names(), pa.string()), self._index.schema_of(self._columns)
+        names = pa.array(self._names(), pa.string())
+        schema = self._index.schema_of(self._columns)
         compacted = Index(self._index.layout, [part for part in self._index.parts if part.is_sorted])
         rows = (batch.filter(pc.is_in(batch["warc_filename"], names)) for batch in compacted.batches(self._columns))
         with pq.ParquetWriter(path, schema) as writer:

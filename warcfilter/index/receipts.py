@@ -1,4 +1,7 @@
-"""The record that one input is finished: what went in, what came out, and what decided it."""
+"""The record that one input is finished: what went in, what came out, and what decided it.
+
+These structs are stored as JSON, so their fields are part of the format. This file opens no files.
+"""
 
 import re
 from typing import NamedTuple, Self
@@ -22,7 +25,7 @@ FORMAT_VERSION = 4
 
 
 class Counts(Struct):
-    """`captures` are rows or documents where the input is not a WARC file."""
+    """The totals of one input or of several. Where the input is not a WARC file, `captures` are rows or documents."""
 
     captures: int = 0
     kept: int = 0
@@ -50,9 +53,12 @@ class Counts(Struct):
         self.captures += len(batch.verdicts)
         for verdict, times in batch.verdicts.counted():
             _increase(self.robots_txt, verdict.robots_txt, times)
-            self.unmatched += times * verdict.unmatched
-            self.cleared += times * (verdict.outcome == "cleared")
-            if cause := verdict.unchecked_cause:
+            if verdict.unmatched:
+                self.unmatched += times
+            if verdict.outcome == "cleared":
+                self.cleared += times
+            cause = verdict.unchecked_cause
+            if cause:
                 self.unchecked += times
                 _increase(self.causes, cause, times)
             if verdict.deciding:
@@ -60,20 +66,28 @@ class Counts(Struct):
                 _increase(self.reasons, verdict.deciding.signal, times)
                 for signal in sorted({statement.signal for statement in policy.dropping(verdict.statements)}):
                     _increase(self.drops, signal, times)
-            elif withdrawn := [
-                replace(each, stance="refuses") for each in verdict.statements if each.stance == "withdrawn"
-            ]:
-                self.returned += times * bool(policy.dropping(withdrawn))
-            for signal in verdict.signals if verdict.statements else ():
-                _increase(self.signals, signal, times)
+            else:
+                withdrawn = [
+                    replace(statement, stance="refuses")
+                    for statement in verdict.statements
+                    if statement.stance == "withdrawn"
+                ]
+                if withdrawn and policy.dropping(withdrawn):
+                    self.returned += times
+            if verdict.statements:
+                for signal in verdict.signals:
+                    _increase(self.signals, signal, times)
         self.kept = self.captures - self.dropped
 
     def count_records(self, records: int, dropped: int) -> None:
-        self.records, self.records_kept, self.records_dropped = records, records - dropped, dropped
+        self.records = records
+        self.records_kept = records - dropped
+        self.records_dropped = dropped
 
     def add(self, other: Counts) -> None:
         for name in self.__struct_fields__:
-            if isinstance(value := getattr(other, name), dict):
+            value = getattr(other, name)
+            if isinstance(value, dict):
                 for key, number in value.items():
                     _increase(getattr(self, name), key, number)
             else:
@@ -107,7 +121,8 @@ class Footer(Struct, kw_only=True):
     @classmethod
     def decode(cls, data: bytes) -> Self:
         try:
-            if (version := msgspec.json.decode(data, type=_Versioned).format_version) > FORMAT_VERSION:
+            version = msgspec.json.decode(data, type=_Versioned).format_version
+            if version > FORMAT_VERSION:
                 raise WarcfilterError(f"it has format version {version}, which needs a newer warcfilter")
             if version < FORMAT_VERSION:
                 data = upgrades.upgrade_footer(data)
@@ -121,6 +136,8 @@ class _Versioned(Struct):
 
 
 class Receipt(Footer, kw_only=True):
+    """The footer of the part that holds one input's rows."""
+
     name: str
     location: str
     input: Content = Content(0, "")
@@ -142,7 +159,7 @@ class Receipt(Footer, kw_only=True):
     site_files_digest: str = ""
     """Eight digits for the input's folder, and a hash of the site files that came with it, or of its leader."""
     columns: dict[str, list[str]] = field(default_factory=dict)
-    """Those of a dataset that gave an `id`, a `URL` and a `date`."""
+    """The columns of a dataset that gave an `id`, a `URL` and a `date`."""
     unread_date: str = ""
     """The first of the dates that could not be read."""
 
@@ -177,30 +194,39 @@ class Examined(Struct):
     files_salvaged: int = 0
     counts: Counts = field(default_factory=Counts)
     crawls: list[str] = field(default_factory=list)
-    """Those of Common Crawl's that the inputs' names or locations tell."""
+    """The crawls of Common Crawl that the inputs' names or locations mention."""
     inputs: list[Input] = field(default_factory=list)
     """The first hundred by name."""
 
     @classmethod
     def of(cls, receipt: Receipt) -> Self:
-        read, counts = receipt.input, receipt.counts
+        counts = receipt.counts
         is_filtered = bool(receipt.output or receipt.is_left_out) and not receipt.settings.options.get("--annotate")
         # A dataset's folders may be named after the crawls that it was made from.
         is_of_a_crawl = receipt.settings.source != "documents" and "crawl-data/CC-MAIN" in receipt.location
         crawls = crawls_in(receipt.location) if is_of_a_crawl else []
-        shown = Input(receipt.name, read.size, read.xxh128, counts.captures, counts.dropped)
-        return cls(1, int(is_filtered), int(bool(receipt.losses)), counts, crawls, [shown])
+        shown = Input(receipt.name, receipt.input.size, receipt.input.xxh128, counts.captures, counts.dropped)
+        return cls(
+            files=1,
+            files_filtered=1 if is_filtered else 0,
+            files_salvaged=1 if receipt.losses else 0,
+            counts=counts,
+            crawls=crawls,
+            inputs=[shown],
+        )
 
     def add(self, other: Examined) -> Self:
-        self.files, self.files_filtered = self.files + other.files, self.files_filtered + other.files_filtered
+        self.files += other.files
+        self.files_filtered += other.files_filtered
         self.files_salvaged += other.files_salvaged
         self.counts.add(other.counts)
-        self.crawls, self.inputs = sorted({*self.crawls, *other.crawls}), sorted(self.inputs + other.inputs)[:100]
+        self.crawls = sorted({*self.crawls, *other.crawls})
+        self.inputs = sorted(self.inputs + other.inputs)[:100]
         return self
 
 
 class ReceiptName(NamedTuple):
-    """A receipt's file name says enough that a listing shows what is finished, without opening any file."""
+    """The fields of a part's file name. They let a listing show what is finished, without opening any file."""
 
     label: str
     key: str
@@ -216,13 +242,23 @@ class ReceiptName(NamedTuple):
     site_files_digest: str = ""
 
     def __str__(self) -> str:
-        return "-".join(self[:4]) + (f"-{self.size}.{self.content}{self.site_files_digest}" if self.content else "")
+        start = f"{self.label}-{self.key}-{self.fingerprint}-{self.stamp}"
+        if not self.content:
+            return start
+        return f"{start}-{self.size}.{self.content}{self.site_files_digest}"
 
     @classmethod
     def of(cls, source: Source, fingerprint: str, receipt: Receipt) -> Self:
-        stamp = stamp_of(source, receipt.output.size if receipt.output else None)
-        size, digests = f"{receipt.input.size:x}", (receipt.digest(), receipt.site_files_digest)
-        return cls(label_of(source.name), source.key, fingerprint, stamp, size, *digests)
+        output_size = receipt.output.size if receipt.output else None
+        return cls(
+            label=label_of(source.name),
+            key=source.key,
+            fingerprint=fingerprint,
+            stamp=stamp_of(source, output_size),
+            size=f"{receipt.input.size:x}",
+            content=receipt.digest(),
+            site_files_digest=receipt.site_files_digest,
+        )
 
     @classmethod
     def parse(cls, filename: str) -> Self | None:
@@ -238,7 +274,10 @@ def crawls_in(location: str) -> list[str]:
 
 
 def label_of(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9.-]", "_", name.rpartition("/")[2])[:80].lstrip("._") or "input"
+    """Make the readable start of a part's name from its input's name."""
+    filename = name.rpartition("/")[2]
+    label = re.sub(r"[^A-Za-z0-9.-]", "_", filename)[:80]
+    return label.lstrip("._") or "input"
 
 
 def stamp_of(source: Source, output_size: int | None) -> str:

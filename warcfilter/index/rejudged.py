@@ -1,4 +1,11 @@
-"""Stored rows as other rules would have written them. Every reader of an index judges it again through here."""
+"""Stored rows as other rules would have written them. Every reader of an index judges it again through here.
+
+How much work that takes depends on what is asked:
+
+- Without a judge, or without any column of the verdict, the stored columns pass through.
+- If only the policy differs, it is applied once to each distinct value of `statements`.
+- Otherwise the rows become a batch again, and go through the same judge as new ones.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -47,6 +54,8 @@ _JUDGED = {*VERDICT_COLUMNS, *CHANGE_COLUMNS}
 
 
 class _Share(NamedTuple):
+    """One row group, as a worker's task."""
+
     part: Part
     group: int
     size: int
@@ -55,14 +64,17 @@ class _Share(NamedTuple):
 
 
 class RejudgedIndex:
+    """An index under a judge's rules."""
+
     def __init__(self, index: Index, judge: Judge | None) -> None:
         """Without a judge, it shows the stored verdicts."""
-        self.index, self.judge = index, judge
+        self.index = index
+        self.judge = judge
         self.settings = index.settings.under(judge.settings) if judge else index.settings
         self.policy = self.settings.policy
 
     def batches(self, columns: Sequence[str], dictionaries: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-        """The columns in `dictionaries` may come dictionary-encoded."""
+        """Read and judge some columns of all rows. Those in `dictionaries` may come dictionary-encoded."""
         if not (self.judge and self.judge.stores) or _JUDGED.isdisjoint(columns):
             return (self.judged(batch, columns) for batch in self.index.batches(self.needs(columns), dictionaries))
         # Judging by URL takes far longer than reading, so the rows are dealt out to all cores.
@@ -87,11 +99,12 @@ class RejudgedIndex:
             needed += ["unmatched", "unheard"]
         if not self.judge.goes_by_policy_alone:
             needed += ["url", "fetch_time", "site_answered", *STORED_FINDINGS]
-            needed += [OTHER_URLS.name] * (self.settings.source == "documents")
+            if self.settings.source == "documents":
+                needed.append(OTHER_URLS.name)
         return list(dict.fromkeys(needed))
 
     def judged(self, rows: pa.RecordBatch, columns: Sequence[str]) -> pa.RecordBatch:
-        """Make these columns of stored rows that have all which `needs` names."""
+        """Give these columns of some stored rows, judged again. The rows must have the columns that `needs` names."""
         if self.judge is None or _JUDGED.isdisjoint(columns):
             return rows.select(columns)
         arrays = dict(zip(rows.schema.names, rows.columns, strict=True))
@@ -110,13 +123,17 @@ class RejudgedIndex:
         return pa.record_batch({name: arrays[name] for name in columns})
 
     def _without_forgotten(self, rows: pa.RecordBatch, judge: Judge) -> Batch:
-        """A forgotten refusal may be about a capture at another URL, which is then looked up in what is given now."""
+        """Make a batch of stored rows, in which the statements that the judge forgets are withdrawn.
+
+        A forgotten refusal may be about a capture at another URL, which is then looked up in what is given now.
+        """
         batch = stored_batch(rows, self.index.settings)
         if not judge.forget:
             return batch
         batch.findings = batch.findings.edit(judge.without_forgotten)
         candidates = rows_that_name_subjects(rows)
-        owners, urls = [], []
+        owners = []
+        urls = []
         for row, findings in zip(candidates.tolist(), batch.findings.in_full(candidates), strict=True):
             for statement in findings.statements:
                 if statement.stance == "withdrawn" and statement.about:
@@ -128,32 +145,34 @@ class RejudgedIndex:
     def _changes(self, stored: pa.RecordBatch, reasons: pa.Array, batch: Batch | None) -> pa.Array:
         """Say of each row why its verdict is not the stored one, or give null if it is."""
         is_dropped = as_mask(reasons.is_valid())
-        unexplained = as_mask(stored["dropped"]) != is_dropped
+        has_changed = as_mask(stored["dropped"]) != is_dropped
+        # The first cause that fits a row counts, and a row that none fits was "taken back".
         causes = {
             "policy": as_mask(reasons_under(self.policy, stored["statements"]).is_valid()) == is_dropped,
             "deny list": as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), DENY_LIST)),
             UNCHECKED: as_mask(pc.equal(pc.coalesce(reasons, stored["reason"]), UNCHECKED)),
             "opted out": is_dropped,
         }
-        returned = np.flatnonzero(unexplained & ~np.any(list(causes.values()), axis=0))
+        is_explained = np.any(list(causes.values()), axis=0)
+        returned = np.flatnonzero(has_changed & ~is_explained)
         causes["opted back in"] = self._have_answers(stored, batch, returned)
-        choices = np.select([~unexplained, *causes.values()], range(len(causes) + 1), len(causes) + 1)
+        choices = np.select([~has_changed, *causes.values()], range(len(causes) + 1), len(causes) + 1)
         return pa.array([None, *causes, "taken back"], pa.string()).take(choices)
 
     def _have_answers(self, stored: pa.RecordBatch, batch: Batch | None, returned: Numbers) -> Mask:
-        """Tell of which returned rows the store has a real answer for each site file that had refused them."""
+        """Tell for which of the rows that are no longer dropped every site file that refused them has answered."""
         have_answers = np.zeros(len(stored), bool)
         if not (self.judge and batch and len(returned)):
             return have_answers
         subjects = batch.subjects
         firsts = np.flatnonzero(subjects.is_first & np.isin(subjects.rows, returned))
         rows = subjects.rows[firsts]
-        for row, page, findings in zip(
-            rows, subjects.parsed(firsts), stored_findings(stored).in_full(rows), strict=True
-        ):
+        pages = subjects.parsed(firsts)
+        findings_of_rows = stored_findings(stored).in_full(rows)
+        for row, page, findings in zip(rows, pages, findings_of_rows, strict=True):
             time = int(batch.times[row]) or None
             refusals = self.policy.dropping(findings.statements)
-            have_answers[row] = all(self.judge.sources.has_answer_to(each, page, time) for each in refusals)
+            have_answers[row] = all(self.judge.sources.has_answer_to(refusal, page, time) for refusal in refusals)
         return have_answers
 
 
@@ -173,19 +192,19 @@ def open_rejudged(locations: Locations, rules: Rules) -> list[RejudgedIndex]:
     """Open indexes under whatever rules are given."""
     if rules.get("unchecked") == "fail":
         raise UsageError(ONLY_VERIFY_FAILS)
-    names = as_list(locations)
-    opened = (ExportedList(name) if is_list(name) else open_index(name) for name in names)
-    if not (
-        indexes := list(
-            {each.digest() if each.is_list else each.layout.folder.identity: each for each in opened}.values()
-        )
-    ):
+    by_identity: dict[str, Index] = {}  # An index that is named twice counts once.
+    for name in as_list(locations):
+        index = ExportedList(name) if is_list(name) else open_index(name)
+        identity = index.digest() if index.is_list else index.layout.folder.identity
+        by_identity[identity] = index
+    indexes = list(by_identity.values())
+    if not indexes:
         raise UsageError("name at least one index")
     judge = judge_in_place_of([index.settings for index in indexes], rules)
-    for found in indexes:
-        if judge and not found.can_tell(judge.policy):
+    for index in indexes:
+        if judge and not index.can_tell(judge.policy):
             raise UsageError(
-                f"the list {found} holds only what its own policy drops, and this policy would need "
+                f"the list {index} holds only what its own policy drops, and this policy would need "
                 "rows that were left out; export a list under it from the whole index"
             )
     return [RejudgedIndex(index, judge) for index in indexes]
@@ -200,7 +219,8 @@ def with_earlier_releases(named: Sequence[RejudgedIndex], may_overlap: bool) -> 
     histories = [earlier_releases(view.index) for view in named]
     if not any(histories):
         return list(named)
-    keys = [release and release.key for release in (release_of(view.index) for view in named)]
+    releases = [release_of(view.index) for view in named]
+    keys = [release.key if release else None for release in releases]
     ancestors = {earlier.release.key for history in histories for earlier in history}
     seen = set(keys) if may_overlap else set()
     views = []
@@ -216,7 +236,11 @@ def with_earlier_releases(named: Sequence[RejudgedIndex], may_overlap: bool) -> 
 
 
 def _judge_of_removals(earlier: Index, view: RejudgedIndex, must_stand: bool) -> Judge | None:
-    """An earlier release keeps its own policy, unless the user has chosen another for the later one."""
+    """Give the judge for the rows that an earlier release removed.
+
+    That release keeps its own policy, unless the user has chosen another for the later one. With `must_stand`, it
+    keeps its policy even then, and nothing is forgotten.
+    """
     if view.judge is None:
         return None
     policy = earlier.settings.policy
@@ -224,9 +248,9 @@ def _judge_of_removals(earlier: Index, view: RejudgedIndex, must_stand: bool) ->
         return replace(view.judge, policy=policy, forget=(), unchecked=None, max_age=None)
     if view.policy.as_today != view.index.settings.policy.as_today:
         policy = view.policy
-    return replace(
-        view.judge, policy=policy, unchecked="keep" if view.judge.unchecked == "keep" else None, max_age=None
-    )
+    if view.judge.unchecked == "keep":
+        return replace(view.judge, policy=policy, unchecked="keep", max_age=None)
+    return replace(view.judge, policy=policy, unchecked=None, max_age=None)
 
 
 def tell_caveats(views: Sequence[RejudgedIndex]) -> None:

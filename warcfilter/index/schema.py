@@ -91,13 +91,14 @@ def _encoded_statements(verdict: Verdict) -> bytes:
 
 
 def _evidence_columns(verdicts: FindingsColumn[Verdict]) -> dict[str, pa.Array]:
+    """Make `evidence` and `tdm_policy`. Most rows' evidence is copied as it is, and only the unusual is decoded."""
     speaking = np.flatnonzero(verdicts.is_speaking)
     evidence = verdicts.evidence(speaking)
     policies: list[str | None] = [None] * len(evidence)
-    unusual = [n for n, text in enumerate(evidence) if text and _needs_reading(text)]
-    for n, verdict in zip(unusual, verdicts.in_full(speaking[unusual]), strict=True):
-        policies[n] = verdict.tdm_policy
-        evidence[n] = encode_evidence(_capped(verdict.statements, verdict.deciding))
+    unusual = [place for place, text in enumerate(evidence) if text and _needs_reading(text)]
+    for place, verdict in zip(unusual, verdicts.in_full(speaking[unusual]), strict=True):
+        policies[place] = verdict.tdm_policy
+        evidence[place] = encode_evidence(_capped(verdict.statements, verdict.deciding))
     texts = {
         "tdm_policy": pa.array(policies, pa.string()),
         "evidence": pa.array(evidence, pa.binary()).view(pa.string()),
@@ -112,16 +113,21 @@ def _needs_reading(evidence: bytes) -> bool:
 
 
 def _capped(statements: Sequence[Statement], deciding: Statement | None) -> Sequence[Statement]:
-    """Past the limit, keep only what tells the URL and the file that a statement is about, which forgetting needs."""
+    """Limit the quotations of each signal, with the deciding statement first.
+
+    Past the limit, keep only what tells the URL and the file that a statement is about, which forgetting needs.
+    """
     if len(statements) <= MAX_EVIDENCE_PER_SIGNAL:
         return statements
-    quoted, capped = Counter[str](), []
-    for each in sorted(statements, key=lambda statement: statement is not deciding):
-        quoted[each.signal] += 1
-        if quoted[each.signal] <= MAX_EVIDENCE_PER_SIGNAL:
-            capped.append(each)
-        elif each.from_site or each.about:
-            capped.append(replace(each, evidence=each.evidence and replace(each.evidence, text="")))
+    quoted = Counter[str]()
+    capped = []
+    for statement in sorted(statements, key=lambda candidate: candidate is not deciding):
+        quoted[statement.signal] += 1
+        if quoted[statement.signal] <= MAX_EVIDENCE_PER_SIGNAL:
+            capped.append(statement)
+        elif statement.from_site or statement.about:
+            without_text = statement.evidence and replace(statement.evidence, text="")
+            capped.append(replace(statement, evidence=without_text))
     return capped
 
 
@@ -142,22 +148,28 @@ def widest_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """All the columns of several schemas. Files of one dataset may give a column of their own different types."""
     fields: dict[str, pa.Field] = {}
     for field in chain.from_iterable(schemas):
-        known = fields.setdefault(field.name, field)
-        if known.type != field.type and field.name not in (*SCHEMA.names, OTHER_URLS.name):
-            try:
-                fields[field.name] = pa.unify_schemas(
-                    [pa.schema([known]), pa.schema([field])], promote_options="permissive"
-                )[0]
-            except pa.ArrowException:
-                fields[field.name] = known.with_type(pa.string())
+        earlier = fields.setdefault(field.name, field)
+        if earlier.type != field.type and field.name not in (*SCHEMA.names, OTHER_URLS.name):
+            fields[field.name] = _wider_field(earlier, field)
     return pa.schema(fields.values())
 
 
+def _wider_field(first: pa.Field, second: pa.Field) -> pa.Field:
+    """Give a field that holds the values of both, which is text if no other type does."""
+    try:
+        unified = pa.unify_schemas([pa.schema([first]), pa.schema([second])], promote_options="permissive")
+    except pa.ArrowException:
+        return first.with_type(pa.string())
+    return unified[0]
+
+
 def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """A column that the batch lacks is null, and those that were read as dictionaries stay so."""
+    """Give a batch the columns and types of a schema. One that it lacks is null, and dictionaries stay as they are."""
     columns = (batch[name] if name in batch.schema.names else pa.nulls(len(batch)) for name in schema.names)
     return pa.record_batch(list(map(as_type, columns, schema.types, strict=True)), schema.names)
 
 
 def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    return column if column.type == kind or pa.types.is_dictionary(column.type) else column.cast(kind, safe=False)
+    if column.type == kind or pa.types.is_dictionary(column.type):
+        return column
+    return column.cast(kind, safe=False)

@@ -34,7 +34,7 @@ def distinct_rows(rows: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[tu
 
 
 def stored_batch(rows: pa.RecordBatch, settings: Settings) -> Batch:
-    """The rows need the columns `url`, `fetch_time`, `site_answered` and `STORED_FINDINGS`."""
+    """Make a batch of stored rows. They need the columns `url`, `fetch_time`, `site_answered` and `STORED_FINDINGS`."""
     ids = rows["record_id"] if "record_id" in rows.schema.names else pa.nulls(len(rows), pa.string())
     times = plausible_times(as_numbers(rows["fetch_time"]))
     answered = as_numbers(rows["site_answered"]) // 1000
@@ -50,6 +50,7 @@ def stored_subjects(rows: pa.RecordBatch, settings: Settings) -> Subjects:
 
 
 def stored_findings(rows: pa.RecordBatch) -> FindingsColumn[Findings]:
+    """Decode each distinct value of the findings once. A row's evidence is read only when it is asked for."""
     combinations, places = distinct_rows(rows, STORED_FINDINGS[:-1])
     values = [decode_findings(*combination) for combination in combinations]
 
@@ -61,7 +62,7 @@ def stored_findings(rows: pa.RecordBatch) -> FindingsColumn[Findings]:
 
 @lru_cache(maxsize=4096)
 def decode_findings(coverage: Any, unmatched: bool | None, unheard: Any, statements: str) -> Findings:
-    """A row that may be unmatched counts as one."""
+    """Make findings of a row's stored values. A row that does not tell whether it matched counts as unmatched."""
     return Findings(decode_statements(statements), coverage, unmatched is not False, unheard)
 
 

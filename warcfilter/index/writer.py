@@ -53,8 +53,9 @@ class PartWriter:
             abandon_parquet_writer(self._writer)
 
     def add(self, batch: Batch, columns: Mapping[str, Any]) -> None:
-        """`columns` are those that depend on the format. Any that the schema lacks come as Arrow arrays."""
-        if extra := [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]:
+        """Add a judged batch. `columns` depend on the format, and any that the schema lacks must be Arrow arrays."""
+        extra = [(name, values.type) for name, values in columns.items() if name not in SCHEMA.names]
+        if extra:
             self._widen(pa.schema(extra))
         size = len(batch)
         values = self._usual_columns(batch) | verdict_columns(batch) | dict(columns)
@@ -86,12 +87,17 @@ class PartWriter:
         }
 
     def _widen(self, extra: pa.Schema) -> None:
-        """A dataset's column may start late, or get its first fraction late. The rows so far are then written again."""
-        if (schema := widest_schema([self._schema, extra])) == self._schema:
+        """Add columns to the schema or widen their types, and write the rows so far again if it has changed.
+
+        A dataset's column may start late, or get its first fraction late.
+        """
+        schema = widest_schema([self._schema, extra])
+        if schema == self._schema:
             return
-        self._schema, self._batches = schema, [conformed(batch, schema) for batch in self._batches]
-        if writer := self._writer:
-            writer.close()
+        self._batches = [conformed(batch, schema) for batch in self._batches]
+        self._schema = schema
+        if self._writer:
+            self._writer.close()
             self._writer = None
             with tempfile.TemporaryFile() as old:
                 self._file.seek(0)
@@ -112,12 +118,16 @@ class PartWriter:
         writer.close()
 
     def _opened(self, rows: int) -> pq.ParquetWriter:
-        """For a few rows, starting zstd on each column would take longer than filtering their file."""
-        self._writer = self._writer or pq.ParquetWriter(
+        """Give the Parquet writer, which the first call opens. `rows` is the size of the first row group."""
+        if self._writer:
+            return self._writer
+        carried_columns = sorted(set(self._schema.names) - {*SCHEMA.names, OTHER_URLS.name})
+        self._writer = pq.ParquetWriter(
             self._file,
             self._schema,
+            # For a few rows, starting zstd on each column would take longer than filtering their file.
             compression="zstd" if rows > _FEW_ROWS else "none",
-            use_dictionary=[*REPETITIVE_COLUMNS, *sorted(set(self._schema.names) - {*SCHEMA.names, OTHER_URLS.name})],
+            use_dictionary=[*REPETITIVE_COLUMNS, *carried_columns],
             write_statistics=[SORT_COLUMN, "fetch_time", "dropped", f"{OTHER_URLS.name}.list.element"],
             write_page_checksum=True,
             write_batch_size=8192,
@@ -136,4 +146,6 @@ class PartWriter:
 def _array(values: Any, kind: pa.DataType, size: int) -> pa.Array:
     if values is None:
         return pa.nulls(size, kind)
-    return as_type(values, kind) if isinstance(values, pa.Array) else pa.array(values, kind)
+    if isinstance(values, pa.Array):
+        return as_type(values, kind)
+    return pa.array(values, kind)
