@@ -1,4 +1,7 @@
-"""Finds the releases that the inputs of `apply` belong to, and hands their history on to the new evidence."""
+"""Finds the releases that the inputs of `apply` belong to, and hands their history on to the new evidence.
+
+It knows where evidence lies and whether it is complete. `index/history.py` knows how a history is stored.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +27,9 @@ def carry_history(inventory: Inventory, output: Output, notes: list[str]) -> set
             continue
         prefix = f"{layout.data.location}/"
         inputs = {
-            each.location.removeprefix(prefix): each for each in inventory.data if each.location.startswith(prefix)
+            source.location.removeprefix(prefix): source
+            for source in inventory.data
+            if source.location.startswith(prefix)
         }
         if not _is_whole(layout, {name: source.size for name, source in inputs.items()}, inventory.left_out, notes):
             notes.append(f"The inputs are only a part of {layout.data}, so its removals are not in the new evidence.")
@@ -43,9 +48,12 @@ def end_history(redone: Iterable[Source], output: Output) -> None:
 
 
 def _is_whole(layout: Layout, inputs: dict[str, int | None], left_out: list[str], notes: list[str]) -> bool:
-    """Whether some inputs, given with their sizes, are all that is left of a release. Its evidence must be complete."""
+    """Tell whether some inputs, given with their sizes, are all that is left of a release.
+
+    Raises `UsageError` if the release's evidence is incomplete.
+    """
     sizes = layout.data.sizes("")
-    receipts = [found.read() for found in layout.receipts()]
+    receipts = [location.read() for location in layout.receipts()]
     for name in sizes.keys() & lost_receipts(layout, receipts):
         raise UsageError(
             f"the evidence in {layout.folder} lacks {name}, so it cannot tell what was removed before; "
@@ -54,13 +62,14 @@ def _is_whole(layout: Layout, inputs: dict[str, int | None], left_out: list[str]
     written = {receipt.name: receipt.output.size for receipt in receipts if receipt.output}
     if any(name in sizes and name not in inputs and name not in left_out for name in written):
         return False
-    if changed := sorted(name for name in written | inputs if sizes.get(name) != written.get(name)):
+    changed = sorted(name for name in written | inputs if sizes.get(name) != written.get(name))
+    if changed:
         notes.append(f"{len(changed):,} file(s) of {layout.data}, such as {changed[0]}, are not as its evidence says.")
     return True
 
 
 def _rules_left_behind(predecessor: Index, settings: Settings) -> Iterator[str]:
-    """A run goes by its own rules alone, which its user may not expect."""
+    """Say where the earlier release had stricter rules. A run goes by its own alone, which its user may not expect."""
     earlier = predecessor.settings
     if earlier.deny_list and not (settings.deny_list or settings.index):
         yield f"{predecessor.label} was made with a deny list. Give --deny again, or new rows of its sites are kept."
@@ -77,7 +86,10 @@ def _releases_around(inventory: Inventory) -> Iterator[Layout]:
 
 
 def _folders_around(sources: Sequence[Source], named: Sequence[str]) -> list[str]:
-    """Looking beside a remote folder costs a request, which may be forbidden, so only the named ones are tried."""
+    """Give the folders that may be releases and hold some of the inputs.
+
+    Looking beside a remote folder costs a request, which may be forbidden, so only the named ones are tried.
+    """
     folders = set()
     for parent in {os.path.dirname(source.location) for source in sources if not scheme(source.location)}:
         while parent != os.path.dirname(parent):
@@ -85,6 +97,7 @@ def _folders_around(sources: Sequence[Source], named: Sequence[str]) -> list[str
             parent = os.path.dirname(parent)
     local = [folder for folder in folders if _may_have_evidence(folder)]
     remote = [name for name in named if scheme(name) not in ("", "hf") and not is_http(name)]
+    # With only two slashes it is a whole bucket, which has nothing beside it.
     return sorted(local) + [name for name in remote if name.rstrip("/").count("/") > 2 and "*" not in name]
 
 

@@ -1,4 +1,9 @@
-"""`apply` on a WARC file: filtering again from what an index says, and where it can, without inflating anything."""
+"""Does `apply` on a WARC file: filters it by what indexes say of its captures. Reads no statement from the file itself.
+
+An index's input is taken for the file if it has the same name or size. Only the checksum at the end proves that, so
+after a wrong guess the output is thrown away and the next candidate is tried. If the file has a plain layout, the kept
+byte ranges are copied and nothing is inflated. Otherwise its records are read, and each capture takes the next row.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -30,8 +35,16 @@ from warcfilter.warc.ledger import Ledger
 from warcfilter.warc.reader import Reader
 from warcfilter.warc.reading import WarcReading
 
-_COPIED = ["url", "fetch_status", "content_mime_type", "content_digest", "warc_record_offset", "warc_record_length"]
-_COPIED += ["warc_group_offset", "warc_group_length", "warc_group_records"]
+_GROUP = ["warc_group_offset", "warc_group_length", "warc_group_records"]
+_COPIED = [
+    "url",
+    "fetch_status",
+    "content_mime_type",
+    "content_digest",
+    "warc_record_offset",
+    "warc_record_length",
+    *_GROUP,
+]
 _COLUMNS = [*_COPIED, "record_id", "fetch_time", "site_answered", *STORED_FINDINGS]
 _OTHER_KINDS = {"wat": "was made from WAT files", "list": "is an exported list"}
 
@@ -46,10 +59,12 @@ class _Scan(NamedTuple):
 
 
 class _OtherFileError(Exception):
-    pass
+    """The file has turned out not to be the one that was scanned."""
 
 
 class Refilter:
+    """The job of filtering one WARC file by the indexes that were made from it."""
+
     def __init__(
         self,
         views: Sequence[RejudgedIndex],
@@ -80,7 +95,8 @@ class Refilter:
             )
         if not self._indexes:
             raise WarcfilterError("a WARC file holds opt-outs of its own; use `warcfilter filter`, or give its --index")
-        if not (candidates := self._scans_of(source)):
+        candidates = self._scans_of(source)
+        if not candidates:
             raise WarcfilterError(
                 "the index holds no file of this name and size; give the input that was scanned, not a filtered copy"
             )
@@ -88,12 +104,16 @@ class Refilter:
         @contextmanager
         def start(scans: list[_Scan], sink: Sink | None, ledger: Ledger) -> Iterator[tuple[Reading[Any], Stream]]:
             with ExitStack() as stack:
-                unread = stack.enter_context(open_source(source, progress)) if stream.size else stream
+                unread = stream
+                if stream.size:  # An earlier try has read from it.
+                    unread = stack.enter_context(open_source(source, progress))
                 yield self._reading(scans, unread, sink, ledger, can_repeat), unread
                 if unread.content() != scans[0].receipt.input:
                     raise _OtherFileError
 
-        for scans in candidates[: None if can_repeat else 1]:
+        if not can_repeat:
+            candidates = candidates[:1]
+        for scans in candidates:
             try:
                 judge = self._judge_beside(scans)
                 return write_output(source, partial(start, scans), judge, self._output, has_history=has_history)
@@ -104,21 +124,23 @@ class Refilter:
         )
 
     def _judge_beside(self, scans: list[_Scan]) -> Judge:
-        """The indexes that do not hold the file, such as lists, may still know its pages by their ids or URLs."""
+        """Give a judge with only the indexes that do not hold the file. Those may still know its pages by id or URL."""
         holding = {scan.number for scan in scans}
         others = [matcher for number, matcher in enumerate(self._judge.indexes) if number not in holding]
         return dataclasses.replace(self._judge, indexes=others)
 
     def _reading(self, scans: list[_Scan], stream: Stream, sink: Any, ledger: Ledger, can_repeat: bool) -> Reading[Any]:
-        receipt, batches = scans[0].receipt, self._stored(scans)
+        receipt = scans[0].receipt
+        batches = self._stored(scans)
         if receipt.has_plain_layout:
             return _RangeReading(batches, stream, sink, receipt)
         findings = chain.from_iterable(batch.findings for batch in batches)
 
         def recall(_capture: Capture) -> Findings:
-            if (found := next(findings, None)) is None:
+            stored = next(findings, None)
+            if stored is None:
                 raise _OtherFileError
-            return found
+            return stored
 
         reader = Reader(stream.read, self._max_record_size, bool(receipt.losses))
         return WarcReading(reader, recall, self._judge.decide, ledger, sink, can_repeat=can_repeat, pages=None)
@@ -129,13 +151,13 @@ class Refilter:
         def rows_of(scan: _Scan) -> Iterator[pa.RecordBatch]:
             return filter(len, self._rows[scan.number].batches(scan.receipt, scan.location))
 
-        more = [chain.from_iterable(map(stored_findings, rows_of(scan))) for scan in scans[1:]]
+        other_findings = [chain.from_iterable(map(stored_findings, rows_of(scan))) for scan in scans[1:]]
         count = 0
         for rows in rows_of(scans[0]):
             stored = stored_batch(rows, scans[0].receipt.settings)
-            findings = (
-                FindingsColumn.of(list(map(add_up, stored.findings, *more, strict=False))) if more else stored.findings
-            )
+            findings = stored.findings
+            if other_findings:
+                findings = FindingsColumn.of(list(map(add_up, findings, *other_findings, strict=False)))
             count += len(findings)
             if len(findings) == len(rows):
                 if self._judge.forget:
@@ -145,15 +167,18 @@ class Refilter:
             raise WarcfilterError("the index has lost some of its rows; scan it again")
 
     def _scans_of(self, source: Source) -> list[list[_Scan]]:
-        """The scans that may be of this file, by its name or its size. Those of the same bytes stand together."""
+        """Give the scans that may be of this file, by its name or its size, grouped by the bytes that they read."""
         named = self._locations.get(label_of(source.name), [])
         sized = self._locations.get(f"{source.size:x}", []) if source.size else []
-        alike: dict[Content, dict[int, _Scan]] = {}
-        for index, location in chain(named, sized, () if named else self._locations.get("", ())):
+        unlabelled = () if named else self._locations.get("", ())
+        by_content: dict[Content, dict[int, _Scan]] = {}
+        for number, location in chain(named, sized, unlabelled):
             receipt = location.read()
             if source.size in (None, receipt.input.size):
-                alike.setdefault(receipt.input, {}).setdefault(index, _Scan(index, location, receipt))
-        candidates = [list(scans.values()) for scans in alike.values()]
+                group = by_content.setdefault(receipt.input, {})
+                group.setdefault(number, _Scan(number, location, receipt))
+        candidates = [list(scans.values()) for scans in by_content.values()]
+        # Those with the file's own name come first.
         return sorted(candidates, key=lambda scans: scans[0].receipt.name != source.name)
 
     @cached_property
@@ -161,14 +186,15 @@ class Refilter:
         """Each receipt, under its input's label and under its size."""
         locations: dict[str, list[tuple[int, ReceiptLocation]]] = {}
         for number, index in self._indexes.items():
-            for found in index.layout.receipts():
-                for key in (found.name.label, found.name.size):
-                    locations.setdefault(key, []).append((number, found))
+            for location in index.layout.receipts():
+                for key in (location.name.label, location.name.size):
+                    locations.setdefault(key, []).append((number, location))
         return locations
 
-    def _compacted_names(self, index: int) -> list[str]:
-        scans = (scan for source in self._sources for some in self._scans_of(source) for scan in some)
-        return [scan.receipt.name for scan in scans if scan.number == index and not scan.location.file]
+    def _compacted_names(self, number: int) -> list[str]:
+        """Name the inputs whose rows this run may need from the compacted parts of one index."""
+        scans = (scan for source in self._sources for group in self._scans_of(source) for scan in group)
+        return [scan.receipt.name for scan in scans if scan.number == number and not scan.location.file]
 
 
 class _StoredBatch(Batch, gc=False):
@@ -177,19 +203,24 @@ class _StoredBatch(Batch, gc=False):
 
 
 class _RangeReading(Reading[_StoredBatch]):
-    """In a plain layout, the index knows the byte range of each capture with its request and metadata."""
+    """Copies a file without its dropped byte ranges. In a plain layout, each holds a capture and its companions."""
 
     def __init__(self, batches: Iterator[_StoredBatch], stream: Stream, sink: Sink, scan: Receipt) -> None:
-        self._batches, self._stream, self._sink, self._scan = batches, stream, sink, scan
+        self._batches = batches
+        self._stream = stream
+        self._sink = sink
+        self._scan = scan
         self._chunk = memoryview(b"")
-        self._records_dropped = self._bytes_dropped = 0
+        """What has been read, and is neither copied nor skipped yet."""
+        self._records_dropped = 0
+        self._bytes_dropped = 0
 
     def batches(self) -> Iterator[_StoredBatch]:
         yield from self._batches
         self._advance(self._scan.input.size, keep=True)
 
     def write_kept(self, batch: _StoredBatch) -> None:
-        places = (batch.rows[name].to_pylist() for name in ("warc_record_offset", *_COPIED[-3:]))
+        places = (batch.rows[name].to_pylist() for name in ("warc_record_offset", *_GROUP))
         are_dropped = batch.verdicts.where(attrgetter("dropped")).tolist()
         for is_dropped, offset, start, length, records in zip(are_dropped, *places, strict=True):
             batch.written.append(None if is_dropped else offset - self._bytes_dropped)
@@ -202,7 +233,8 @@ class _RangeReading(Reading[_StoredBatch]):
     def index_columns(self, batch: _StoredBatch) -> dict[str, Any]:
         columns = batch.rows.select(_COPIED).to_pydict()
         lengths = [
-            None if at is None else size for at, size in zip(batch.written, columns["warc_record_length"], strict=True)
+            None if offset is None else size
+            for offset, size in zip(batch.written, columns["warc_record_length"], strict=True)
         ]
         return columns | {"output_record_offset": batch.written, "output_record_length": lengths}
 
@@ -210,8 +242,10 @@ class _RangeReading(Reading[_StoredBatch]):
         receipt.counts.count_records(self._scan.counts.records, self._records_dropped)
 
     def _advance(self, end: int, keep: bool) -> None:
+        """Copy or skip the input up to the offset `end`."""
         while (wanted := end - self._stream.size + len(self._chunk)) > 0:
-            if not (chunk := self._chunk or memoryview(self._stream.read(1 << 20))):
+            chunk = self._chunk or memoryview(self._stream.read(1 << 20))
+            if not chunk:
                 raise _OtherFileError
             if keep:
                 self._sink.write(chunk[:wanted])

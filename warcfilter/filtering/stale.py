@@ -1,4 +1,8 @@
-"""Finished inputs whose site files have changed since: which of them lack a refusal that is now known."""
+"""Finds stale inputs: finished ones whose index rows lack a refusal that site files now make. Opens no input.
+
+The name of a receipt holds a digest of the site files that its input was judged by. Where today's digest is another,
+the stored rows are judged again, and the input is stale if any of them gains a refusal.
+"""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -45,23 +49,27 @@ STALE = "site files that refuse some of its pages came after it was finished; na
 def stale_outputs(
     survey: Survey, bundled: BundledSiteFiles, named: Sequence[Source], skipped: Container[str], work: Work
 ) -> Iterator[Source]:
-    """An input that is not `named` is taken to be where its receipt says. Those in `skipped` are not looked at."""
-    by_key, by_digest = {source.key: source for source in named}, dict[str, Source]()
+    """Give the stale inputs of a folder, but for those whose keys are in `skipped`.
+
+    An input that is not `named` is taken to be where its receipt says.
+    """
+    by_key = {source.key: source for source in named}
+    by_digest: dict[str, Source] = {}
     changed: dict[Source, ReceiptLocation] = {}
-    for key, (found, *_) in survey.receipts.items():
-        digest = found.name.site_files_digest
+    for key, (location, *_) in survey.receipts.items():
+        digest = location.name.site_files_digest
         if key in skipped:
             continue
-        # The inputs of one folder share their digest, so one receipt tells where they all lie.
-        source = by_key.get(key) or by_digest.get(digest) or _source_of(found)
+        # A digest of over 8 characters starts with its input's folder, so one receipt tells where all such inputs lie.
+        source = by_key.get(key) or by_digest.get(digest) or _source_of(location)
         if len(digest) > 8 and key not in by_key:
             by_digest[digest] = source
         if digest != bundled.digest(source) and bundled.has_any(source):
-            changed[by_key.get(key) or _source_of(found)] = found
+            changed[by_key.get(key) or _source_of(location)] = location
     if not changed:
         return
     for source in changed:
-        bundled.judge_for(source, work)
+        bundled.judge_for(source, work)  # Builds its stores before the workers start.
     with scratch() as shared:
         job = partial(_lacks_a_refusal, bundled, StoredRows(survey.layout, changed, shared))
         for source, result in run(job, list(changed), {"jobs": work.get("jobs")}):
@@ -71,8 +79,8 @@ def stale_outputs(
                 yield source
 
 
-def _source_of(found: ReceiptLocation) -> Source:
-    receipt = found.read()
+def _source_of(location: ReceiptLocation) -> Source:
+    receipt = location.read()
     return Source(receipt.name, receipt.location)
 
 
@@ -80,30 +88,37 @@ class StoredRows:
     """The index rows of some finished inputs."""
 
     def __init__(
-        self, layout: Layout, receipts: Mapping[Source, ReceiptLocation], shared: Scratch, more: Sequence[str] = ()
+        self,
+        layout: Layout,
+        receipts: Mapping[Source, ReceiptLocation],
+        shared: Scratch,
+        more_columns: Sequence[str] = (),
     ) -> None:
-        self.receipts = {source.key: found for source, found in receipts.items()}
-        compacted = [name for found in receipts.values() if not found.file for name in found.read().row_names]
-        self._rows = RowsByInput(Index(layout), compacted.copy, [*_COLUMNS, *more], shared)
+        self.receipts = {source.key: location for source, location in receipts.items()}
+        compacted = [name for location in receipts.values() if not location.file for name in location.read().row_names]
+        self._rows = RowsByInput(Index(layout), compacted.copy, [*_COLUMNS, *more_columns], shared)
 
     def settings(self, source: Source) -> Settings:
         return self.receipts[source.key].read().settings
 
     def site_facts(self, source: Source) -> StoreFacts | None:
-        """Describe the site files by which an input was judged, if it was, and its receipt can be read."""
+        """Describe the site files that an input was judged by. Give None if it has no receipt that can be read."""
         with suppress(WarcfilterError):
-            return self.settings(source).sites if source.key in self.receipts else None
+            if source.key in self.receipts:
+                return self.settings(source).sites
         return None
 
     def tables(self, source: Source) -> Iterator[pa.RecordBatch]:
-        found = self.receipts[source.key]
-        return self._rows.batches(found.read(), found)
+        location = self.receipts[source.key]
+        return self._rows.batches(location.read(), location)
 
     def batches(self, source: Source, dropped: bool | None = None) -> Iterator[tuple[Batch, list[str]]]:
-        """Each batch comes with its URLs as they are written."""
+        """Give an input's rows in batches, each with its URLs as written. `dropped` picks the dropped or kept rows."""
         settings = self.settings(source)
         for rows in self.tables(source):
-            if len(rows := rows if dropped is None else rows.filter(pc.equal(rows["dropped"], dropped))):
+            if dropped is not None:
+                rows = rows.filter(pc.equal(rows["dropped"], dropped))
+            if len(rows):
                 yield stored_batch(rows, settings), rows["url"].to_pylist()
 
     def from_elsewhere(self, source: Source) -> dict[tuple[str | None, str], Findings]:
@@ -113,32 +128,39 @@ class StoredRows:
             return earlier
         try:
             for batch, urls in self.batches(source):
-                for record_id, url, found in zip(batch.ids.to_pylist(), urls, batch.findings, strict=True):
-                    if statements := tuple(filter(_is_from_elsewhere, found.statements)):
-                        earlier[record_id, url] = Findings(statements, found.robots_txt)
+                for record_id, url, findings in zip(batch.ids.to_pylist(), urls, batch.findings, strict=True):
+                    statements = tuple(filter(_is_from_elsewhere, findings.statements))
+                    if statements:
+                        earlier[record_id, url] = Findings(statements, findings.robots_txt)
         except WarcfilterError:  # Doing its input again is how a damaged part is mended.
             notify(f"The index of {source.shown} is damaged, so only the site files that are at hand now count for it.")
         return earlier
 
 
 def _is_from_elsewhere(statement: Statement) -> bool:
-    """Whether reading the input again might not give it again. An unread licence is looked for anew."""
+    """Tell whether a statement came from outside its input, so that reading the input again might not give it.
+
+    A licence that was not read does not count, since it is looked for anew.
+    """
     if statement.signal == UNREAD_TERMS and statement.link:
         return False
     return statement.from_site or (statement.inherited and statement.signal != DENY_LIST)
 
 
 def _lacks_a_refusal(bundled: BundledSiteFiles, rows: StoredRows, source: Source, _progress: Progress) -> bool:
-    """Any refusal counts, and not only one that drops the page today, since the index serves every policy."""
+    """Tell whether judging an input's stored rows again adds a refusal to any of them.
+
+    Any refusal counts, and not only one that drops the page today, since the index serves every policy.
+    """
     judge = bundled.judge_for(source)
     others = OtherInputs(bundled.pages)
     for batch, urls in rows.batches(source):
         stored = batch.findings
         if bundled.pages:
             batch.findings = FindingsColumn.of(list(map(others.with_its_page, stored, urls, strict=True)))
-        now = judge.judge_batch(batch).verdicts
-        for old, new in set(zip(stored.places.tolist(), now.places.tolist(), strict=True)):
-            if _refusals(now.distinct[new]) - _refusals(stored.distinct[old]):
+        verdicts = judge.judge_batch(batch).verdicts
+        for old, new in set(zip(stored.places.tolist(), verdicts.places.tolist(), strict=True)):
+            if _refusals(verdicts.distinct[new]) - _refusals(stored.distinct[old]):
                 return True
     return False
 
