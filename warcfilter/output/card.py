@@ -1,4 +1,7 @@
-"""Carries a dataset's card and licence over to its release, without the figures that cleaning has made wrong."""
+"""Carries a dataset's card and licence over to its release, without the figures that cleaning has made wrong.
+
+It knows the card's YAML and where our section on opt-outs stands. `reports/` writes that section's words.
+"""
 
 import glob
 import json
@@ -14,7 +17,7 @@ from warcfilter.output.manifest import read_manifests
 from warcfilter.storage.locations import Source
 from warcfilter.storage.opening import open_source
 
-_FRONT_MATTER = re.compile(r"(?s)\A(\ufeff?\s*---[ \t]*\r?\n)(.*?\n)(---[ \t]*(?:\r?\n|\Z))")
+_FRONT_MATTER = re.compile(r"(?s)\A(?P<opening>\ufeff?\s*---[ \t]*\r?\n)(?P<yaml>.*?\n)(---[ \t]*(?:\r?\n|\Z))")
 # `load_dataset` fails if these are wrong, and works them out if they are missing.
 _SIZES = {"splits", "download_size", "dataset_size", "size_in_bytes", "download_checksums"}
 _BEGIN = b"<!-- warcfilter: begin -->"
@@ -54,7 +57,7 @@ def with_section(card: bytes, text: str) -> bytes:
 
 
 def take_out_section(output: Output, notes: list[str]) -> None:
-    """The release is about to change, so the figures in its own card no longer hold."""
+    """Take the section on opt-outs out of the card of a release that is about to change, and so make it wrong."""
     release = output.layout.data
     card = release.read(_CARD) if release.exists(_CARD) else b""
     if _SECTION.search(card):
@@ -76,12 +79,14 @@ def _without_section(card: bytes, name: str, output: Output, notes: list[str]) -
 def carry_over(
     output: Output, descriptions: Sequence[Source], has_new_columns: bool, files: Files, notes: list[str]
 ) -> dict[str, str]:
-    """Give the checksum of each. One that the user has edited in the release stays as it is."""
-    release, copied = output.layout.data, {}
+    """Copy the card and the like into the release, and give their checksums. One that the user has edited stays."""
+    release = output.layout.data
+    outdated_keys = _SIZES | {"features"} if has_new_columns else _SIZES
     ours = {pair for manifest in read_manifests(output.layout) for pair in manifest.copied.items()}
+    copied = {}
     for source in descriptions:
         with open_source(source) as stream:
-            data = _without(_SIZES | ({"features"} if has_new_columns else set()), files, source, stream.read())
+            data = _without(outdated_keys, files, source, stream.read())
         copied[source.name] = _checksum(data)
         present = release.read(source.name) if release.exists(source.name) else None
         if present is not None and _checksum(present) == copied[source.name]:
@@ -92,49 +97,62 @@ def carry_over(
         else:
             notes.append(f"{source.name} was not copied, since {release} has one of your own.")
     if copied:
-        notes.append(f"Copied {', '.join(list(copied)[:10])}{' and more' if len(copied) > 10 else ''}.")
+        more = " and more" if len(copied) > 10 else ""
+        notes.append(f"Copied {', '.join(list(copied)[:10])}{more}.")
     return copied
 
 
 def _checksum(data: bytes) -> str:
-    """Our section is no edit of the user's."""
+    """Give the checksum of a file without our section, which is no edit of the user's."""
     return xxh3_128_hexdigest(_SECTION.sub(b"", data).rstrip())
 
 
 def _without(keys: set[str], files: Files, source: Source, data: bytes) -> bytes:
+    """Give a description without these keys of its metadata, and without the splits whose files are gone."""
     import yaml
 
-    name, text = source.name.rpartition("/")[2].lower(), data.decode(errors="surrogateescape")
+    name = source.name.rpartition("/")[2].lower()
+    text = data.decode(errors="surrogateescape")
     try:
         if name in ("dataset_info.json", "dataset_infos.json"):
-            infos = json.loads(data)
-            for info in infos.values() if name == "dataset_infos.json" else [infos]:
-                for key in keys.intersection(info) if isinstance(info, dict) else ():
-                    del info[key]
-            return json.dumps(infos, indent=2).encode()
+            document = json.loads(data)
+            infos = document.values() if name == "dataset_infos.json" else [document]
+            for info in infos:
+                if isinstance(info, dict):
+                    for key in keys.intersection(info):
+                        del info[key]
+            return json.dumps(document, indent=2).encode()
         if name == ".huggingface.yaml":
             text = _yaml_without(keys, files, text)
         elif name == "readme.md" and (parts := _FRONT_MATTER.match(text)):
-            text = parts[1] + _yaml_without(keys, files, parts[2]) + text[parts.end(2) :]
+            text = parts["opening"] + _yaml_without(keys, files, parts["yaml"]) + text[parts.end("yaml") :]
     except ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError:
         notify(f"{source.shown} is not well formed, so it was copied as it is, with any sizes that it states.")
     return text.encode(errors="surrogateescape")
 
 
 def _yaml_without(keys: set[str], files: Files, text: str) -> str:
-    """This works on the nodes, since loading would turn Norwegian's `no` into `false`."""
+    """Give YAML without these keys of `dataset_info`, and without the configs whose files are gone.
+
+    This works on the nodes, since loading would turn Norwegian's `no` into `false`.
+    """
     import yaml
 
-    root, has_changed = yaml.compose(text, yaml.SafeLoader), False
-    for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
+    root = yaml.compose(text, yaml.SafeLoader)
+    if not isinstance(root, yaml.MappingNode):
+        return text
+    has_changed = False
+    for key, value in root.value:
         if key.value == "configs" and files.emptied:
             before = yaml.serialize(value)
             _take_out_gone(value, files, "")
             has_changed |= yaml.serialize(value) != before
-        infos = value.value if isinstance(value, yaml.SequenceNode) else [value]
-        for info in infos if key.value == "dataset_info" else ():
-            if isinstance(info, yaml.MappingNode) and any(each.value in keys for each, _ in info.value):
-                info.value, has_changed = [pair for pair in info.value if pair[0].value not in keys], True
+        elif key.value == "dataset_info":
+            infos = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            for info in infos:
+                if isinstance(info, yaml.MappingNode) and any(name.value in keys for name, _ in info.value):
+                    info.value = [(name, node) for name, node in info.value if name.value not in keys]
+                    has_changed = True
     return yaml.serialize(root, allow_unicode=True, width=1000) if has_changed else text
 
 
@@ -151,4 +169,6 @@ def _take_out_gone(node: Any, files: Files, folder: str) -> bool:
     if "data_dir" in fields:
         folder = f"{fields['data_dir'].value.strip('/')}/"
     patterns = fields.get("data_files") or fields.get("path")
-    return _take_out_gone(patterns, files, folder) if patterns else files.are_gone(f"{folder}**")
+    if patterns:
+        return _take_out_gone(patterns, files, folder)
+    return files.are_gone(f"{folder}**")

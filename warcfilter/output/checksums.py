@@ -1,4 +1,4 @@
-"""Ties the files of an output folder to its evidence, by checksums that standard tools print too."""
+"""Ties the files of an output folder to its evidence, by checksums that standard tools print too. Writes nothing."""
 
 import hashlib
 from collections.abc import Iterator
@@ -31,13 +31,13 @@ class Listing(NamedTuple):
 
     @property
     def joint_checksum(self) -> str:
-        """That of the lines which `sha256sum` or `xxhsum -H2` prints for these files."""
+        """The checksum of the lines which `sha256sum` or `xxhsum -H2` prints for these files."""
         lines = "".join(f"{file.checksum}  {file.name}\n" for file in self.files).encode(errors="surrogateescape")
         return hashlib.sha256(lines).hexdigest() if self.is_sha256 else xxh3_128_hexdigest(lines)
 
 
 def listing_of_files(paths: dict[str, str]) -> Listing:
-    """Read local files that have no evidence, given by their names."""
+    """List local files that have no evidence, by reading them. `paths` gives the path for each name."""
     files = []
     for name, path in sorted(paths.items()):
         with open(path, "rb") as file:
@@ -46,7 +46,10 @@ def listing_of_files(paths: dict[str, str]) -> Listing:
 
 
 def listing_of(layouts: list[Layout]) -> Listing:
-    """A file whose receipt has no SHA-256 is read for it. If that file is gone, or is `filter`'s, XXH128 has to do."""
+    """List the files that some output folders' receipts describe, with their checksums.
+
+    A file whose receipt has no SHA-256 is read for it. If that file is gone, or is `filter`'s, all get their XXH128.
+    """
     written = [(layout, receipt) for layout in layouts for receipt in _receipts_of_files(layout)]
     is_sha256 = all(
         receipt.output_sha256 or (layout.is_applied and layout.data.exists(receipt.name)) for layout, receipt in written
@@ -62,7 +65,10 @@ def listing_of(layouts: list[Layout]) -> Listing:
 
 
 def checked_sha256(layout: Layout, receipt: Receipt, progress: Progress | None = None) -> str:
-    """Read a file that was written, and raise an error unless it still is what its receipt says."""
+    """Read a file that was written, and raise an error unless it still is what its receipt says.
+
+    The result is the file's SHA-256 only in a folder of `apply`, since `filter`'s files are not hashed so.
+    """
     sha256 = hashlib.sha256()
     with layout.data.open(layout.files + receipt.name) as file:
         stream = Stream(file.read, progress)
@@ -83,13 +89,13 @@ def lost_receipts(layout: Layout, receipts: list[Receipt]) -> list[str]:
 def changed_files(layout: Layout) -> Iterator[str]:
     """Name the files of a release that are missing, or are not those of its evidence, as far as a quick look shows."""
     sizes = layout.data.sizes("")
-    receipts = (found.read() for found in layout.receipts())
+    receipts = (location.read() for location in layout.receipts())
     yield from (receipt.name for receipt in receipts if receipt.is_left_out and receipt.name in sizes)
-    room = _MOST_BYTES_COMPARED
+    bytes_left = _MOST_BYTES_COMPARED
     for receipt in sorted(_receipts_of_files(layout), key=lambda receipt: sizes.get(receipt.name, 0)):
         assert receipt.output is not None
-        room -= receipt.output.size
-        if sizes.get(receipt.name) != receipt.output.size or (room > 0 and not _is_intact(layout, receipt)):
+        bytes_left -= receipt.output.size
+        if sizes.get(receipt.name) != receipt.output.size or (bytes_left > 0 and not _is_intact(layout, receipt)):
             yield receipt.name
 
 
@@ -101,4 +107,5 @@ def _is_intact(layout: Layout, receipt: Receipt) -> bool:
 
 
 def _receipts_of_files(layout: Layout) -> Iterator[Receipt]:
-    return (receipt for found in layout.receipts() if (receipt := found.read()).output)
+    receipts = (location.read() for location in layout.receipts())
+    return (receipt for receipt in receipts if receipt.output)

@@ -1,4 +1,7 @@
-"""What `apply` meant to do with each file of the folders that it was given, so that `verify` can hold it to that."""
+"""Records what `apply` meant to do with each file of its input folders, so that `verify` can hold it to that.
+
+It knows the files only by their names.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,6 +17,8 @@ _FOLDER = "manifests"
 
 
 class Manifest(Struct):
+    """The files of one run's input folders: those to be cleaned, those left out, and those copied."""
+
     data: list[str]
     left_out: list[str]
     copied: dict[str, str] = {}
@@ -21,7 +26,10 @@ class Manifest(Struct):
 
 
 def write_manifest(output: Output, inputs: Sequence[str], manifest: Manifest) -> None:
-    """A later run on the same inputs replaces it, since a file that failed may have been converted by then."""
+    """Write the manifest of some input folders.
+
+    A later run on the same inputs replaces it, since a file that failed may have been converted by then.
+    """
     name = name_key(" ".join(sorted(inputs)))
     output.folder.write(f"{_FOLDER}/{name}.json", msgspec.json.encode(manifest), output.owner)
 

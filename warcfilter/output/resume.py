@@ -1,9 +1,37 @@
-"""Decides, before any work starts, which inputs are finished and whether the rest may go into the folder."""
+"""Decides, before any work starts, which inputs are finished and whether the rest may go into the folder.
+
+It knows receipts, names, sizes and checksums, and nothing of what is in a file.
+
+There is no journal. An input's receipt lies in its index part, which is published last, so an input that a killed run
+was working on has no new receipt, and is simply done again. The part's name holds the input's key, the fingerprint of
+the rules, and a stamp of the input's version and the output's size. An input is finished if all of these hold:
+
+1. It has exactly one receipt, with this run's fingerprint. Two mean that a run died while it replaced one.
+2. It is the input that the receipt describes.
+3. Its output, if the run needs one, has the receipt's size, or is absent because it lost every row.
+
+A matching stamp proves the last two from a listing alone, so that resuming usually opens no file. Otherwise the
+receipt is read, and if the input's version has changed, its checksum decides.
+
+`plan` raises `UsageError`, in this order, where going on would lose or double something:
+
+    The folder holds                                     --overwrite
+    an index that lacks some of its files                does not help
+    results of other rules                               replaces them, if all their inputs are named
+    a damaged receipt, or another input of that name     replaces it
+    this input under another name                        does not help
+    an input in the place of an output                   does not help
+    filtered files, and this run writes only an index    does not help
+    an output that we did not write, or that was edited  replaces it
+
+A run may die between publishing an output and its receipt. The mark that it leaves shows that this output is ours.
+"""
 
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 
 from warcfilter.errors import UsageError, WarcfilterError, describe
 from warcfilter.index.layout import Layout, ReceiptLocation
@@ -18,23 +46,29 @@ class Survey:
     """What a listing of an output folder shows."""
 
     def __init__(self, layout: Layout) -> None:
-        self.layout, self.sizes = layout, layout.data.sizes(layout.files)
+        self.layout = layout
+        self.sizes = layout.data.sizes(layout.files)
+        """The size of each output, by its name."""
         self.receipts: dict[str, list[ReceiptLocation]] = {}
+        """The receipts of each input, by its key."""
         self.superseded: list[ReceiptName] = []
         """The compacted receipts of inputs that have been done again since."""
-        for found in layout.receipts():
-            if not found.file and found.name.key in self.receipts:
-                self.superseded.append(found.name)
+        for location in layout.receipts():
+            if not location.file and location.name.key in self.receipts:
+                self.superseded.append(location.name)
             else:
-                self.receipts.setdefault(found.name.key, []).append(found)
+                self.receipts.setdefault(location.name.key, []).append(location)
 
     def unfinished(
         self, sources: Sequence[Source], fingerprint: str, needs_file: bool, overwrite: bool
     ) -> list[Source]:
-        """Raises `UsageError` where doing an input again would replace something else, unless that is allowed."""
+        """Give the inputs that need work.
+
+        Without `overwrite`, raises `UsageError` if a receipt is damaged, or is that of another input of the same name.
+        """
         to_do = []
         for source in sources:
-            fingerprints = [found.name.fingerprint for found in self.receipts.get(source.key, ())]
+            fingerprints = [location.name.fingerprint for location in self.receipts.get(source.key, ())]
             try:
                 if fingerprints == [fingerprint] and self._is_finished(source, needs_file):
                     continue
@@ -45,11 +79,13 @@ class Survey:
         return to_do
 
     def _is_finished(self, source: Source, needs_file: bool) -> bool:
-        [found], size = self.receipts[source.key], self.sizes.get(source.name)
-        if (size is not None or not needs_file) and source.version and found.name.stamp == stamp_of(source, size):
+        [location] = self.receipts[source.key]
+        size = self.sizes.get(source.name)
+        lacks_file = needs_file and size is None
+        if not lacks_file and source.version and location.name.stamp == stamp_of(source, size):
             return True
         try:
-            receipt = found.read()
+            receipt = location.read()
         except WarcfilterError as error:
             raise UsageError(f"{error}; use --overwrite to do its input again") from None
         if not _is_same_input(source, receipt):
@@ -65,26 +101,33 @@ class Survey:
 def plan(
     output: Output, share: Sequence[Source], everything: Sequence[Source], overwrite: bool
 ) -> tuple[Survey, list[Source]]:
-    """What the folder holds, and the inputs of this `share` that need work. `everything` has other shards' too."""
+    """Give what the folder holds, and the inputs of this `share` that need work. `everything` is of all shards."""
     folder = output.folder
-    if folder.exists(output.layout.plan):
+    if folder.exists(output.layout.plan):  # A compaction has not got to its end.
         with folder.locked():
             output.layout.carry_out_plan()
     layout = output.layout.listed_again()
-    if problem := layout.missing_files():
+    problem = layout.missing_files()
+    if problem:
         raise UsageError(f"{folder} {problem}")
-    survey, keys = Survey(layout), {source.key for source in everything}
+    survey = Survey(layout)
+    keys = {source.key for source in everything}
     _refuse_other_rules(survey, output, keys, overwrite)
     # A pipe's file is never there, so a finished input runs again for its records.
-    to_do = survey.unfinished(share, output.fingerprint, output.destination != "nowhere", overwrite)
+    needs_file = output.destination != "nowhere"
+    to_do = survey.unfinished(share, output.fingerprint, needs_file, overwrite)
     _refuse_second_names(survey, to_do, keys)
-    _refuse_to_overwrite_inputs(layout, to_do if output.destination == "files" else [], everything)
+    if output.destination == "files":
+        _refuse_to_overwrite_inputs(layout, to_do, everything)
     refuse_to_replace(output, survey, to_do, overwrite)
     return survey, to_do
 
 
 def refuse_to_replace(output: Output, survey: Survey, to_do: Sequence[Source], overwrite: bool) -> None:
-    for source in (source for source in to_do if source.name in survey.sizes):
+    """Raise `UsageError` if doing these inputs would replace a file that is not ours, or leave one undescribed."""
+    for source in to_do:
+        if source.name not in survey.sizes:
+            continue
         receipts = survey.receipts.get(source.key, ())
         if output.destination != "files":
             if receipts:
@@ -97,7 +140,7 @@ def refuse_to_replace(output: Output, survey: Survey, to_do: Sequence[Source], o
 
 def _refuse_unless_ours(survey: Survey, source: Source) -> None:
     name = survey.layout.files + source.name
-    written = {found.read().output for found in survey.receipts.get(source.key, ())} - {None}
+    written = {location.read().output for location in survey.receipts.get(source.key, ())} - {None}
     if written:
         with survey.layout.data.open(name) as file:
             if Stream(file.read).content() in written:
@@ -110,7 +153,7 @@ def _refuse_unless_ours(survey: Survey, source: Source) -> None:
 
 
 def _is_same_input(source: Source, receipt: Receipt) -> bool:
-    """A file that was only copied or touched is still the same."""
+    """Tell whether an input is the one that a receipt describes. A file that was only copied or touched still is."""
     if source.is_pipe or source.size not in (None, receipt.input.size):
         return False
     if source.version and source.version == receipt.input_version:
@@ -128,15 +171,18 @@ def _is_same_input(source: Source, receipt: Receipt) -> bool:
 
 
 def _refuse_other_rules(survey: Survey, output: Output, keys: set[str], overwrite: bool) -> None:
-    receipts = (found for some in survey.receipts.values() for found in some)
-    if not (others := [found for found in receipts if found.name.fingerprint != output.fingerprint]):
+    """Refuse to mix results of different rules in one folder. `keys` are those of all the named inputs."""
+    locations = chain.from_iterable(survey.receipts.values())
+    others = [location for location in locations if location.name.fingerprint != output.fingerprint]
+    if not others:
         return
     problem = f"{output.folder} holds results of other rules"
     with suppress(WarcfilterError):
         problem = f"{output.folder} holds results of {others[0].read().settings.differences(output.settings)}"
     if not overwrite:
         raise UsageError(f"{problem}; use --overwrite to replace them, or another output folder")
-    if left := [found.name.label for found in others if found.name.key not in keys]:
+    left = [location.name.label for location in others if location.name.key not in keys]
+    if left:
         raise UsageError(
             f"{problem}, and --overwrite would leave {len(left):,} of them (such as {left[0]}) among the "
             "new ones; name those inputs too, or use another output folder"
@@ -144,25 +190,41 @@ def _refuse_other_rules(survey: Survey, output: Output, keys: set[str], overwrit
 
 
 def _refuse_second_names(survey: Survey, to_do: Sequence[Source], keys: set[str]) -> None:
-    """A finished input that was moved, copied or found from another folder would put its pages in twice."""
-    alike: dict[str, list[ReceiptLocation]] = {}
-    for found in (found for key, some in survey.receipts.items() if key not in keys for found in some):
-        alike.setdefault(found.name.size, []).append(found)
-        alike.setdefault(found.name.label, []).append(found)
+    """Refuse an input that the folder holds under another name, since its pages would be in twice.
+
+    That happens when a finished input is moved, copied or found from another folder. Only the receipts of inputs that
+    this run does not name are read, and of those only the ones with its size, or with its label if that is unknown.
+    """
+    by_size_or_label: dict[str, list[ReceiptLocation]] = {}
+    for key, locations in survey.receipts.items():
+        if key not in keys:
+            for location in locations:
+                by_size_or_label.setdefault(location.name.size, []).append(location)
+                by_size_or_label.setdefault(location.name.label, []).append(location)
+    if not by_size_or_label:
+        return
 
     @cache
-    def held(likeness: str) -> dict[object, str]:
-        receipts = [receipt for found in alike.get(likeness, ()) if (receipt := found.read()).counts.captures]
-        return {mark: each.name for each in receipts for mark in (each.input, (each.location, each.input_version))}
+    def names_held(size_or_label: str) -> dict[object, str]:
+        """Give the names of such inputs, each under its content, and under its location and version."""
+        names: dict[object, str] = {}
+        for location in by_size_or_label.get(size_or_label, ()):
+            receipt = location.read()
+            if receipt.counts.captures:
+                names[receipt.input] = receipt.name
+                names[receipt.location, receipt.input_version] = receipt.name
+        return names
 
-    for source in to_do if alike else ():
-        known = held(label_of(source.name) if source.size is None else f"{source.size:x}")
-        if source.is_pipe or not known:
+    for source in to_do:
+        names = names_held(label_of(source.name) if source.size is None else f"{source.size:x}")
+        if source.is_pipe or not names:
             continue
-        other = known.get((source.shown, source.version)) or (source.size and known.get(_content(source)))
-        if other:
+        other_name = names.get((source.shown, source.version))
+        if not other_name and source.size:
+            other_name = names.get(_content(source))
+        if other_name:
             raise UsageError(
-                f"{survey.layout.folder} already holds {source.shown} as {other}, and would hold it again "
+                f"{survey.layout.folder} already holds {source.shown} as {other_name}, and would hold it again "
                 f"as {source.name}; name the inputs as before, or use another output folder"
             )
 
@@ -175,16 +237,19 @@ def _content(source: Source) -> Content | None:
 
 def _refuse_to_overwrite_inputs(layout: Layout, replaced: list[Source], everything: Sequence[Source]) -> None:
     targets = {_inode(layout.data.path(layout.files + source.name)) for source in replaced} - {None}
-    for source in everything if targets else ():
+    if not targets:
+        return
+    for source in everything:
         if _inode(source.location) in targets:
             raise UsageError(f"{source.shown} is an input, and would be overwritten; use another output folder")
 
 
-def _inode(location: str) -> object:
+def _inode(location: str) -> str | tuple[int, int] | None:
+    """Give a value that is equal for all names of one file, or None if a local file is not there."""
     if scheme(location):
         return location
     try:
-        status = os.stat(0 if location == "-" else location)
+        status = os.stat(0 if location == "-" else location)  # 0 is standard input, which may be a file.
     except OSError:
         return None
     return status.st_dev, status.st_ino
