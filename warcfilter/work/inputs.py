@@ -1,4 +1,7 @@
-"""The keywords that commands share, the inputs that they name, and a shard's share of those."""
+"""Declares the keywords that commands share, finds the inputs that they name, and picks a shard's share of those.
+
+It goes by names and listings, and looks into no input.
+"""
 
 import os
 import re
@@ -23,6 +26,7 @@ APPLIED_NAME = re.compile(
 COMMON_CRAWL = "https://data.commoncrawl.org"
 CRAWL = re.compile(r"CC-MAIN-\d{4}(?:-\d{2}|-\d{4})?|(CC-NEWS)-(\d{4})-(\d\d)")
 _LISTING = re.compile(r"\.paths(?:\.gz)?$")
+_LOOKS_LIKE_DATA = re.compile(r"\.(?:warc|wacz|json|parquet|gz$|zst$)")
 DERIVED_NAME = re.compile(rf"\.w[ae]t{COMPRESSED}", re.IGNORECASE)
 NAMES: dict[Kind, re.Pattern[str]] = {
     "warc": WARC_NAME,
@@ -45,7 +49,7 @@ class Work(TypedDict, total=False):
 
 
 class Options(Rules, Work, total=False):
-    pass
+    """The keywords of every command that judges files."""
 
 
 class CrawlOptions(Options, total=False):
@@ -79,7 +83,7 @@ def gather(
     named: bool = True,
     crawl_part: str = "warc",
 ) -> list[Source]:
-    """The inputs of all shards. Files that a search passes over are named in `notes`.
+    """Find the inputs of all shards. Files that a search passes over are named in `notes`.
 
     Unless their outputs are `named` after them, two inputs may have one name.
     """
@@ -89,30 +93,34 @@ def gather(
     def is_wanted(name: str) -> bool:
         if wanted.search(name):
             return True
-        (derived if DERIVED_NAME.search(name) else others).add(name)
+        if DERIVED_NAME.search(name):
+            derived.add(name)
+        else:
+            others.add(name)
         return False
 
-    paths, base, limit, crawls = work.get("paths"), work.get("base"), work.get("limit"), crawls_of(work)
+    paths = work.get("paths")
+    base = work.get("base")
+    limit = work.get("limit")
+    crawls = crawls_of(work)
     if bool(paths) != bool(base) and not (crawls and base):
         raise UsageError("--paths and --base go together: the listing, and the folder or URL that its paths are below")
     if limit is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
-    for name in as_list(inputs):
-        if _LISTING.search(name):
-            raise UsageError(
-                f"{redact(name)} is a listing of files; give it with --paths and --base, or use --crawl ID"
-            )
-        if CRAWL.fullmatch(name.upper()) and not os.path.exists(name):
-            raise UsageError(f"{name} is the name of a crawl; give it as --crawl {name}")
+    _refuse_listings_and_crawls(inputs)
     try:
-        found = list(find_sources(as_list(inputs), is_wanted, skip.location if skip else None))
-        found += sources_below(os.fspath(base), read_listing(os.fspath(paths))[:limit]) if paths and base else ()
+        files = list(find_sources(as_list(inputs), is_wanted, skip.location if skip else None))
+        if paths and base:
+            files += sources_below(os.fspath(base), read_listing(os.fspath(paths))[:limit])
         for crawl in crawls:
-            found += sources_below(crawl_base(work), crawl_listing(crawl, crawl_part, work)[:limit])
-        sources = distinct(found) if named else list({source.location: source for source in found}.values())
+            files += sources_below(crawl_base(work), crawl_listing(crawl, crawl_part, work)[:limit])
+        sources = distinct(files) if named else list({source.location: source for source in files}.values())
     except UsageError as error:
-        hint = "; WAT files are for `warcfilter scan --wat`, and WET files for `warcfilter apply`" if derived else ""
-        hint += "; unzip WACZ files first" * any(name.lower().endswith(".wacz") for name in others)
+        hint = ""
+        if derived:
+            hint += "; WAT files are for `warcfilter scan --wat`, and WET files for `warcfilter apply`"
+        if any(name.lower().endswith(".wacz") for name in others):
+            hint += "; unzip WACZ files first"
         raise type(error)(f"{error}{hint}") from None
     if not sources:
         raise UsageError("name at least one input, a crawl with --crawl, or a listing with --paths")
@@ -120,17 +128,30 @@ def gather(
         notes.append(
             f"Skipped {len(derived):,} WET or WAT file(s); `scan --wat` indexes WAT files, and `apply` filters both."
         )
-    if others := {
+    # Only what looks like data is worth a note, and whoever asks for WAT files expects WARC files to be skipped.
+    notable = {
         name
         for name in others
-        if not (wanted is NAMES["wat"] and WARC_NAME.search(name))
-        and re.search(r"\.(?:warc|wacz|json|parquet|gz$|zst$)", name.lower())
-    }:
-        notes.append(f"Skipped {len(others):,} file(s) with other endings, such as {min(others)}.")
+        if not (wanted is NAMES["wat"] and WARC_NAME.search(name)) and _LOOKS_LIKE_DATA.search(name.lower())
+    }
+    if notable:
+        notes.append(f"Skipped {len(notable):,} file(s) with other endings, such as {min(notable)}.")
     return sources[:limit]
 
 
+def _refuse_listings_and_crawls(inputs: Locations) -> None:
+    """Refuse a listing or a crawl's name that is given as if it were an input."""
+    for name in as_list(inputs):
+        if _LISTING.search(name):
+            raise UsageError(
+                f"{redact(name)} is a listing of files; give it with --paths and --base, or use --crawl ID"
+            )
+        if CRAWL.fullmatch(name.upper()) and not os.path.exists(name):
+            raise UsageError(f"{name} is the name of a crawl; give it as --crawl {name}")
+
+
 def names_inputs(inputs: Locations, work: Work) -> bool:
+    """Tell whether the user has named any input, directly or by a listing or a crawl."""
     return bool(as_list(inputs) or work.get("paths") or crawls_of(work))
 
 
@@ -143,11 +164,13 @@ def crawl_base(work: Work) -> str:
 
 
 def crawl_listing(crawl: str, part: str, work: Work) -> list[str]:
-    """The paths of a crawl's `warc`, `wat` or `robotstxt` files."""
+    """Give the paths of a crawl's `warc`, `wat` or `robotstxt` files."""
     advice = "crawls have names such as CC-MAIN-2026-21, which https://index.commoncrawl.org lists, or CC-NEWS-2025-01"
-    if not (name := CRAWL.fullmatch(crawl)):
+    match = CRAWL.fullmatch(crawl)
+    if not match:
         raise UsageError(f"{crawl!r} is not the name of a crawl; {advice}")
-    folder = "/".join(name.groups()) if name[1] else crawl
+    is_news = bool(match[1])
+    folder = "/".join(match.groups()) if is_news else crawl  # The news lie in folders such as CC-NEWS/2025/01.
     try:
         return read_listing(f"{crawl_base(work)}/crawl-data/{folder}/{part}.paths.gz")
     except MissingFileError as error:
@@ -163,7 +186,7 @@ def shard_of(work: Work) -> tuple[int, int]:
 
 
 def own_share(everything: list[Source], work: Work) -> list[Source]:
-    """A shard's inputs. Shares of the sorted names are even, and the same on every machine.
+    """Give this shard's inputs. Shares of the sorted names are even, and the same on every machine.
 
     A crawl is cut into runs, so that a shard needs the site files of few segments. Other inputs are dealt out.
     """
@@ -171,4 +194,6 @@ def own_share(everything: list[Source], work: Work) -> list[Source]:
     if count == 1:
         return everything
     in_order = sorted(everything, key=lambda source: source.name)
-    return list(block_of(in_order, number, count)) if crawls_of(work) else in_order[number::count]
+    if crawls_of(work):
+        return list(block_of(in_order, number, count))
+    return in_order[number::count]

@@ -1,4 +1,7 @@
-"""What each file in a dataset's folder is: data, a file that follows another, or something that is left out."""
+"""Sorts the files of a dataset's folder into data, descriptions and what is left out, and tells which follow another.
+
+It goes by a file's name, and where that tells nothing, by a look at its start. It knows nothing of the rules.
+"""
 
 import os
 import re
@@ -39,6 +42,8 @@ _NO_DATA = re.compile(
     r"(?i)\.(?:jpe?g|png|gif|webp|svg|pdf|mp[34]|wav|flac|md|py|ipynb|sh|ya?ml|toml|html?|log|idx|lock|part|tmp|incomplete)$"
 )
 _PICTURE = re.compile(r"(?i)\.(?:jpe?g|png|gif|webp|svg)$")
+_LINK = re.compile(r"""(?:\]\(|src=["'])(?:\./)?([^\s"')]+)""")
+"""The target of a link or an image, in Markdown or HTML."""
 _MAY_BE_NO_DATA = re.compile(r"(?i)\.(?:json|csv|tsv)$")
 _TABLE_LOGS = {
     "a Delta Lake table": re.compile(r"(?:^|/)_delta_log/"),
@@ -49,6 +54,8 @@ _ENDINGS = re.compile(rf"(?i)(?:\.signals)?\.(?:jsonl?|tar|tgz|parquet){COMPRESS
 
 
 class Inventory(NamedTuple):
+    """What some inputs hold: the data to clean, and the names of the files that are left out."""
+
     data: list[Source]
     left_out: list[str]
     folders: Sequence[str] = ()
@@ -59,7 +66,8 @@ class Inventory(NamedTuple):
     """The inputs, as the user would name them again."""
 
     def notes(self) -> Iterator[str]:
-        if names := self.left_out:
+        names = self.left_out
+        if names:
             more = f", and {len(names) - 10:,} more" if len(names) > 10 else ""
             yield f"Left out {len(names):,} file(s) that are no data to clean: {', '.join(names[:10])}{more}"
 
@@ -86,32 +94,32 @@ class Inventory(NamedTuple):
 def take_inventory(
     inputs: Locations, work: Work, skip: Folder | None, wanted: re.Pattern[str], named: bool = True
 ) -> Inventory:
-    """A file whose name tells nothing is looked into. Data that we cannot read counts as data, and fails its turn."""
-    found = gather(inputs, {**work, "limit": None}, _EVERY_NAME, skip, [], named=False)
+    """Find all the files of some inputs, and sort them. Data that we cannot read counts as data, and fails later."""
+    files = gather(inputs, {**work, "limit": None}, _EVERY_NAME, skip, [], named=False)
     given = {name if scheme(name) else os.path.abspath(name) for name in map(normalise, as_list(inputs))}
-    _refuse_tables_with_a_log(found)
+    _refuse_tables_with_a_log(files)
     columns = _named_columns(work)
-    series = set()
-    for source in found:
+    data_series = set()
+    for source in files:
         is_chosen = source.is_pipe or source.location in given or bool(work.get("paths"))
-        if _series_of(source) in series:
+        if _series_of(source) in data_series:
             continue
-        if (is_chosen and len(found) == 1) or is_data(source, wanted, is_chosen, columns):
-            series.add(_series_of(source))
-    data = [source for source in found if _series_of(source) in series]
-    others = [source for source in found if _series_of(source) not in series]
-    data = distinct(data) if named else data
+        if (is_chosen and len(files) == 1) or is_data(source, wanted, is_chosen, columns):
+            data_series.add(_series_of(source))
+    data = [source for source in files if _series_of(source) in data_series]
+    others = [source for source in files if _series_of(source) not in data_series]
+    if named:
+        data = distinct(data)
     if not data:
         raise NothingFoundError(
             f"found no input files there, but only files with other endings or content, such as {others[0].name}"
         )
-    if (limit := work.get("limit")) is not None and limit < 1:
+    limit = work.get("limit")
+    if limit is not None and limit < 1:
         raise UsageError("the limit must be at least 1")
-    searched = (
-        (given - {os.path.abspath(STDIN)})
-        .difference(source.location for source in found)
-        .union(as_list(work.get("paths")))
-    )
+    searched = given - {os.path.abspath(STDIN)}
+    searched.difference_update(source.location for source in files)
+    searched.update(as_list(work.get("paths")))
     descriptions = _descriptions(_without_samples(others, data), searched) if searched else []
     left_out = sorted({source.name for source in others}.difference(source.name for source in descriptions))
     return Inventory(data[:limit], left_out, sorted(searched), descriptions, names_again(inputs))
@@ -122,13 +130,19 @@ def _named_columns(options: Mapping[str, Any]) -> Columns:
 
 
 def _series_of(source: Source) -> str:
-    """Files of one folder whose names differ only in their numbers are all data if one is, however small the rest."""
+    """Give a name that the files of one folder share if their own differ only in their numbers.
+
+    All of a series are data if one is, however small the rest.
+    """
     folder, _, name = source.location.rpartition("/")
     return f"{folder}/{_NUMBER.sub('0', name)}"
 
 
 def names_again(inputs: Locations) -> list[str]:
-    """A pipe cannot be named again, and a shell may have turned one pattern into thousands of names."""
+    """Give the inputs as they should stand in a command that we suggest.
+
+    A pipe cannot be named again. Over ten names, as a shell makes of one pattern, give way to their common folder.
+    """
     names = [name for name in as_list(inputs) if name != STDIN]
     if len(names) > 10:
         steps = zip(*(name.split("/")[:-1] for name in names), strict=False)
@@ -138,25 +152,32 @@ def names_again(inputs: Locations) -> list[str]:
 
 
 def _without_samples(others: list[Source], data: list[Source]) -> list[Source]:
-    """The pictures that a `metadata` file lists are rows, and must not go out merely because the card shows them."""
+    """Take out the pictures beside a `metadata` file. They are rows, which a card must not carry into a release."""
     folders = tuple(match[1] for source in data if (match := _LIST_OF_LOOSE_FILES.fullmatch(source.name)))
     return [source for source in others if not (source.name.startswith(folders) and _PICTURE.search(source.name))]
 
 
 def _descriptions(others: list[Source], folders: set[str]) -> list[Source]:
-    """Also the pictures that a card shows, and the hidden files that tell Git and loaders about the data."""
-    others = [each for each in others if (each.size or 0) < _LARGEST_DESCRIPTION and not _LEFTOVER.search(each.name)]
-    found = [each for each in others if _DESCRIPTION.search(each.name)]
-    for card in [each for each in found if each.name.lower() == "readme.md"]:
+    """Pick the card and the like, the pictures that a card shows, and the hidden files for Git and for loaders."""
+    candidates = [
+        source for source in others if (source.size or 0) < _LARGEST_DESCRIPTION and not _LEFTOVER.search(source.name)
+    ]
+    descriptions = [source for source in candidates if _DESCRIPTION.search(source.name)]
+    cards = [source for source in descriptions if source.name.lower() == "readme.md"]
+    for card in cards:
         with open_source(card) as stream:
-            shown = set(re.findall(r"""(?:\]\(|src=["'])(?:\./)?([^\s"')]+)""", stream.read().decode(errors="replace")))
-        found += (each for each in others if each.name in shown and _PICTURE.search(each.name))
-    for path in (Path(folder, name) for folder in sorted(folders)[:1] for name in _HIDDEN_DESCRIPTIONS):
-        found += [local_source(path.name, str(path), path.stat())] if path.is_file() else []
-    return found
+            links = set(_LINK.findall(stream.read().decode(errors="replace")))
+        descriptions += (source for source in candidates if source.name in links and _PICTURE.search(source.name))
+    for folder in sorted(folders)[:1]:
+        for name in _HIDDEN_DESCRIPTIONS:
+            path = Path(folder, name)
+            if path.is_file():
+                descriptions.append(local_source(path.name, str(path), path.stat()))
+    return descriptions
 
 
 def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool, columns: Columns) -> bool:
+    """Tell whether a file is data to clean. `is_chosen` means that the user has named it, and not only its folder."""
     name = source.name
     if _LEFTOVER.search(name) or _DESCRIPTION.search(name):
         return False
@@ -173,19 +194,15 @@ def is_data(source: Source, wanted: re.Pattern[str], is_chosen: bool, columns: C
         return bool(wanted.search(name))
 
 
-def _refuse_tables_with_a_log(found: Sequence[Source]) -> None:
-    """Only its log tells which of such a table's files still belong to it."""
-    folders = {
-        parent
-        for each in {os.path.dirname(s.location) for s in found if not scheme(s.location)}
-        for parent in (Path(each), *Path(each).parents)
-    }
-    names = [
-        *(source.name for source in found),
-        *(f"{folder}/_delta_log/" for folder in folders if os.path.isdir(folder / "_delta_log")),
-    ]
+def _refuse_tables_with_a_log(sources: Sequence[Source]) -> None:
+    """Refuse a Delta Lake or Iceberg table. Only its log tells which of its files still belong to it."""
+    local_folders = {os.path.dirname(source.location) for source in sources if not scheme(source.location)}
+    folders_around = {parent for folder in local_folders for parent in (Path(folder), *Path(folder).parents)}
+    names = [source.name for source in sources]
+    names += (f"{folder}/_delta_log/" for folder in folders_around if os.path.isdir(folder / "_delta_log"))
     for kind, pattern in _TABLE_LOGS.items():
-        if name := next(filter(pattern.search, names), None):
+        name = next(filter(pattern.search, names), None)
+        if name:
             raise UsageError(
                 f"this is {kind} ({name}), whose files may hold deleted rows; write its current rows as plain Parquet "
                 "files, as with Polars' scan_delta or scan_iceberg and sink_parquet, and clean those"
@@ -193,12 +210,12 @@ def _refuse_tables_with_a_log(found: Sequence[Source]) -> None:
 
 
 def leaders_of(sources: Sequence[Source]) -> dict[Source, Source | None]:
-    """The files that must lose the same rows as another, each with that other, if it is among the inputs.
+    """Map each file that must lose the same rows as another to that other, or to None if it is not among the inputs.
 
     Dolma's attributes and RedPajama's quality signals follow their documents, and img2dataset's list its shard.
     """
-    shards = {_stem(each): each for each in sources if re.search(rf"(?i)\.(?:tar|tgz){COMPRESSED}", each.name)}
-    by_stem = {_stem(each): each for each in sources}
+    shards = {_stem(source): source for source in sources if re.search(rf"(?i)\.(?:tar|tgz){COMPRESSED}", source.name)}
+    by_stem = {_stem(source): source for source in sources}
     leaders: dict[Source, Source | None] = {}
     for source in sources:
         if follows_line_for_line(source):
@@ -219,11 +236,12 @@ def _stem(source: Source) -> str:
 def gather_one_kind(
     inputs: Locations, work: Work, kinds: list[Kind], skip: Folder, notes: list[str]
 ) -> tuple[Kind, list[Source]]:
-    """The inputs of a scan, and their kind. Folders are searched for the first of `kinds` that they hold.
+    """Find the inputs of a scan, and their kind. Folders are searched for the first of `kinds` that they hold.
 
     An index holds one kind, so that it can never have a capture both from its WARC file and from its WAT file.
     """
-    inputs, errors = as_list(inputs), []
+    inputs = as_list(inputs)
+    errors = []
     for wanted in kinds:
         try:
             if wanted == "documents":
@@ -235,15 +253,19 @@ def gather_one_kind(
         except NothingFoundError as error:
             errors.append(error)
             continue
-        named = {kind: source for source in sources for kind, name in NAMES.items() if name.search(source.name)}
-        if len(named) > 1:
-            both = " and ".join(source.shown for source in named.values())
+        example_of_kind = {
+            kind: source for source in sources for kind, name in NAMES.items() if name.search(source.name)
+        }
+        if len(example_of_kind) > 1:
+            both = " and ".join(source.shown for source in example_of_kind.values())
             raise UsageError(
                 f"{both} are inputs of different kinds, and an index holds one; scan them into two folders"
             )
         if len(kinds) == 1:
             return wanted, sources
-        if (kind := next(iter(named), None) or _sniffed(sources[0])) != "documents" or wanted == "documents":
+        kind = next(iter(example_of_kind), None) or _sniffed(sources[0])
+        # Documents are gathered again in their own turn, which takes an inventory.
+        if kind != "documents" or wanted == "documents":
             return kind, sources
 
     raise errors[0]
@@ -253,6 +275,9 @@ def _sniffed(source: Source) -> Kind:
     """Tell the kind of an input whose name does not. A pipe cannot be looked into, and is taken for a WARC file."""
     with suppress(OSError, WarcfilterError):
         if not source.is_pipe:
-            with open_any(source, None) as (found, _):
-                return "warc" if found == "warc" else "wat" if found == "wat" else "documents"
+            with open_any(source, None) as (file_format, _):
+                if file_format == "wat":
+                    return "wat"
+                if file_format != "warc":
+                    return "documents"
     return "warc"

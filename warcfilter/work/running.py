@@ -1,4 +1,4 @@
-"""Runs a job over inputs, here or on Ray, and sums up what it did."""
+"""Runs a job over inputs, here or on Ray, and sums up what it did. Knows a job only by its result."""
 
 import os
 import tempfile
@@ -72,6 +72,7 @@ class Summary:
         return "; ".join(map(str, self.failures[:10])) or f"{len(self.unfinished):,} unfinished"
 
     def checked(self) -> Summary:
+        """Return this summary, or raise `FilesFailedError` if any input has failed or is unfinished."""
         if self.failures or self.unfinished:
             self.failures.sort()
             raise FilesFailedError(self)
@@ -92,24 +93,30 @@ class FilesFailedError(WarcfilterError):
 def run[Result](
     job: Job[Result], sources: Sequence[Source], work: Work, output: Output | None = None, unit: str = "B"
 ) -> Generator[tuple[Source, Result | Failure]]:
+    """Run a job on each input, and give the results as they come. A server that blocks us ends the run."""
     jobs = work.get("jobs")
     if jobs is not None and jobs < 1:
         raise UsageError("the number of jobs must be at least 1")
     if jobs and jobs > CONNECTIONS and not work.get("ray"):
         sources = [replace(source, connections=jobs) for source in sources]
     with Bar(sources, work.get("progress", False), unit) as bar, ExitStack() as stack:
-        if (ray := work.get("ray")) and sources:
+        ray = work.get("ray")
+        if ray and sources:
             from warcfilter.runners.ray import run_on_ray
 
-            shared = [source.location for source in sources[:1] if source.size and not scheme(source.location)]
+            shared = []  # The paths that every node must see.
+            if sources[0].size and not scheme(sources[0].location):
+                shared.append(sources[0].location)
             # A folder of the same name on each node's own disk would scatter the results.
             if output and output.folder.is_local:
                 shared.append(stack.enter_context(scratch(output.folder, output.owner)).path)
             address = ray if isinstance(ray, str) else None
             results = run_on_ray(job, sources, address, jobs, shared, by_node=bool(crawls_of(work)))
         else:
-            is_polite = any(is_http(source.location) for source in sources)
-            results = run_locally(job, sources, jobs or min(usable_cores(), CONNECTIONS if is_polite else 1 << 20), bar)
+            uses_http = any(is_http(source.location) for source in sources)
+            if not jobs:
+                jobs = min(usable_cores(), CONNECTIONS) if uses_http else usable_cores()
+            results = run_locally(job, sources, jobs, bar)
         for source, result in stack.enter_context(closing(results)):
             bar.finished(source)
             yield source, result
@@ -118,6 +125,7 @@ def run[Result](
 
 
 def share_for(destination: Destination, everything: list[Source], work: Work) -> list[Source]:
+    """Give this shard's inputs, and refuse more than a pipe can take."""
     if destination == "pipe" and (len(everything) > 1 or work.get("ray")):
         raise UsageError("`-o -` takes one input, on this machine")
     return own_share(everything, work)
@@ -125,7 +133,7 @@ def share_for(destination: Destination, everything: list[Source], work: Work) ->
 
 @contextmanager
 def output_folder(out: Location, index: Location | None = None) -> Iterator[tuple[Folder, Destination]]:
-    """With `-o -` the index goes into a folder of its own, or into a temporary one."""
+    """Open the folder that a run writes to. With `-o -` that is the one for the index, or else a temporary one."""
     if os.fspath(out) != "-":
         yield open_folder(out), "files"
         return
@@ -141,13 +149,16 @@ def run_into(
         for source, result in results:
             summary.add(result)
             if isinstance(result, Receipt):
-                old = {found.file.name for found in survey.receipts.get(source.key, ()) if found.file}
-                output.folder.remove(old - {output.part_of(source, result)})
+                old_parts = {location.file.name for location in survey.receipts.get(source.key, ()) if location.file}
+                output.folder.remove(old_parts - {output.part_of(source, result)})
                 if result.settings.gaps and not output.layout.is_applied:
                     summary.notes += [note for note in result.settings.caveats() if note not in summary.notes]
-    if any(part.is_sorted for part in survey.layout.parts) and (
-        superseded := Survey(output.layout.listed_again()).superseded
-    ):
+    # A compacted index still holds the old rows of the inputs that were done again.
+    is_compacted = any(part.is_sorted for part in survey.layout.parts)
+    if not is_compacted:
+        return
+    superseded = Survey(output.layout.listed_again()).superseded
+    if superseded:
         from warcfilter.index.compact import compact_without
 
         compact_without(output.layout, superseded)
@@ -160,16 +171,19 @@ def name_unused_entries(
     if not judge.deny or summary.failures or work.get("shard"):
         return
     used = set(used_elsewhere)
-    index = layout and Index(layout.listed_again())
-    for release in (*earlier_releases(index), index) if index else ():
-        for subjects in _dropped_subjects(release):
-            used |= judge.deny.used_entries(subjects)
+    if layout:
+        index = Index(layout.listed_again())
+        for release in (*earlier_releases(index), index):
+            for subjects in _dropped_subjects(release):
+                used |= judge.deny.used_entries(subjects)
     unused = judge.deny.unused_entries(used)
     examples = list(islice(unused, _MOST_ENTRIES))
     summary.unused_deny_entries = len(examples) + sum(1 for _ in unused)
     if examples:
         more = summary.unused_deny_entries - len(examples)
-        names = ", ".join(examples) + (f", and {more:,} more" if more else "")
+        names = ", ".join(examples)
+        if more:
+            names += f", and {more:,} more"
         summary.notes.append(f"These entries of the deny list match no row, so check their spelling: {names}")
 
 
