@@ -1,4 +1,9 @@
-"""Checks an output folder's files against their receipts and rows. Its WARC reader had no part in writing them."""
+"""Checks an output folder's files against their receipts and index rows, and changes nothing.
+
+For each input it checks the receipt's counts, the file's checksum and the number of rows. A WARC file is then read by
+warcio, which had no part in writing it. Its captures must be the kept rows, in their order, none may say more than its
+row, and no other record may belong to dropped captures alone.
+"""
 
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -55,9 +60,10 @@ def check_folder(survey: Survey) -> Iterator[Failure]:
     """Find what does not belong in the folder."""
     layout = survey.layout
     yield from (Failure(layout.files + name, "it has no receipt") for name in _files_without_receipts(survey))
-    for name in (name for manifest in read_manifests(layout) for name in manifest.copied):
-        if not layout.data.exists(name):
-            yield Failure(name, "it was copied, but is missing")
+    for manifest in read_manifests(layout):
+        for name in manifest.copied:
+            if not layout.data.exists(name):
+                yield Failure(name, "it was copied, but is missing")
     for problem in filter(None, (layout.missing_files(), layout.mixture())):
         yield Failure(str(layout.folder), f"it {problem}")
 
@@ -66,7 +72,10 @@ def _files_without_receipts(survey: Survey) -> Iterator[str]:
     layout = survey.layout
     for name, size in survey.sizes.items():
         file = Source(name, layout.data.path(layout.files + name), size)
-        if file.key not in survey.receipts and (not layout.is_applied or is_data(file, APPLIED_NAME, False, Columns())):
+        if file.key in survey.receipts:
+            continue
+        # A release also holds its card and the like, which need no receipt.
+        if not layout.is_applied or is_data(file, APPLIED_NAME, is_chosen=False, columns=Columns()):
             yield name
 
 
@@ -81,12 +90,12 @@ def check_history(layout: Layout) -> Iterator[Failure]:
 
 
 def refuse_incomplete_evidence(index: Index) -> None:
-    """What goes out to others must not rest on the evidence of only some of a release's files."""
+    """Raise an error if a release's evidence lacks some of its files. What goes out to others must rest on all."""
     if isinstance(index, EarlierRelease):
         index.check()
     elif not index.is_list and index.layout.is_applied:
         layout = index.layout
-        receipts = [found.read() for found in layout.receipts()]
+        receipts = [location.read() for location in layout.receipts()]
         for name in chain(lost_receipts(layout, receipts), _files_without_receipts(Survey(layout))):
             raise UsageError(
                 f"the evidence of {layout.data} is incomplete, since it lacks {name}; finish `apply`, or restore it"
@@ -96,30 +105,35 @@ def refuse_incomplete_evidence(index: Index) -> None:
 def check_outputs(
     survey: Survey, judge: Judge, has_new_rules: bool, work: Work, shared: Scratch
 ) -> Iterator[Checked | Failure]:
-    layout, locations = survey.layout, dict[Source, ReceiptLocation]()
-    for found, *others in survey.receipts.values():
+    """Check each input that has a receipt, or this shard's share of them."""
+    layout = survey.layout
+    locations: dict[Source, ReceiptLocation] = {}
+    for location, *others in survey.receipts.values():
         try:
-            receipt = found.read()
+            receipt = location.read()
         except WarcfilterError as error:
-            yield Failure(found.name.label, str(error))
+            yield Failure(location.name.label, str(error))
             continue
         if others:
             yield Failure(receipt.name, "the index holds two parts for it")
-        location = layout.data.path(layout.files + receipt.name) if receipt.output else receipt.name
-        locations[Source(receipt.name, location, survey.sizes.get(receipt.name))] = found
+        path = layout.data.path(layout.files + receipt.name) if receipt.output else receipt.name
+        locations[Source(receipt.name, path, survey.sizes.get(receipt.name))] = location
     job = _VerifyJob(layout, judge, StoredRows(layout, locations, shared), has_new_rules)
     yield from (result for _, result in run(job, own_share(list(locations), work), work))
 
 
 @dataclass
 class _VerifyJob:
+    """Checks one input's file and rows, in a worker, and raises `WarcfilterError` at the first fault."""
+
     layout: Layout
     judge: Judge
     rows: StoredRows
     has_new_rules: bool
 
     def __call__(self, source: Source, progress: Progress) -> Checked:
-        folder, name = self.layout.data, self.layout.files + source.name
+        folder = self.layout.data
+        name = self.layout.files + source.name
         receipt = self.rows.receipts[source.key].read()
         counts = receipt.counts
         _require(
@@ -156,6 +170,7 @@ class _VerifyJob:
         return Checked(receipt, recheck, sha256)
 
     def _judged_again(self, source: Source) -> Iterator[Batch]:
+        """Judge the rows that are in the file: the kept ones, or all if it was only annotated."""
         judge = lenient(self.judge)
         is_annotated = self.rows.settings(source).options.get("--annotate")
         for batch, _ in self.rows.batches(source, dropped=None if is_annotated else False):
@@ -165,15 +180,18 @@ class _VerifyJob:
 
     def _check_records(self, file: IO[bytes], receipt: Receipt, source: Source) -> int:
         # Faults of older detectors and linking are told by a note, and are no fault of the folder.
+        """Walk through a WARC file's records beside its kept rows, and give the number of records."""
         is_current = receipt.settings.revision == REVISION
         kept = _captures(batch for batch, _ in self.rows.batches(source, dropped=False))
         leaks = _Leaks(_captures(batch for batch, _ in self.rows.batches(source, dropped=True) if is_current))
         count = 0
-        records, row = ArchiveIterator(file), next(kept, None)
+        records = ArchiveIterator(file)
+        row = next(kept, None)
         inflate_with_isal(records)
         for record in records:
             count += 1
-            record_id, kind = record.rec_headers.get("WARC-Record-ID") or None, record.rec_type.lower()
+            record_id = record.rec_headers.get("WARC-Record-ID") or None
+            kind = record.rec_type.lower()
             is_next = row is not None and row.id == record_id
             if kind in ("warcinfo", "request", "metadata", "conversion") or not (is_next or kind in _CAPTURES):
                 leaks.suspect(record)
@@ -189,12 +207,15 @@ class _VerifyJob:
         return count
 
     def _refuse_what_the_index_lacks(self, record: ArcWarcRecord, row: _StoredCapture) -> None:
-        """What the stored rows say has been judged already. The record itself must not say more."""
+        """Raise an error if a kept record refuses and its row does not, or if its row does under the same rules."""
         policy = self.judge.policy
-        deciding = policy.deciding(_said(record, row.url).statements)
+        deciding = policy.deciding(_read_again(record, row.url).statements)
         if deciding and not policy.dropping(row.findings.statements):
             raise WarcfilterError(f"judging it again drops {row.url} ({deciding.signal})")
-        if not self.has_new_rules and (stored := policy.deciding(row.findings.statements)):
+        if self.has_new_rules:  # The stored rows have been judged by those already.
+            return
+        stored = policy.deciding(row.findings.statements)
+        if stored:
             raise WarcfilterError(f"judging it again drops {row.url} ({stored.signal})")
 
 
@@ -220,26 +241,30 @@ class _Leaks:
         self._suspects: list[tuple[str, set[int]]] = []
 
     def suspect(self, record: ArcWarcRecord) -> None:
+        """Remember a record that is no capture, if it is tied to a dropped one."""
         url = record.rec_headers.get("WARC-Target-URI") or ""
         ties = _ties(record, parse_url(url))
         if record.rec_type != "warcinfo" and not ties.isdisjoint(self._dropped):
             self._suspects.append((f"the {record.rec_type} record of {url}", ties))
 
     def clear(self, capture: ArcWarcRecord, url: Url | None) -> None:
+        """Note a kept capture, which clears the suspects that are tied to it too."""
         if self._dropped:
             self._kept |= _ties(capture, url)
 
     def refuse(self) -> None:
+        """Raise an error for the first suspect that no kept capture has cleared."""
         for name, ties in self._suspects:
             _require(not ties.isdisjoint(self._kept), f"it holds {name}, whose capture was dropped")
 
 
 def _ties(record: ArcWarcRecord, url: Url | None) -> set[int]:
+    """Give the hashes of what links a record to others: its URL, its id, and the ids that it refers to."""
     names = ("warc-record-id", "warc-concurrent-to", "warc-refers-to")
     return {hash(url), *(hash(value) for name, value in record.rec_headers.headers if name.lower() in names)}
 
 
-def _said(record: ArcWarcRecord, url: Url | None) -> Findings:
+def _read_again(record: ArcWarcRecord, url: Url | None) -> Findings:
     """Give what a record says when it is read again."""
     is_http = record.http_headers or (record.content_type or "").startswith("application/http")
     pairs = record.http_headers.headers if record.http_headers else []
@@ -254,10 +279,11 @@ def _require(condition: bool, problem: str) -> None:
 
 
 def _inflated(file: IO[bytes]) -> AbstractContextManager[Any]:
-    """warcio reads neither zstd nor lz4."""
+    """Open a WARC file for warcio, which inflates gzip itself, but reads neither zstd nor lz4."""
     start = file.read(8)
     if start.startswith(ZSTD_DICTIONARY_MAGIC):
-        return zstd.open(file, zstd_dict=zstd_dictionary(file.read(int.from_bytes(start[4:], "little"))))
+        dictionary_size = int.from_bytes(start[4:], "little")
+        return zstd.open(file, zstd_dict=zstd_dictionary(file.read(dictionary_size)))
     file.seek(0)
     codec = sniff_codec(start)
     return open_compressed(file, "rb", None if codec is GZIP else codec)

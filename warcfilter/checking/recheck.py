@@ -55,11 +55,12 @@ class Recheck:
     used_deny_entries: set[str] = field(default_factory=set)
 
     def add_batches(self, judged: Iterable[Batch], judge: Judge, are_documents: bool) -> None:
-        """The batches were judged by `lenient(judge)`."""
+        """Count some batches, which `lenient(judge)` has judged."""
         for batch in judged:
             self.counts.count(batch, judge.policy)
             for verdict, count in batch.verdicts.counted():
-                self.failing += count * _fails(verdict, judge, are_documents)
+                if _fails(verdict, judge, are_documents):
+                    self.failing += count
             self._add_refusals(batch)
             if judge.deny:
                 self.used_deny_entries |= judge.deny.used_entries(batch.subjects)
@@ -68,9 +69,8 @@ class Recheck:
         subjects = batch.subjects
         rows = np.flatnonzero(batch.verdicts.where(attrgetter("dropped")))
         pages = subjects.of_first(subjects.urls, len(batch)).take(rows)
-        for row, page, verdict in zip(
-            rows.tolist(), pc.fill_null(pages, "").to_pylist(), batch.verdicts.in_full(rows), strict=True
-        ):
+        page_urls = pc.fill_null(pages, "").to_pylist()
+        for row, page, verdict in zip(rows.tolist(), page_urls, batch.verdicts.in_full(rows), strict=True):
             assert verdict.deciding is not None
             url = parse_url(verdict.deciding.about or page)
             self._add(url.host, _Refusals(1, url, verdict.deciding, int(batch.times[row])))
@@ -89,12 +89,11 @@ class Recheck:
             self._add(host, refusals)
 
     def refusing_hosts(self, judge: Judge) -> Iterator[RefusingHost]:
-        """Give those with the most rows first."""
+        """Give the hosts that refuse some rows, those with the most rows first."""
         for host, refusals in sorted(self.refusals.items(), key=lambda item: (-item[1].rows, item[0])):
             first = datetime_of(_first_refused(refusals, judge))
-            yield RefusingHost(
-                host, refusals.rows, refusals.statement.signal, str(refusals.url), first and first.date()
-            )
+            day = first.date() if first else None
+            yield RefusingHost(host, refusals.rows, refusals.statement.signal, str(refusals.url), day)
 
 
 def lenient(judge: Judge) -> Judge:
@@ -103,7 +102,7 @@ def lenient(judge: Judge) -> Judge:
 
 
 def _fails(verdict: Verdict, judge: Judge, is_a_document: bool) -> bool:
-    """A release must not hold a row that the user would drop as unchecked, either."""
+    """Tell whether an unchecked row fails `verify`. It does if the rules would fail on it, or would drop it."""
     if verdict.is_kept_unmatched and judge.unmatched != "keep":
         return True
     if judge.unchecked == "drop":
@@ -112,23 +111,28 @@ def _fails(verdict: Verdict, judge: Judge, is_a_document: bool) -> bool:
 
 
 def _first_refused(refusals: _Refusals, judge: Judge) -> int:
-    """Go back through a site's captures for as long as they refuse, and give the second of the earliest."""
+    """Give the second at which a host was first seen to refuse, or 0 if that is unknown.
+
+    For a site file, this goes back through each store's captures for as long as they refuse.
+    """
     statement = refusals.statement
     if not statement.from_site:
-        return refusals.fetch_time // 1000 if statement.signal not in OUR_REASONS else 0
+        return 0 if statement.signal in OUR_REASONS else refusals.fetch_time // 1000
     captured = milliseconds(statement.evidence.captured if statement.evidence else None) or 0
-    firsts = [captured // 1000]
+    earliest = captured // 1000
     for store in judge.stores:
         first = captured // 1000
-        for second in reversed([second for second in store.capture_times(refusals.url) if second < first]):
+        seconds_before = [second for second in store.capture_times(refusals.url) if second < first]
+        for second in reversed(seconds_before):
             findings = store.findings(refusals.url, 1000 * second, judge.sources.agents, (), store.fetch)
-            dates = (each.evidence.captured for each in judge.policy.dropping(findings.statements) if each.evidence)
+            dropping = judge.policy.dropping(findings.statements)
+            dates = (refusal.evidence.captured for refusal in dropping if refusal.evidence)
             earlier = [time // 1000 for time in map(milliseconds, dates) if time and time // 1000 <= second]
             if not earlier:
                 break
             first = min(earlier)
-        firsts.append(first)
-    return min(firsts)
+        earliest = min(earliest, first)
+    return earliest
 
 
 def recheck_file(judge: Judge, options: DatasetOptions, source: Source, progress: Progress) -> Recheck:
