@@ -1,4 +1,9 @@
-"""The job of asking sites for their files: deals them out to processes, and adds what those heard to the store."""
+"""Deals sites out to processes that ask them for their files, and adds the replies to the store. Knows no HTTP.
+
+A shard writes its sites into a plan, and splits that into a part for each process. The processes write their replies
+into the store's archive, which is added to the store before and after they run. So a fetch that was interrupted
+loses nothing, and the next asks only for what the store lacks. A marker file keeps readers out meanwhile.
+"""
 
 import shutil
 import time
@@ -42,6 +47,7 @@ _MOST_PARTS = 500
 def fetch_into(
     store: Path, sites: Iterable[Site], wanted: WantedFiles, client: ClientSettings, connections: int | None, work: Work
 ) -> FetchSummary:
+    """Ask this shard's sites for the wanted files that the store lacks, and add the replies to it."""
     summary = FetchSummary()
     shard, shards = shard_of(work)
     marker = store / (f"{FETCH_STARTED}-{shard}-of-{shards}" if shards > 1 else FETCH_STARTED)
@@ -49,14 +55,14 @@ def fetch_into(
         plan = folder / "sites"
         count = _write_plan(plan, sites, shard, shards, summary)
         parts = _split(plan, _number_of_parts(count, work), shards)
-        each = max(1, connections // len(parts)) if connections else _CONNECTIONS_OF_A_PROCESS
-        settings = CrawlSettings(store, client, each, len(parts) * shards)
+        connections_of_a_part = max(1, connections // len(parts)) if connections else _CONNECTIONS_OF_A_PROCESS
+        settings = CrawlSettings(store, client, connections_of_a_part, len(parts) * shards)
         _with_replies_added(store, work)
         with _unfinished_meanwhile(store, marker, summary):
             _crawl_parts(parts, settings, wanted, work, summary)
-            finished = None if summary.error else _with_replies_added(store, work)
-        if finished:
-            _count_refusals(plan, finished, summary)
+            finished_store = None if summary.error else _with_replies_added(store, work)
+        if finished_store:
+            _count_refusals(plan, finished_store, summary)
     return summary.checked()
 
 
@@ -88,7 +94,7 @@ def _write_plan(plan: Path, sites: Iterable[Site], shard: int, shards: int, summ
 
 
 def _hash_of_site(address: str) -> int:
-    """Give the same for all twins, so that one process asks them, and one at a time."""
+    """Hash a site's host without its `www.`, so that one process asks all its spellings, one at a time."""
     host = address.split("/")[2].removeprefix("www.")
     return xxh3_64_intdigest(host.encode())
 
@@ -151,6 +157,7 @@ def _unfinished_meanwhile(store: Path, marker: Path, summary: FetchSummary) -> I
 def _crawl_parts(
     parts: list[Source], settings: CrawlSettings, wanted: WantedFiles, work: Work, summary: FetchSummary
 ) -> None:
+    """Crawl each part in a process. Failures that may be our own network's are recorded only if it is shown to work."""
     doubted: list[Visited] = []
     proof = Proof()
     job = partial(_crawl_part, settings, wanted)
@@ -182,14 +189,14 @@ def _crawl_part(settings: CrawlSettings, wanted: WantedFiles, part: Source, prog
 
 
 def _count_refusals(plan: Path, store: SiteStore, summary: FetchSummary) -> None:
-    """A site has refused if the default policy now drops its home page."""
+    """Count the sites that refuse, which are those whose home page the default policy now drops."""
     judge = Judge(PRESETS["default"], (store,), unmatched="keep", unchecked="keep")
     now = int(1000 * time.time()) + 1000
-    for sites in batched(((address, rows) for address, rows in _read_plan(plan) if rows), 16_384, strict=False):
+    sites_with_rows = ((address, rows) for address, rows in _read_plan(plan) if rows)
+    for sites in batched(sites_with_rows, 16_384, strict=False):
         home_pages = [f"{address.removeprefix('//')}/" for address, _ in sites]
-        verdicts = judge.documents(
-            pa.table({"url": home_pages, "date": pa.repeat(now, len(sites)).cast("timestamp[ms]")})
-        )
+        dates = pa.repeat(now, len(sites)).cast("timestamp[ms]")
+        verdicts = judge.documents(pa.table({"url": home_pages, "date": dates}))
         for (_, rows), is_dropped in zip(sites, verdicts["dropped"].to_pylist(), strict=True):
             if is_dropped:
                 summary.count_site("refused", rows)

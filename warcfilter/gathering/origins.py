@@ -1,4 +1,8 @@
-"""The sites that a dataset, an index or a list of URLs leads to, with the rows of each."""
+"""Lists the sites that datasets, indexes or lists of URLs lead to, with the rows of each. Asks no site anything.
+
+Each source yields batches of origins and their counts. These go to a temporary file, and DuckDB adds them up and
+sorts them, since there may be more sites than fit in memory.
+"""
 
 import os
 import re
@@ -56,10 +60,11 @@ class Site(NamedTuple):
     """An origin, or `//host` for a host without a scheme. A licence that a page links to has its URL, and no rows."""
     rows: int
     all_rows: int
+    """The rows of all sites together, including those that `top` leaves out."""
 
 
 def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, largest_first: bool) -> Iterator[Site]:
-    """Wrong sources fail now, and the rest is streamed. With `top`, only so many hosts are given."""
+    """Stream the sites of some sources, or with `top` those of the largest hosts. Wrong sources fail at once."""
     if top is not None and top < 1:
         raise UsageError("--top must be at least 1")
     names = as_list(sources)
@@ -67,8 +72,10 @@ def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, 
     lists = [name for name in names if name not in indexes and _is_list_of_urls(name)]
     others = [name for name in names if name not in (*indexes, *lists)]
     views = open_rejudged(indexes, {}) if indexes else []
-    datasets = take_inventory(others, work, None, NAMES["documents"], named=False).data if others or not names else []
-    datasets = [source for source in datasets if not follows_line_for_line(source)]
+    datasets = []
+    if others or not names:
+        inventory = take_inventory(others, work, None, NAMES["documents"], named=False)
+        datasets = [source for source in inventory.data if not follows_line_for_line(source)]
 
     def batches() -> Iterator[pa.RecordBatch]:
         for view in views:
@@ -81,7 +88,8 @@ def sites_of(sources: Locations, top: int | None, columns: Columns, work: Work, 
             yield counts
 
     order = _LARGEST_FIRST if largest_first or top else "origin"
-    return _ranked(batches(), _SITES.format(limit=f"LIMIT {top:d}" if top else "", order=order))
+    limit = f"LIMIT {top:d}" if top else ""
+    return _ranked(batches(), _SITES.format(limit=limit, order=order))
 
 
 def _ranked(batches: Iterator[pa.RecordBatch], query: str) -> Iterator[Site]:
@@ -126,6 +134,7 @@ def _is_list_of_urls(name: str) -> bool:
 
 
 def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
+    """Count the origins of an index's URLs, and of the originals that they spell out. Also give the linked licences."""
     for batch in index.batches(["url", OTHER_URLS.name, "statements"], ["statements"]):
         pages = batch["url"]
         if index.settings.source == "documents":  # A dataset may spell a URL in angle brackets, or without a scheme.
@@ -136,8 +145,13 @@ def _in_index(index: Index, with_licences: bool) -> Iterator[pa.RecordBatch]:
         originals = [str(original) for url in candidates.to_pylist() for original in originals_of(parse_url(url))]
         yield _count_origins(pa.array(originals, pa.string()))
         texts = [text for text in batch["statements"].dictionary.to_pylist() if with_licences and '"link"' in text]
-        said = (each for text in texts for each in decode_statements(text) if each.signal == rsl.SIGNAL and each.link)
-        links = [str(url) for url in (parse_url(str(each.link)) for each in said) if is_web_address(url)]
+        links = []
+        for text in texts:
+            for statement in decode_statements(text):
+                if statement.signal == rsl.SIGNAL and statement.link:
+                    link = parse_url(str(statement.link))
+                    if is_web_address(link):
+                        links.append(str(link))
         yield pa.record_batch([links, [0] * len(links)], _SCHEMA)
 
 
@@ -148,12 +162,15 @@ def _in_list(name: str) -> Iterator[pa.RecordBatch]:
         counts = Counter[str]()
         for line in piece.splitlines():
             number += 1
-            if not (entry := line.strip().strip('"')) or entry.startswith("#"):
+            entry = line.strip().strip('"')
+            if not entry or entry.startswith("#"):
                 continue
             url, *twin = parse_typed_url(entry)
             if not is_web_address(url) or not ("." in url.host or literal_address(url.host)):
                 raise UsageError(f"{redact(name)}, line {number}: {entry[:100]!r} is not one URL or host")
-            counts[url.origin.removeprefix("https:") if twin else url.origin] += 1
+            # An entry has a twin if it names no scheme.
+            address = url.origin.removeprefix("https:") if twin else url.origin
+            counts[address] += 1
         yield pa.record_batch([list(counts), list(counts.values())], _SCHEMA)
 
 

@@ -1,4 +1,7 @@
-"""Adds inputs to a site store: WARC files in workers, and the tables of a team's own fetcher here."""
+"""Adds inputs to a site store: WARC files in workers, and the tables of a team's own fetcher in this process.
+
+It also has the locks and markers by which fetches share a store. It knows nothing of what a site file says.
+"""
 
 import re
 from collections.abc import Sequence
@@ -20,6 +23,8 @@ TABLE_NAME = re.compile(rf"\.(?:jsonl|ndjson|parquet|csv|tsv){COMPRESSED}", re.I
 
 
 def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary: Summary, limits: Limits) -> None:
+    """Add the inputs that the store does not have yet, and count them in `summary`."""
+
     def add_table(source: Source, _progress: Progress) -> None:
         from warcfilter.gathering.site_tables import read_table
 
@@ -29,15 +34,18 @@ def add_inputs(builder: Builder, sources: Sequence[Source], work: Work, summary:
     tables = [source for source in to_do if TABLE_NAME.search(source.name)]
     warcs = [source for source in to_do if not TABLE_NAME.search(source.name)]
     for _, failure in run(add_table, tables, {"jobs": 1}):
-        summary.failures += [failure] if failure else []
+        if failure:
+            summary.failures.append(failure)
     with closing(run(partial(collect_site_files, *limits), warcs, work)) as results:
         for _, result in results:
             if isinstance(result, Failure):
                 summary.failures.append(result)
             else:
-                builder.add(result[0])
-                summary.losses |= result[1]
-    summary.skipped, summary.done = len(sources) - len(to_do), builder.inputs_added
+                additions, losses = result
+                builder.add(additions)
+                summary.losses |= losses
+    summary.skipped = len(sources) - len(to_do)
+    summary.done = builder.inputs_added
     summary.counts.captures = builder.captures_added
 
 
@@ -46,7 +54,10 @@ def fetch_lock(marker: Path) -> AbstractContextManager[bool]:
 
 
 def clear_fetch_markers(store: Path, but_for: str) -> None:
-    """Forget the interrupted fetches, but for the shards of one whose number of shards is spelt `but_for`."""
+    """Remove the markers of interrupted fetches, except those of a fetch with `but_for` shards.
+
+    `but_for` is that number as a marker's name spells it, and is empty for a fetch without shards.
+    """
     for marker in fetch_markers(store):
         if marker.name.partition("-of-")[2] != but_for:
             with locked(f"{marker}.lock", wait=False) as is_over:
@@ -58,7 +69,8 @@ def add_fetched(store: Path, work: Work) -> None:
     """Add the replies that `sites fetch` has archived, unless they are in already."""
     from warcfilter.fetch.archive import archived_files
 
-    if files := archived_files(store):
+    files = archived_files(store)
+    if files:
         summary = Summary()
         local_work = Work(jobs=None if work.get("ray") else work.get("jobs"), progress=work.get("progress", False))
         with building(store, "fetched") as builder:
