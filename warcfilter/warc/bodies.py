@@ -1,4 +1,4 @@
-"""Undoes the transfer and content codings of an HTTP body, as far as they can be undone."""
+"""Undoes the transfer and content codings of an HTTP body, as far as they can be undone. Knows only bytes."""
 
 import re
 import zlib
@@ -38,7 +38,8 @@ def decode_body(body: memoryview, codings: list[str]) -> tuple[memoryview | None
     """
     if len(codings) > _MAX_CODINGS:
         return None, False
-    skipped, is_whole = False, True
+    has_skipped = False
+    is_whole = True
     for depth, coding in reversed(list(enumerate(codings))):
         if coding == "chunked":
             body, has_last_chunk = _dechunk(body)
@@ -49,11 +50,14 @@ def decode_body(body: memoryview, codings: list[str]) -> tuple[memoryview | None
             except _TooLargeError:
                 return None, False
             # Noise often passes for the start of a brotli or raw deflate stream, but it decodes to noise.
-            if is_complete or (decoded and not _is_plain(body) and (depth or _is_plain(decoded))):
-                body, is_whole = memoryview(decoded), is_whole and is_complete
+            if is_complete or (decoded and not _is_plain(body) and (depth > 0 or _is_plain(decoded))):
+                body = memoryview(decoded)
+                is_whole &= is_complete
             else:
-                skipped = True
-    return body if len(body) <= MAX_BODY_SIZE and (not skipped or _is_plain(body)) else None, is_whole
+                has_skipped = True
+    if len(body) > MAX_BODY_SIZE or (has_skipped and not _is_plain(body)):
+        return None, is_whole
+    return body, is_whole
 
 
 def decode_unlabelled(page: memoryview) -> memoryview | None:
@@ -66,22 +70,32 @@ def decode_unlabelled(page: memoryview) -> memoryview | None:
 
 
 def _is_plain(body: Bytes) -> bool:
+    """Whether a body starts like text or like a known file format, and so needs no more decoding."""
     return bool(_PLAIN_START.match(body)) or not _BINARY.search(body, 0, 1024)
 
 
 def _dechunk(body: memoryview) -> tuple[memoryview, bool]:
-    """FastWARC's reader loses what came before a cut, so this is ours. What is not a chunk stays as it is."""
-    content, position = bytearray(), 0
-    while (size_line := _CHUNK_SIZE.match(body, position)) and (size := int(size_line[1], 16)):
+    """Join a body's chunks, and tell whether the body is whole. What is not a chunk stays as it is.
+
+    FastWARC's reader would lose what came before a cut.
+    """
+    content = bytearray()
+    position = 0
+    while size_line := _CHUNK_SIZE.match(body, position):
+        size = int(size_line[1], 16)
+        if size == 0:
+            break
         position = min(size_line.end() + size, len(body))
         content += body[size_line.end() : position]
     if size_line and len(body) - size_line.end() <= 2:
         return memoryview(content), True
-    return (memoryview(content + body[position:]), bool(size_line)) if position else (body, bool(body))
+    if position == 0:  # It was not in chunks at all.
+        return body, bool(body)
+    return memoryview(content + body[position:]), bool(size_line)
 
 
 def _decompress(coding: str, body: Bytes) -> tuple[bytes, bool]:
-    """As much as decodes, and whether that is all of it."""
+    """Return as much of a body as decodes, and whether that is all of it."""
     best = b""
     for decoder in _DECODERS.get(coding, ()):
         try:
@@ -105,7 +119,9 @@ def _streams(start: Callable[[], zlib._Decompress], magic: bytes, body: Bytes) -
         body = decompressor.unused_data
         if len(decoded) > MAX_BODY_SIZE or not (magic and body.startswith(magic)):
             # Without a magic number or checksum, a stream that ends before the body does was no stream.
-            return (b"", False) if not magic and body.strip() else (bytes(decoded), decompressor.eof)
+            if not magic and body.strip():
+                return b"", False
+            return bytes(decoded), decompressor.eof
     raise _TooLargeError
 
 

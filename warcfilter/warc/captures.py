@@ -1,4 +1,4 @@
-"""Turns a response, resource or revisit record into a capture."""
+"""Turns a response, resource or revisit record into a capture. Knows HTTP, and only one record at a time."""
 
 import base64
 import re
@@ -23,22 +23,28 @@ _HEADER_LINE = re.compile(rb"[\w-]+:")
 _MAX_INTERIM_RESPONSES = 16
 _CODING_HEADERS = frozenset({"content-encoding", "transfer-encoding"})
 
-_DATE, _DIGEST, _TYPE = WarcHeader.WARC_DATE, WarcHeader.WARC_PAYLOAD_DIGEST, WarcHeader.CONTENT_TYPE
-_IDENTIFIED_TYPE, _TRUNCATED = WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE, WarcHeader.WARC_TRUNCATED
+_DATE = WarcHeader.WARC_DATE
+_DIGEST = WarcHeader.WARC_PAYLOAD_DIGEST
+_TYPE = WarcHeader.CONTENT_TYPE
+_IDENTIFIED_TYPE = WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE
+_TRUNCATED = WarcHeader.WARC_TRUNCATED
 
 
 def is_capture(record: Record) -> bool:
-    """A record of an unknown type counts too if it holds a response, so that none passes unjudged."""
+    """Whether a record is a capture. One of an unknown type is if it holds a response, so that none goes unjudged."""
     kind = record.type
     return kind in _CAPTURE_TYPES or (kind not in _OTHER_TYPES and bool(_STATUS_LINE.match(record.block)))
 
 
 def read_capture(record: Record) -> Capture:
-    (status, headers, body), warc = _split_response(record), record.headers
-    capture = make_capture(record.url, Headers(headers), body, status, warc.get(_IDENTIFIED_TYPE))
+    """Return the capture that a record holds, with its body decoded."""
+    status, headers, body = _split_response(record)
+    warc_headers = record.headers
+    capture = make_capture(record.url, Headers(headers), body, status, warc_headers.get(_IDENTIFIED_TYPE))
     capture.record_id = record.id or None
-    capture.fetch_time, capture.digest = parse_date(warc.get(_DATE)), bare_base32(warc.get(_DIGEST))
-    capture.is_truncated |= _TRUNCATED in warc
+    capture.fetch_time = parse_date(warc_headers.get(_DATE))
+    capture.digest = bare_base32(warc_headers.get(_DIGEST))
+    capture.is_truncated |= _TRUNCATED in warc_headers
     return capture
 
 
@@ -49,10 +55,12 @@ def make_capture(
     status: int | None = None,
     identified_type: str | None = None,
 ) -> Capture:
+    """Build a capture from the parts of an HTTP response, and undo the codings of its body."""
     is_whole = True
     if body is not None and (not _CODING_HEADERS.isdisjoint(headers) or len(body) > MAX_BODY_SIZE):
         lines = headers.get("content-encoding", ()) + headers.get("transfer-encoding", ())
-        body, is_whole = decode_body(body, ",".join(lines).lower().replace(",", " ").split())
+        codings = ",".join(lines).lower().replace(",", " ").split()
+        body, is_whole = decode_body(body, codings)
     content_type = ", ".join(headers.get("content-type", ())).lower()
     capture = Capture(url, parse_url(url), headers, body, status, content_type, (identified_type or "").lower())
     capture.is_truncated = not is_whole
@@ -62,6 +70,10 @@ def make_capture(
 
 
 def _split_response(record: Record) -> tuple[int | None, HeaderMap, memoryview | None]:
+    """Return a record's HTTP status, headers and body, past any interim responses such as 100 Continue.
+
+    A block that is no HTTP response is all body. The body is None if no end of the headers is in reach.
+    """
     block = record.block
     line = _STATUS_LINE.match(block)
     if line is None or record.type == "resource":
@@ -77,13 +89,18 @@ def _split_response(record: Record) -> tuple[int | None, HeaderMap, memoryview |
         if blank is None and len(block) > MAX_HEAD_SIZE:
             break
         end = blank.end() if blank else len(block)
-        head, block = bytes(block[start:end]), block[end:]
-        if status is None or status >= 200 or not (line := _STATUS_LINE.match(block)):
-            return status, parse_head(head if status else b"HTTP/1.1\n" + head), block
+        head = bytes(block[start:end])
+        block = block[end:]
+        if status is not None and status < 200:
+            line = _STATUS_LINE.match(block)
+            if line:
+                continue
+        return status, parse_head(head if status else b"HTTP/1.1\n" + head), block
     return None, make_headers([]), None
 
 
 def bare_base32(digest: str | None) -> str | None:
+    """Return a digest without its algorithm's name, and in base 32 if it was written in hexadecimal."""
     algorithm, _, value = (digest or "").rpartition(":")
     if len(value) in (40, 64) or algorithm == "md5":
         try:

@@ -1,4 +1,4 @@
-"""The kinds of compression that WARC files and datasets come in."""
+"""The kinds of compression that WARC files and datasets come in. Knows the libraries, and never the content."""
 
 import bz2
 import lzma
@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import lz4.frame
 from isal import igzip, igzip_lib
 
-# The last two are lz4's and bzip2's.
+# lz4 raises RuntimeError, and bzip2 raises OSError. The type is `Any` because isal's stubs call its error an instance.
 DECODING_ERRORS: tuple[Any, ...] = (igzip_lib.IsalError, zstd.ZstdError, lzma.LZMAError, RuntimeError, OSError)
 
 _ZSTD_CHECKSUM: dict[int, int] = {zstd.CompressionParameter.checksum_flag: 1}
@@ -88,7 +88,10 @@ def sniff_codec(start: bytes) -> Codec | None:
         return ZSTD
     if start.startswith(BZIP2.magic) and start[3:4].isdigit():
         return BZIP2
-    return next((codec for codec in (GZIP, ZSTD, LZ4, XZ) if start.startswith(codec.magic[:2])), None)
+    for codec in (GZIP, ZSTD, LZ4, XZ):
+        if start.startswith(codec.magic[:2]):
+            return codec
+    return None
 
 
 def open_compressed(file: Any, mode: Literal["rb", "wb"], codec: Codec | None) -> AbstractContextManager[Any]:
@@ -97,6 +100,10 @@ def open_compressed(file: Any, mode: Literal["rb", "wb"], codec: Codec | None) -
         return igzip.GzipFile("", mode, fileobj=file, mtime=0)
     if codec is ZSTD:
         return zstd.ZstdFile(file, mode, options=ZSTD_ANY_WINDOW if mode == "rb" else _ZSTD_CHECKSUM)
-    if codec in (XZ, BZIP2):
-        return lzma.open(file, mode) if codec is XZ else bz2.open(file, mode)
-    return lz4.frame.open(file, mode, content_checksum=True) if codec is LZ4 else nullcontext(file)
+    if codec is XZ:
+        return lzma.open(file, mode)
+    if codec is BZIP2:
+        return bz2.open(file, mode)
+    if codec is LZ4:
+        return lz4.frame.open(file, mode, content_checksum=True)
+    return nullcontext(file)

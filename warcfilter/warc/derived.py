@@ -1,6 +1,7 @@
 """WET and WAT files: text and metadata that were derived from a WARC file, with a record for each of its own.
 
 A WAT record is JSON, as Common Crawl's ia-web-commons writes it. Only the parts named here are decoded.
+This file knows their shape, and leaves it to `wat.py` to make captures of them.
 """
 
 import msgspec
@@ -63,6 +64,7 @@ class Description(Struct, gc=False, rename="pascal"):
     container: _Container = field(default_factory=_Container)
 
     def header(self, name: str) -> str:
+        """Return the first line of one of the WARC record's headers, or an empty text."""
         value = self.envelope.headers.get(name, "")
         return value if isinstance(value, str) else "".join(value[:1])
 
@@ -71,15 +73,21 @@ _decode = msgspec.json.Decoder(Description, strict=False).decode  # Its numbers 
 
 
 class DerivedFileError(WarcfilterError):
+    """A WET or WAT file was given in place of a WARC file."""
+
     def __init__(self, record: Record) -> None:
-        advice = "this is a WET file, whose text has lost its opt-outs; scan the WARC or WAT files it came from"
-        if record.type != "conversion":
+        if record.type == "conversion":
+            advice = "this is a WET file, whose text has lost its opt-outs; scan the WARC or WAT files it came from"
+        else:
             advice = "this is a WAT file, which only describes pages; index it with `warcfilter scan --wat`"
         super().__init__(f"{advice}, and filter it with `warcfilter apply FILE --index OUT -o DIR`")
 
 
 def refuse_derived(record: Record, follows_a_capture: bool) -> None:
-    """A crawler may write a conversion after the capture that it was made from. A WET file has no captures."""
+    """Raise an error if a record shows that this is a WET or WAT file.
+
+    A crawler may write a conversion after the capture that it was made from, but a WET file has no captures.
+    """
     if _is_wat_record(record) or (record.type == "conversion" and not follows_a_capture):
         raise DerivedFileError(record)
 
@@ -97,19 +105,23 @@ def as_original(record: Record) -> Record:
         return record
     if record.type not in ("conversion", "metadata"):
         raise WarcfilterError(f"it mixes WET or WAT records with a {record.type} record")
-    record.id, record.links = record.headers.get(WarcHeader.WARC_REFERS_TO) or "", ()
+    record.id = record.headers.get(WarcHeader.WARC_REFERS_TO) or ""
+    record.links = ()
     if record.type == "conversion":
         record.type = "response"
         return record
     try:
-        description = record.description = _decode(record.block)
+        description = _decode(record.block)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DamageError(
             record.offset or 0, f"a WAT record's JSON is broken, or has another shape ({error})"
         ) from None
-    if not (kind := description.header("WARC-Type")):
+    record.description = description
+    kind = description.header("WARC-Type")
+    if not kind:
         raise DamageError(record.offset or 0, "a WAT record does not say what it describes")
-    record.type, record.id = kind.lower(), description.header("WARC-Record-ID") or record.id
+    record.type = kind.lower()
+    record.id = description.header("WARC-Record-ID") or record.id
     links = description.envelope.headers.get("WARC-Concurrent-To") or ()
     record.links = (links,) if isinstance(links, str) else tuple(links)
     return record

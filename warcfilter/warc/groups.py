@@ -1,4 +1,7 @@
-"""Gathers each capture with the request and metadata records that stand right next to it."""
+"""Gathers each capture with the request and metadata records that stand right next to it.
+
+Knows the types, ids, links and URLs of neighbouring records. Records that stand further apart are left to the ledger.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -18,6 +21,7 @@ class Group(Struct, gc=False):
     records: list[Record]
     main: Record | None = None
     is_dropped: bool = False
+    """The verdict on a stray record. A group with a capture goes by that capture's verdict instead."""
 
     @property
     def is_stray(self) -> bool:
@@ -25,6 +29,7 @@ class Group(Struct, gc=False):
         return self.main is None and self.records[0].type not in _BELONG_TO_NO_CAPTURE
 
     def takes(self, record: Record) -> bool:
+        """Whether a record that stands next to this group belongs to its capture."""
         assert self.main is not None
         if len(self.records) >= _MAX_RECORDS or record.type in _BELONG_TO_NO_CAPTURE:
             return False
@@ -41,6 +46,7 @@ class Group(Struct, gc=False):
 
 
 def group_records(records: Iterable[Record], is_main: Callable[[Record], bool] = is_capture) -> Iterator[Group]:
+    """Yield every record in exactly one group, in the order of the file."""
     group: Group | None = None
     held: list[Record] = []  # Since the last group. They may belong to the capture that comes next.
     for record in records:

@@ -1,4 +1,9 @@
-"""Cuts a compressed stream into its members, and keeps each one's stored bytes beside the inflated ones."""
+"""Cuts a compressed stream into its members, and keeps each one's stored bytes beside the inflated ones.
+
+Knows compression, and not what the members hold. A member is one gzip member, or one frame of another codec. Small
+gzip members that lie whole in the buffer are inflated in one call each. All others go through a streaming decoder,
+and come out in pieces of a bounded size.
+"""
 
 from collections.abc import Callable, Iterator
 from compression import zstd
@@ -45,6 +50,8 @@ class Piece(Struct, gc=False):
 
 
 class Members:
+    """A stream's members, read through a buffer. `codec` is None if the stream is not compressed."""
+
     def __init__(self, read: Callable[[int], bytes], salvage: bool) -> None:
         self._read = read
         self._salvage = salvage
@@ -54,10 +61,11 @@ class Members:
         self.may_wait = True
         """Whether the last read came up short, as from a pipe that has run dry."""
         self._fill(8)
-        self.codec: Codec | None = sniff_codec(self._buffer[:4]) or (
-            _sniff_past_damage(self._buffer) if salvage else None
-        )
+        self.codec: Codec | None = sniff_codec(self._buffer[:4])
+        if self.codec is None and salvage:
+            self.codec = _sniff_past_damage(self._buffer)
         self.start = self._buffer[:512]
+        """The stream's first bytes, as they are stored."""
 
     @property
     def offset(self) -> int:
@@ -73,19 +81,23 @@ class Members:
             parts.append(chunk)
             size += len(chunk)
         self._buffer_offset += self._position
-        self._buffer, self._position = b"".join(filter(None, parts)), 0
+        self._buffer = b"".join(filter(None, parts))
+        self._position = 0
         return size >= wanted
 
     def _has(self, size: int) -> bool:
         return len(self._buffer) - self._position >= size or self._fill(size)
 
     def plain_pieces(self) -> Iterator[Piece]:
+        """Yield the bytes of an uncompressed stream as they arrive."""
         while self._has(1):
-            data, offset = self._buffer[self._position :], self.offset
+            data = self._buffer[self._position :]
+            offset = self.offset
             self._position = len(self._buffer)
             yield Piece(offset, data, data, False)
 
     def pieces(self) -> Iterator[Piece]:
+        """Yield the members of a compressed stream, and raise `DamageError` at any byte that belongs to none."""
         while True:
             if self.codec is GZIP:
                 yield from self._gzip_members_at_hand()
@@ -109,20 +121,27 @@ class Members:
                 raise DamageError(self.offset, f"junk where a {self.codec.name} member should start: {junk!r}")
 
     def _gzip_members_at_hand(self) -> Iterator[Piece]:
-        """libdeflate is faster than a streaming decoder, but must be told where a member ends.
+        """Yield the gzip members that lie whole in the buffer, up to the first doubt, which is left to `_inflate`.
 
-        So guess the next magic number. It checks the CRC and size that follow the deflate data, wherever that
-        ends, and if that size stands nowhere else, the guess was right. Any doubt is left to `_inflate`.
+        libdeflate is faster than a streaming decoder, but must be told where a member ends. So guess that it ends at
+        the next magic number. libdeflate checks the CRC and size that follow the deflate data, wherever that ends. If
+        that size stands nowhere else, the guess was right.
+
+        This loop runs for each record, so it stays dense.
         """
-        buffer, start, find, magic = self._buffer, self._position, stringzilla.find, GZIP.magic
+        buffer = self._buffer
+        start = self._position
+        find = stringzilla.find
+        magic = GZIP.magic
         view = memoryview(buffer)
         while (end := find(buffer, magic, start + 18)) > 0:
             size_field = buffer[end - 4 : end]
             size = int.from_bytes(size_field, "little")
             if not 0 < size <= PIECE_SIZE or find(buffer, size_field, start + 14, end) != end - 4:
                 return
+            stored = view[start:end]
             try:
-                data = deflate.gzip_decompress(stored := view[start:end], size)
+                data = deflate.gzip_decompress(stored, size)
             except deflate.DeflateError, ValueError:
                 return
             if len(data) != size:
@@ -132,9 +151,12 @@ class Members:
             start = end
 
     def _inflate(self, codec: Codec) -> Iterator[Piece]:
-        offset, decompressor = self.offset, codec.decompressor()
+        """Yield one member through a streaming decoder, in several pieces if it is large."""
+        offset = self.offset
+        decompressor = codec.decompressor()
         parts: list[bytes] = []
-        fed, room = 0, PIECE_SIZE  # The position stays put until a piece is out, for `resume`.
+        fed = 0  # Bytes given to the decoder. The position stays put until a piece is out, for `resume`.
+        room = PIECE_SIZE  # Inflated bytes that this piece can still take.
         while True:
             feed: Bytes = b""
             if decompressor.needs_input:
@@ -151,19 +173,23 @@ class Members:
                 raise DamageError(offset, f"corrupt {codec.name} member ({error})") from None
             room -= len(parts[-1])
             if decompressor.eof:
-                yield Piece(offset, self._take(fed - len(decompressor.unused_data or b"")), b"".join(parts), True)
+                unused = len(decompressor.unused_data or b"")
+                yield Piece(offset, self._take(fed - unused), b"".join(parts), True)
                 return
             if not room or fed > PIECE_SIZE:
                 # The decompressor may hold bytes of the next member, so the last feed stays in the buffer.
                 held = min(fed, READ_SIZE)
                 yield Piece(offset, self._take(fed - held), b"".join(parts), False)
-                fed, parts, room = held, [], PIECE_SIZE
+                fed = held
+                parts = []
+                room = PIECE_SIZE
 
     def _take(self, size: int) -> memoryview:
         self._position += size
         return memoryview(self._buffer)[self._position - size : self._position]
 
     def _skippable_frame(self) -> Piece:
+        """Take a frame that holds no data. If it holds a zstd dictionary, later members are read with that."""
         offset = self.offset
         self._has(8)
         size = 8 + int.from_bytes(self._buffer[self._position + 4 : self._position + 8], "little")
@@ -182,18 +208,20 @@ class Members:
     def resume(self, after: int) -> None:
         """Skip to the next place past offset `after` where a member may start, or to the end."""
         magic = self.codec.magic if self.codec else b""
-        self._position += self.offset <= after < self._buffer_offset + len(self._buffer)
-        while (found := self._buffer.find(magic, self._position)) < 0:
+        if self.offset <= after < self._buffer_offset + len(self._buffer):
+            self._position += 1
+        while (member_start := self._buffer.find(magic, self._position)) < 0:
+            # The buffer may end in the first bytes of a magic number, so those are kept.
             self._position = max(self._position, len(self._buffer) - len(magic) + 1)
             if not self._fill(len(magic)):
-                found = len(self._buffer)
+                member_start = len(self._buffer)
                 break
-        self._position = found
+        self._position = member_start
 
 
 def _sniff_past_damage(start: bytes) -> Codec | None:
     """Recognise a compressed file whose first bytes are lost."""
     if start.lstrip().startswith((b"WARC/", b"filedesc:")) or b"\r\n\r\nWARC/" in start:
         return None
-    found = [codec for codec in (GZIP, ZSTD, LZ4) if codec.magic in start]
-    return min(found, key=lambda codec: start.index(codec.magic), default=None)
+    candidates = [codec for codec in (GZIP, ZSTD, LZ4) if codec.magic in start]
+    return min(candidates, key=lambda codec: start.index(codec.magic), default=None)

@@ -1,4 +1,7 @@
-"""One WARC record, its header lines, and how to tell where it ends (ISO 28500, section 4)."""
+"""One WARC record, its header lines, and how to tell where it ends (ISO 28500, section 4).
+
+Knows inflated bytes, and nothing of compression or of other records.
+"""
 
 import base64
 import hashlib
@@ -23,10 +26,13 @@ class Headers(Mapping[str, tuple[str, ...]]):
 
     def __init__(self, headers: HeaderMap) -> None:
         self._headers = headers
-        self._names = dict.fromkeys("\n".join(names).lower().split("\n") if (names := headers.keys()) else ())
+        names = headers.keys()
+        # This runs for each page, and one call to `lower` is faster than one for each name.
+        self._names = dict.fromkeys("\n".join(names).lower().split("\n") if names else ())
 
     def __getitem__(self, name: str) -> tuple[str, ...]:
-        if lines := self.get(name):
+        lines = self.get(name)
+        if lines:
             return lines
         raise KeyError(name)
 
@@ -70,15 +76,17 @@ _NO_HEADERS = HeaderMap()
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 # An enum look-up is several times faster than one by name, and a global is faster than an attribute.
-_TYPE, _ID, _LENGTH = WarcHeader.WARC_TYPE, WarcHeader.WARC_RECORD_ID, WarcHeader.CONTENT_LENGTH
-_URL, _CONCURRENT, _REFERS = (
-    WarcHeader.WARC_TARGET_URI,
-    WarcHeader.WARC_CONCURRENT_TO,
-    WarcHeader.WARC_REFERS_TO,
-)
+_TYPE = WarcHeader.WARC_TYPE
+_ID = WarcHeader.WARC_RECORD_ID
+_LENGTH = WarcHeader.CONTENT_LENGTH
+_URL = WarcHeader.WARC_TARGET_URI
+_CONCURRENT = WarcHeader.WARC_CONCURRENT_TO
+_REFERS = WarcHeader.WARC_REFERS_TO
 
 
 class Record(Struct, gc=False):
+    """A record's parsed head, and its place in a buffer: `start`, head, block, line ends, `end`."""
+
     type: str
     """The type in lower case, or nothing for a member that holds no record, such as a zstd dictionary."""
     id: str
@@ -96,6 +104,7 @@ class Record(Struct, gc=False):
     offset: int | None = None
     """Where `stored` lies in the input. None when the record has no member of its own."""
     stored: Bytes | None = None
+    """Its bytes as the input has them, which are copied to the output."""
     description: Any = None
     """If this is a WAT record, what it says of the WARC record."""
 
@@ -113,10 +122,11 @@ class Record(Struct, gc=False):
 
 
 def keep_only_stored(records: list[Record]) -> None:
-    """Let go of what writing them does not need. The next records then reuse memory that is still in the cache."""
+    """Free all that writing these records does not need, so that the next ones reuse memory that is still cached."""
     for record in records:
         if record.stored is not None:
-            record.data, record.headers = b"", _NO_HEADERS
+            record.data = b""
+            record.headers = _NO_HEADERS
 
 
 def size_of(records: list[Record]) -> int:
@@ -128,14 +138,16 @@ def size_of(records: list[Record]) -> int:
 
 
 def filler(offset: int, stored: Bytes) -> Record:
+    """Return a stand-in for a member that holds no record, so that its bytes are copied too."""
     return Record("", "", (), b"", _NO_HEADERS, b"", 0, 0, 0, 0, offset, stored)
 
 
 def clean_url(raw: bytes) -> str:
+    """Decode a header's URL, with any bytes that are not UTF-8 percent-encoded, and without angle brackets."""
     try:
         url = raw.decode()
     except UnicodeDecodeError:
-        url = _NOT_UTF8.sub(lambda m: f"%{ord(m[0]) & 0xFF:02X}", raw.decode(errors="surrogateescape"))
+        url = _NOT_UTF8.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", raw.decode(errors="surrogateescape"))
     return url[1:-1].strip() if url[:1] == "<" and url[-1] == ">" else url
 
 
@@ -153,7 +165,8 @@ def read_head(data: Bytes, start: int, offset: int, max_size: int) -> Record | N
         raise DamageError(offset, "a record's headers are longer than 1 MiB")
     block_start = blank.end()
     headers = parse_head(bytes(data[start:block_start]))
-    lengths, kinds = headers.get_bytes_multiple(_LENGTH), headers.get_multiple(_TYPE)
+    lengths = headers.get_bytes_multiple(_LENGTH)
+    kinds = headers.get_multiple(_TYPE)
     if not lengths or not lengths[0].isdigit() or len(lengths[0]) > 30 or lengths.count(lengths[0]) < len(lengths):
         raise DamageError(offset, "a record has no single valid Content-Length")
     if len(kinds) != 1 or not kinds[0]:  # Two mean that a cut head ran into the next record.
@@ -165,7 +178,8 @@ def read_head(data: Bytes, start: int, offset: int, max_size: int) -> Record | N
         )
     links = headers.get_multiple(_CONCURRENT) + headers.get_multiple(_REFERS)
     end = block_start + size
-    record_id, target = headers.get(_ID) or "", headers.get_bytes(_URL) or b""
+    record_id = headers.get(_ID) or ""
+    target = headers.get_bytes(_URL) or b""
     return Record(kinds[0].lower(), record_id, links, target, headers, data, start, block_start, end, end)
 
 
@@ -184,6 +198,7 @@ def header_lines(pairs: Iterable[tuple[str, str | Sequence[str]]]) -> dict[str, 
     """Gather headers that come as names with a line or a list of lines, in the form that a capture has them."""
     headers: dict[str, tuple[str, ...]] = {}
     for name, value in pairs:
-        name, lines = name.strip().lower(), (value,) if isinstance(value, str) else tuple(value)
+        name = name.strip().lower()
+        lines = (value,) if isinstance(value, str) else tuple(value)
         headers[name] = headers[name] + lines if name in headers else lines
     return headers

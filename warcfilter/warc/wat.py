@@ -1,4 +1,8 @@
-"""A WAT file as a source of the pipeline. It gives the captures and the index rows that its WARC file would."""
+"""A WAT file as a source of the pipeline. It gives the captures and the index rows that its WARC file would.
+
+Knows what the extractor that writes WAT files keeps and loses. Each record is made to stand for the WARC record that
+it describes, so grouping and linking are those of `reading.py`.
+"""
 
 import json
 import posixpath
@@ -22,21 +26,27 @@ from warcfilter.warc.reading import WarcBatch, WarcReading
 from warcfilter.warc.records import Record, header_lines, make_headers
 
 # The extractor has kept repeated headers since the crawl of December 2024.
-_BUILT, _EXTRACTED = re.compile(rb"Software-Info:.*-(20\d{6})"), re.compile(rb"Extracted-Date: *(.*)")
-_FIRST_BUILD, _FIRST_EXTRACTION = b"20241120", "20241201"
+_FIRST_BUILD = b"20241120"
+_FIRST_EXTRACTION = "20241201"
+_BUILT = re.compile(rb"Software-Info:.*-(20\d{6})")
+_EXTRACTED = re.compile(rb"Extracted-Date: *(.*)")
 
 
 class WatReading(WarcReading):
     def __init__(self, name: str, *arguments: Any, **options: Any) -> None:
-        """The name of the WARC file follows from `name`, which is the input's."""
+        """Take the input's `name`, from which the WARC file's follows, and then the arguments of `WarcReading`."""
         super().__init__(*arguments, **options)
         self._judges_strays = False
-        self._name, self._keeps_repeats, self._described = name, False, dict[str, str]()
+        self._name = name
+        self._keeps_repeats = False
+        self._described: dict[str, str] = {}
+        """The full name of each WARC file that the records describe, by the name that they give it."""
 
     def _groups(self) -> Iterator[Group]:
         return group_records(self._originals(), lambda record: record.type in ("response", "resource", "revisit"))
 
     def _originals(self) -> Iterator[Record]:
+        """Yield each WAT record with the type, id and links of the record that it describes."""
         for record in self._reader:
             if record.type == "warcinfo":
                 self._keeps_repeats = _keeps_repeated_headers(bytes(record.block))
@@ -58,23 +68,26 @@ class WatReading(WarcReading):
 
     def _extent(self, record: Record) -> tuple[int | None, int | None]:
         container = record.description.container
-        return (None, None) if container.member.length is None else (container.offset, container.member.length)
+        if container.member.length is None:
+            return None, None
+        return container.offset, container.member.length
 
     def index_columns(self, batch: WarcBatch) -> dict[str, Any]:
         filenames = (group.main.description.container.filename for group in batch.groups if group.main)
         return super().index_columns(batch) | {"warc_filename": list(map(self._warc_name, filenames))}
 
     def _warc_name(self, filename: str) -> str:
-        """In a crawl's listing, the WARC file lies in the `warc` folder beside the WAT file's."""
+        """Return a WARC file's name in a crawl's listing, where it lies in the `warc` folder beside the WAT file's."""
         if filename not in self._described:
-            folder, own_name = posixpath.split(self._name)
-            name = posixpath.basename(filename) or own_name.replace(".wat", "")
+            folder, wat_name = posixpath.split(self._name)
+            name = posixpath.basename(filename) or wat_name.replace(".wat", "")
             self._described[filename] = posixpath.join(re.sub(r"(^|/)wat$", r"\1warc", folder), name)
         return self._described[filename]
 
     def finish(self, receipt: Any) -> None:
         super().finish(receipt)
-        receipt.has_plain_layout, receipt.described = False, sorted(set(self._described.values()))
+        receipt.has_plain_layout = False
+        receipt.described = sorted(set(self._described.values()))
         if not self._keeps_repeats:
             receipt.settings = replace(receipt.settings, gaps=(*receipt.settings.gaps, "repeated headers"))
 
@@ -82,14 +95,16 @@ class WatReading(WarcReading):
 def described_capture(main: Record) -> Capture:
     """The capture that a WAT record describes."""
     description: Description = main.description
-    response, declared = description.envelope.payload.response, description.header("Content-Type")
+    payload = description.envelope.payload
+    response = payload.response
     if response is None:  # It is no HTTP reply, or the extractor did not take it for one.
-        is_http, length = declared.startswith("application/http"), description.header("Content-Length")
-        headers: Lines = {} if is_http else {"Content-Type": declared}
-        response = Response(None, headers, False, 0 if length == "0" else None, description.envelope.payload.html)
-    if main.type == "revisit":  # Only it names another capture in ways that linking looks up there.
-        lines = header_lines(description.envelope.headers.items())
-        main.headers = make_headers((name, line) for name, some in lines.items() for line in some)
+        declared = description.header("Content-Type")
+        headers: Lines = {} if declared.startswith("application/http") else {"Content-Type": declared}
+        length = 0 if description.header("Content-Length") == "0" else None
+        response = Response(headers=headers, length=length, html=payload.html)
+    if main.type == "revisit":  # Linking reads a revisit's WARC headers, to find the capture that it repeats.
+        warc_headers = header_lines(description.envelope.headers.items())
+        main.headers = make_headers((name, line) for name, lines in warc_headers.items() for line in lines)
     status = str(response.message.status) if response.message else ""
     capture = make_capture(
         main.url,
@@ -98,13 +113,15 @@ def described_capture(main: Record) -> Capture:
         int(status) if len(status) == 3 and status.isdecimal() else None,
         description.header("WARC-Identified-Payload-Type"),
     )
-    capture.record_id, capture.fetch_time = main.id or None, parse_date(description.header("WARC-Date"))
+    capture.record_id = main.id or None
+    capture.fetch_time = parse_date(description.header("WARC-Date"))
     capture.digest = bare_base32(description.header("WARC-Payload-Digest"))
     capture.extract = _extract(response, capture.headers, main.type == "revisit", description.container.filename)
     return capture
 
 
 def _extract(response: Response, headers: Mapping[str, Sequence[str]], is_revisit: bool, filename: str) -> Extract:
+    """Return the page's `meta` and `link` elements, and whether the extractor can be trusted to have seen them."""
     html = response.html or Html()
     is_parsed = response.html is not None
     # The extractor undoes no coding, but crawlers may keep such headers over a body that they have decoded.
@@ -118,19 +135,30 @@ def _extract(response: Response, headers: Mapping[str, Sequence[str]], is_revisi
 
 
 def _element(head: Head, number: int) -> tuple[str, dict[str, str]]:
-    tag, element = (
-        ("meta", head.metas[number]) if number < len(head.metas) else ("link", head.link[number - len(head.metas)])
-    )
-    attributes = json.loads(bytes(element).decode(errors="replace"))
-    pairs = attributes.items() if isinstance(attributes, dict) else ()
-    return tag, {
-        "href" if name == "url" else name.lower(): str(value).encode(errors="replace").decode() for name, value in pairs
-    }
+    """Decode the tag and attributes of one element. The `meta` elements are numbered first, then the links."""
+    if number < len(head.metas):
+        tag = "meta"
+        element = head.metas[number]
+    else:
+        tag = "link"
+        element = head.link[number - len(head.metas)]
+    fields = json.loads(bytes(element).decode(errors="replace"))
+    attributes = {}
+    if isinstance(fields, dict):
+        for key, value in fields.items():
+            name = "href" if key == "url" else key.lower()
+            attributes[name] = str(value).encode(errors="replace").decode()
+    return tag, attributes
 
 
 def _keeps_repeated_headers(warcinfo: bytes) -> bool:
-    built, extracted = _BUILT.search(warcinfo), _EXTRACTED.search(warcinfo)
-    with suppress(ValueError):
-        if extracted and not (built and built[1] < _FIRST_BUILD):
-            return f"{parsedate_to_datetime(extracted[1].decode().strip()):%Y%m%d}" >= _FIRST_EXTRACTION
+    """Whether a file's warcinfo record shows an extractor that is new enough to keep repeated headers."""
+    built = _BUILT.search(warcinfo)
+    if built and built[1] < _FIRST_BUILD:
+        return False
+    extracted = _EXTRACTED.search(warcinfo)
+    if extracted:
+        with suppress(ValueError):
+            date = parsedate_to_datetime(extracted[1].decode().strip())
+            return f"{date:%Y%m%d}" >= _FIRST_EXTRACTION
     return False
