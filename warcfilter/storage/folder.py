@@ -1,4 +1,8 @@
-"""A folder whose files appear only when they are complete, and its form on a local disk."""
+"""A folder whose files appear only when they are complete, and its form on a local disk.
+
+Knows names, bytes and locks, and never what a file holds. A local file is written under a hidden name that tells its
+owner, and renamed when it is complete. So a killed run leaves only hidden files, which `sweep` removes.
+"""
 
 import errno
 import os
@@ -15,7 +19,7 @@ _PARTIAL = re.compile(r"\.partial-(\w+)-\w+")
 
 
 class NewFile(ABC):
-    """Nobody sees it until `publish`, and leaving the `with` block before then discards it."""
+    """A file that nobody sees until `publish`. Leaving the `with` block before then discards it."""
 
     file: IO[bytes]
 
@@ -36,6 +40,8 @@ class NewFile(ABC):
 
 
 class Folder(ABC):
+    """A local or remote folder. The names of its files are paths from it, with `/` between the parts."""
+
     location: str
     identity: str
     """A text that is the same however the folder was named."""
@@ -62,7 +68,7 @@ class Folder(ABC):
 
     @abstractmethod
     def create(self, owner: str, name: str | None = None) -> NewFile:
-        """`owner` tells `sweep` whose it is. Giving the `name` now lets an upload start at once."""
+        """Start a new file. `owner` tells `sweep` whose it is. Giving the `name` now lets an upload start at once."""
 
     @abstractmethod
     def sizes(self, subfolder: str) -> dict[str, int]:
@@ -92,7 +98,8 @@ class Folder(ABC):
 
 class _PartialFile(NewFile):
     def __init__(self, folder: LocalFolder, name: str) -> None:
-        self._folder, self._name = folder, name
+        self._folder = folder
+        self._name = name
         self.file = open(folder.path(name), "xb+", buffering=1 << 18)  # noqa: SIM115
 
     def finish(self) -> None:
@@ -150,7 +157,9 @@ class LocalFolder(Folder):
 
     def sizes(self, subfolder: str) -> dict[str, int]:
         root = self.path(subfolder)
-        return {name: stat.st_size for name, stat in walk(root)} if os.path.isdir(root) else {}
+        if not os.path.isdir(root):
+            return {}
+        return {name: status.st_size for name, status in walk(root)}
 
     def names(self, subfolder: str) -> list[str]:
         try:
@@ -172,7 +181,8 @@ class LocalFolder(Folder):
 
     def sweep(self, owner: str) -> None:
         for name in self.names(""):
-            if (partial := _PARTIAL.fullmatch(name)) and partial[1] == owner:
+            partial = _PARTIAL.fullmatch(name)
+            if partial and partial[1] == owner:
                 self.remove_tree(name)
                 self.remove([name])
 
@@ -182,7 +192,10 @@ class LocalFolder(Folder):
 
 @contextmanager
 def locked(path: str, wait: bool = True, busy: str = "") -> Iterator[bool]:
-    """Hold the lock of a file that exists only meanwhile. `busy` is what the user hears if that means waiting."""
+    """Hold a lock between processes, and give whether it was taken. Its file exists only while it is held.
+
+    If another process holds it and `busy` is given, the user is told that message, and this waits.
+    """
     import filelock
 
     # Without flock, the library would use marker files, and wait for ever for that of another host's killed run.
@@ -207,6 +220,7 @@ def locked(path: str, wait: bool = True, busy: str = "") -> Iterator[bool]:
 
 
 def is_hidden(name: str) -> bool:
+    """Whether any part of a path starts with a dot."""
     return "/." in f"/{name}"
 
 
@@ -214,12 +228,14 @@ def walk(root: str) -> Iterator[tuple[str, os.stat_result]]:
     """The files below a folder, but no hidden ones. Links are followed, and an unreadable folder is an error."""
     pending = [("", frozenset({os.path.realpath(root)}))]
     while pending:
-        prefix, above = pending.pop()
+        prefix, ancestors = pending.pop()  # Their real paths tell a link that leads in a circle.
         for entry in os.scandir(os.path.join(root, prefix)):
             if entry.name.startswith("."):
                 continue
             if not entry.is_dir():
                 with suppress(FileNotFoundError):  # Another shard has just moved it.
                     yield prefix + entry.name, entry.stat(follow_symlinks=entry.is_file())
-            elif (real := os.path.realpath(entry)) not in above:
-                pending.append((f"{prefix}{entry.name}/", above | {real}))
+            else:
+                real_path = os.path.realpath(entry)
+                if real_path not in ancestors:
+                    pending.append((f"{prefix}{entry.name}/", ancestors | {real_path}))

@@ -1,4 +1,7 @@
-"""One streaming GET, with the checks that make it safe to resume in the middle of a file."""
+"""One streaming GET, with the checks that make it safe to resume in the middle of a file.
+
+Knows HTTP, and which failures may pass. Trying again is left to `remote_file.py`.
+"""
 
 import base64
 import http.client
@@ -19,6 +22,8 @@ _TIMEOUT = 60
 
 
 class HttpObject:
+    """A file on an HTTP server. The first reply tells its size and version, and later ones must agree."""
+
     chunk_size = 1 << 20
 
     def __init__(self, url: str) -> None:
@@ -30,13 +35,17 @@ class HttpObject:
         self.version: str | None = None
 
     def chunks(self, start: int, end: int | None) -> Iterator[bytes]:
+        """Yield the bytes from `start` up to `end`, or to the end of the file, from one request."""
         try:
             with urllib.request.urlopen(self._request(start, end), timeout=_TIMEOUT) as response:
                 position = self._check(response, start)
                 stop = self.size if end is None else end
                 for piece in _pieces(response, min(self.chunk_size, end or self.chunk_size)):
                     # A server that ignores the range starts from the beginning, so that part is passed over.
-                    if wanted := piece[max(0, start - position) : None if stop is None else stop - position]:
+                    piece_start = max(0, start - position)
+                    piece_end = None if stop is None else stop - position
+                    wanted = piece[piece_start:piece_end]
+                    if wanted:
                         yield wanted
                     position += len(piece)
                     if stop is not None and position >= stop:
@@ -73,21 +82,28 @@ class HttpObject:
         return request
 
     def _check(self, response: http.client.HTTPResponse, start: int) -> int:
-        """Return the offset at which the reply starts."""
-        first, size = 0, response.headers.get("Content-Length", "")
+        """Check that a reply is of the same file as those before, and return the offset at which it starts."""
+        offset = 0
+        size_text = response.headers.get("Content-Length", "")
         if response.status == 206:
-            given = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
-            if not given or int(given[1]) > start:
+            content_range = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
+            if not content_range or int(content_range[1]) > start:
                 raise TransientError("the server sent another range than was asked for")
-            first, size = int(given[1]), given[2]
+            offset = int(content_range[1])
+            size_text = content_range[2]
         version = response.headers.get("ETag", "").removeprefix("W/") or response.headers.get("Last-Modified")
-        known = int(size) if size.isdecimal() else None
-        if (self.version and version != self.version) or (None not in (self.size, known) and known != self.size):
+        size = int(size_text) if size_text.isdecimal() else None
+        has_other_version = self.version and version != self.version
+        has_other_size = self.size is not None and size is not None and size != self.size
+        if has_other_version or has_other_size:
             raise WarcfilterError("it changed while it was being read")
-        self.size, self.version = self.size if known is None else known, version
-        return first
+        if size is not None:
+            self.size = size
+        self.version = version
+        return offset
 
     def _meaning(self, error: urllib.error.HTTPError) -> Exception:
+        """Return the error to raise for an HTTP status: a `TransientError` if another try may help."""
         status = f"HTTP {error.code} {error.reason}"
         if error.code == 404:
             return FileNotFoundError(2, status)

@@ -1,4 +1,7 @@
-"""Turns what a user names (files, folders, globs, URLs, listings) into inputs with distinct names."""
+"""Turns what a user names (files, folders, globs, URLs, listings) into inputs with distinct names.
+
+Knows paths and listings, and opens no input. The caller says which names in a folder are wanted.
+"""
 
 import glob
 import os
@@ -20,42 +23,58 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 def find_sources(inputs: Iterable[str], is_wanted: Callable[[str], bool], skip: str | None) -> Iterator[Source]:
-    """`is_wanted` chooses among the files of a folder. The folder `skip` is not searched."""
+    """Yield the inputs that each text names, sorted by name.
+
+    `is_wanted` chooses among the files of a folder. The folder `skip` is not searched, unless a text leads into it.
+    """
     for text in map(normalise, inputs):
         try:
-            found = list(_expand(text, is_wanted, skip))
+            sources = list(_expand(text, is_wanted, skip))
         except OSError as error:
             raise UsageError(describe(error)) from None
-        if not found:
+        if not sources:
             raise NothingFoundError(f"{redact(text)}: found no input files there")
-        yield from sorted(found, key=lambda source: source.name)
+        yield from sorted(sources, key=lambda source: source.name)
 
 
 def _expand(text: str, is_wanted: Callable[[str], bool], skip: str | None) -> Iterator[Source]:
     if text == STDIN:
         yield Source("stdin", STDIN, is_pipe=True)
     elif scheme(text):
-        skip = None if _is_inside(text.rstrip("/"), skip) else skip
-        yield from (source for source in _expand_url(text, is_wanted) if not _is_inside(source.location, skip))
+        if _is_inside(text.rstrip("/"), skip):
+            skip = None
+        for source in _expand_url(text, is_wanted):
+            if not _is_inside(source.location, skip):
+                yield source
     elif os.path.isdir(text):
         yield from _search(os.path.abspath(text), "", is_wanted, skip)
-    elif os.path.lexists(text) or not (wildcard := _WILDCARD.search(text)):
-        yield local_source(os.path.basename(text), os.path.abspath(text), os.stat(text))
     else:
-        root = os.path.abspath(os.path.dirname(text[: wildcard.start()]))
-        for path in map(os.path.abspath, glob.glob(os.path.expanduser(text), recursive=True)):
-            name = os.path.relpath(path, root)
-            name = os.path.basename(path) if name.startswith("..") else name
-            if _is_inside(path, skip) and not _is_inside(root, skip):
-                continue
-            if os.path.isdir(path):
-                yield from _search(path, "" if name == "." else f"{name}/", is_wanted, skip)
-            elif not text.endswith("*") or is_wanted(name):
-                yield local_source(name, path, os.stat(path))
+        wildcard = _WILDCARD.search(text)
+        if wildcard and not os.path.lexists(text):
+            root = os.path.abspath(os.path.dirname(text[: wildcard.start()]))
+            yield from _expand_glob(text, root, is_wanted, skip)
+        else:
+            yield local_source(os.path.basename(text), os.path.abspath(text), os.stat(text))
+
+
+def _expand_glob(pattern: str, root: str, is_wanted: Callable[[str], bool], skip: str | None) -> Iterator[Source]:
+    """Yield the local inputs that a pattern matches, named by their paths from `root`."""
+    for path in map(os.path.abspath, glob.glob(os.path.expanduser(pattern), recursive=True)):
+        name = os.path.relpath(path, root)
+        if name.startswith(".."):
+            name = os.path.basename(path)
+        if _is_inside(path, skip) and not _is_inside(root, skip):
+            continue
+        if os.path.isdir(path):
+            yield from _search(path, "" if name == "." else f"{name}/", is_wanted, skip)
+        elif not pattern.endswith("*") or is_wanted(name):
+            yield local_source(name, path, os.stat(path))
 
 
 def _search(root: str, prefix: str, is_wanted: Callable[[str], bool], skip: str | None) -> Iterator[Source]:
-    skip = None if _is_inside(root, skip) else skip
+    """Yield the wanted files below a local folder, with `prefix` before their names."""
+    if _is_inside(root, skip):
+        skip = None
     for name, status in walk(root):
         path = os.path.join(root, name)
         if not _is_inside(path, skip) and is_wanted(name):
@@ -63,24 +82,29 @@ def _search(root: str, prefix: str, is_wanted: Callable[[str], bool], skip: str 
 
 
 def read_listing(listing: str) -> list[str]:
+    """Return the paths in a listing, which has one a line, and refuse any that would lead out of the base."""
     names = []
     for number, line in enumerate(read_text(listing).splitlines(), 1):
-        if (name := line.strip()) and not name.startswith("#"):
-            parts = [part for part in name.split("/") if part not in ("", ".")]
-            if name[0] == "/" or not parts or ".." in parts or "://" in name or "\\" in name:
-                raise UsageError(f"{redact(listing)}, line {number}: {redact(name)!r} is not a path below the base")
-            names.append("/".join(parts))
+        name = line.strip()
+        if not name or name.startswith("#"):
+            continue
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        if name[0] == "/" or not parts or ".." in parts or "://" in name or "\\" in name:
+            raise UsageError(f"{redact(listing)}, line {number}: {redact(name)!r} is not a path below the base")
+        names.append("/".join(parts))
     if not names:
         raise UsageError(f"{redact(listing)} lists no files")
     return names
 
 
 def sources_below(base: str, names: list[str]) -> Iterator[Source]:
-    """The inputs at these listed paths, which stay their names."""
-    if scheme(base := normalise(base)):
+    """Yield the inputs at these paths below a base. The paths are also their names."""
+    base = normalise(base)
+    if scheme(base):
         yield from _listed_at(base, names)
         return
-    if not os.path.isdir(root := os.path.abspath(base)):
+    root = os.path.abspath(base)
+    if not os.path.isdir(root):
         raise UsageError(f"the base {base} is not a folder")
     for name in names:
         try:
@@ -124,28 +148,40 @@ def _expand_url(url: str, is_wanted: Callable[[str], bool]) -> Iterator[Source]:
         pattern = path[len(root) + 1 :]
         matches = re.compile(glob_translate(pattern)).match
         folder = _remote(root)
-        for found, info in folder.entries("", recursive="/" in pattern or "**" in pattern).items():
-            if matches(found) and not is_hidden(found) and (not pattern.endswith("*") or is_wanted(found)):
-                yield _source(found, folder, info)
-    elif is_http(url) and name:
-        yield Source(_safe(unquote(name)), url)
-    elif name and (details := _remote(url).details("") or {}).get("type", "file") == "file":
-        yield Source(name, url, details.get("size"), version_of(details))  # A missing file fails when its turn comes.
-    else:
-        folder = _remote(url)
-        for found, info in folder.entries("", recursive=True).items():
-            if not is_hidden(found) and is_wanted(found):
-                yield _source(found, folder, info)
+        is_recursive = "/" in pattern or "**" in pattern
+        for entry, info in folder.entries("", is_recursive).items():
+            if matches(entry) and not is_hidden(entry) and (not pattern.endswith("*") or is_wanted(entry)):
+                yield _source(entry, folder, info)
+        return
+    if name:
+        if is_http(url):
+            yield Source(_safe(unquote(name)), url)
+            return
+        details = _remote(url).details("") or {}
+        if details.get("type", "file") == "file":  # A missing file fails when its turn comes.
+            yield Source(name, url, details.get("size"), version_of(details))
+            return
+    folder = _remote(url)
+    for entry, info in folder.entries("", recursive=True).items():
+        if not is_hidden(entry) and is_wanted(entry):
+            yield _source(entry, folder, info)
 
 
 def _listed_at(base: str, names: list[str]) -> Iterator[Source]:
+    """Yield the listed inputs below a URL, with their sizes and versions if their folders can be listed."""
     folder = _remote(base)
     details: dict[str, dict[str, Any]] = {}
-    with suppress(WarcfilterError):  # Not everyone who may read may list.
-        for parent in () if is_http(base) else dict.fromkeys(name.rpartition("/")[0] for name in names):
-            details |= {f"{parent}/{name}".lstrip("/"): info for name, info in folder.entries(parent, False).items()}
+    if not is_http(base):
+        parents = dict.fromkeys(name.rpartition("/")[0] for name in names)
+        with suppress(WarcfilterError):  # Not everyone who may read may list.
+            for parent in parents:
+                for entry, info in folder.entries(parent, recursive=False).items():
+                    details[f"{parent}/{entry}".lstrip("/")] = info
     for name in names:
-        yield _source(name, folder, details[name]) if name in details else Source(name, folder.path(name), None, LISTED)
+        if name in details:
+            yield _source(name, folder, details[name])
+        else:
+            yield Source(name, folder.path(name), version=LISTED)
 
 
 def _remote(url: str) -> RemoteFolder:
@@ -157,6 +193,7 @@ def _source(name: str, folder: RemoteFolder, info: dict[str, Any]) -> Source:
 
 
 def _safe(name: str) -> str:
+    """Return a name that a server gave, or refuse it if it could lead out of the output folder."""
     if any(part in ("", ".", "..") for part in name.split("/")) or "\0" in name:
         raise UsageError(f"{name!r} cannot be the name of an output")
     return name

@@ -1,4 +1,4 @@
-"""Where a file is, as a path or a URL, and what is known of an input before it is opened."""
+"""Where a file is, as a path or a URL, and what is known of an input before it is opened. Reads no file."""
 
 import os
 import re
@@ -20,8 +20,10 @@ _SCHEME = re.compile(r"([A-Za-z][\w+.-]*)://")
 
 
 def as_list(locations: Locations | None) -> list[str]:
-    """Take one name, several, or none."""
-    return [os.fspath(item) for item in ([locations] if isinstance(locations, str | os.PathLike) else locations or ())]
+    """Return a list of names, from an argument that may be one name, several, or None."""
+    if isinstance(locations, str | os.PathLike):
+        return [os.fspath(locations)]
+    return [os.fspath(location) for location in locations or ()]
 
 
 def normalise(location: Location) -> str:
@@ -73,10 +75,15 @@ def version_of(info: dict[str, Any]) -> str | None:
         "modify",
         "created",
     )
-    return next((str(info[key]) for key in keys if info.get(key)), None)
+    for key in keys:
+        if info.get(key):
+            return str(info[key])
+    return None
 
 
 class Source(Struct, frozen=True):
+    """One input of a run."""
+
     name: str
     """What its output is called."""
     location: str
@@ -94,12 +101,13 @@ class Source(Struct, frozen=True):
     @property
     def shown(self) -> str:
         """The location without credentials, which is safe to print and to store."""
-        return (
-            "standard input" if self.location == STDIN else redact(os.fsencode(self.location).decode(errors="replace"))
-        )
+        if self.location == STDIN:
+            return "standard input"
+        return redact(os.fsencode(self.location).decode(errors="replace"))
 
 
 def name_key(name: str) -> str:
+    """Return a short hash of a name, which is fit to be a file's name."""
     return xxh3_64_hexdigest(os.fsencode(name))
 
 

@@ -20,13 +20,15 @@ from warcfilter.storage.streams import Progress, Stream
 
 @contextmanager
 def open_source(source: Source, progress: Progress | None = None) -> Iterator[Stream]:
+    """Open an input to be read once, from start to end."""
     if source.location == STDIN:
         _widen_pipe(sys.stdin)
         yield Stream(sys.stdin.buffer.read1, progress)  # type: ignore[union-attr]
     elif scheme(source.location):
         from warcfilter.storage.remote_file import RemoteFile, streaming
 
-        with streaming(remote_file := RemoteFile(source.location), source.connections) as reader:
+        remote_file = RemoteFile(source.location)
+        with streaming(remote_file, source.connections) as reader:
             yield Stream(reader.read, progress, lambda: remote_file.remote.version)
     else:
         with open(source.location, "rb", buffering=0) as file:
@@ -38,13 +40,13 @@ def open_source(source: Source, progress: Progress | None = None) -> Iterator[St
 
 
 def _widen_pipe(file: IO[Any]) -> None:
-    """A pipe's usual 64 KiB hold few whole members, and those inflate fastest. Only Linux offers this."""
+    """Enlarge a pipe's buffer, on Linux. The usual 64 KiB hold few whole members, and those inflate fastest."""
     with suppress(AttributeError, OSError):
         fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
 def with_version(source: Source) -> Source:
-    """A listing does not tell the size and version of a file on an HTTP server, so ask the server."""
+    """Return an HTTP input with the size and version that its server states, since no listing tells them."""
     if not is_http(source.location):
         return source
     from warcfilter.storage.http import HttpObject
@@ -84,7 +86,8 @@ def read_in_pieces(location: str) -> Iterator[str]:
         with open_source(source) as stream:
             is_gzipped = stream.peek(2) == b"\x1f\x8b"
             data = io.BufferedReader(stream)
-            text = io.TextIOWrapper(gzip.GzipFile(fileobj=data) if is_gzipped else data, "utf-8-sig", newline="")
+            inflated = gzip.GzipFile(fileobj=data) if is_gzipped else data
+            text = io.TextIOWrapper(inflated, "utf-8-sig", newline="")
             while piece := text.read(1 << 18) + text.readline():
                 if "\0" in piece:  # That means UTF-16.
                     raise UnicodeError
@@ -97,7 +100,8 @@ def read_in_pieces(location: str) -> Iterator[str]:
 
 
 def open_folder(location: Location) -> Folder:
-    if not scheme(text := normalise(location)):
+    text = normalise(location)
+    if not scheme(text):
         return LocalFolder(text)
     from warcfilter.storage.remote_folder import HttpFolder, RemoteFolder
 
@@ -120,9 +124,10 @@ def new_file(location: Location) -> Iterator[IO[bytes]]:
 
 
 def refuse_another_kind(location: Location, kind: str, is_of_that_kind: Callable[[IO[bytes]], bool]) -> None:
-    """Raise an error if there is a file that the answer to a question must not replace."""
+    """Raise an error if a file is in the way of a new one, unless it is empty or of the same kind."""
     folder, name = split_file(location)
-    if not (os.path.isfile(folder.path(name)) if folder.is_local else folder.exists(name)):
+    exists = os.path.isfile(folder.path(name)) if folder.is_local else folder.exists(name)
+    if not exists:
         return
     with folder.open(name) as file:
         is_empty = not file.read(1)

@@ -1,4 +1,7 @@
-"""Folders at URLs: any fsspec file system, whose uploads are committed when complete, or an HTTP server."""
+"""Folders at URLs: any fsspec file system, whose uploads are committed when complete, or an HTTP server.
+
+Knows how each kind of storage lists and uploads, and never what a file holds.
+"""
 
 import html
 import io
@@ -20,15 +23,20 @@ from warcfilter.storage.retries import call_fsspec, naming
 
 _PART_SIZE = 16 << 20
 _MAX_DEPTH = 32
-_READ_ONLY = dict.fromkeys(("http", "https"), "HTTP is only for reading") | {
-    "hf": "Hugging Face cannot hold a file back until it is complete; write to a folder, and upload that"
+_READ_ONLY = {
+    "http": "HTTP is only for reading",
+    "https": "HTTP is only for reading",
+    "hf": "Hugging Face cannot hold a file back until it is complete; write to a folder, and upload that",
 }
 _WITHOUT_FOLDERS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 
 
 class _Upload(NewFile):
+    """A file that is uploaded as it is written, and appears when the upload is committed."""
+
     def __init__(self, folder: RemoteFolder, name: str) -> None:
-        self._folder, self._is_committed = folder, False
+        self._folder = folder
+        self._is_committed = False
         self._upload = folder.call(name, self._open)
         self.file = self._upload
 
@@ -84,6 +92,7 @@ class RemoteFolder(Folder):
         return redact(self.location)
 
     def call[Result](self, name: str, action: Callable[[Any, str], Result]) -> Result:
+        """Call `action` with the fsspec file system and the path of `name` in it, with retries."""
         files, path = filesystem(self.path(name))
         return call_fsspec(self.path(name), lambda: action(files, path))
 
@@ -117,9 +126,12 @@ class RemoteFolder(Folder):
 
         def list_files(files: Any, path: str) -> dict[str, dict[str, Any]]:
             root = path.rstrip("/") + "/"
-            found = files.find(path, detail=True).values() if recursive else files.ls(path, detail=True)
-            inside = (info for info in found if info["type"] == "file" and info["name"].startswith(root))
-            return {info["name"][len(root) :]: info for info in inside if not info["name"].endswith("/")}
+            listing = files.find(path, detail=True).values() if recursive else files.ls(path, detail=True)
+            entries = {}
+            for info in listing:
+                if info["type"] == "file" and info["name"].startswith(root) and not info["name"].endswith("/"):
+                    entries[info["name"].removeprefix(root)] = info
+            return entries
 
         try:
             return self.call(subfolder, list_files)
@@ -148,7 +160,7 @@ class RemoteFolder(Folder):
         self.remove(f"{subfolder}/{name}" for name in self.entries(subfolder, recursive=True))
 
     def sweep(self, owner: str) -> None:
-        """An upload that was never committed is no file."""
+        """Do nothing, since an upload that was never committed leaves no file."""
 
 
 class HttpFolder(RemoteFolder):
@@ -170,18 +182,23 @@ class HttpFolder(RemoteFolder):
         return None
 
     def entries(self, subfolder: str, recursive: bool) -> dict[str, dict[str, Any]]:
-        url, page = self.path(subfolder).rstrip("/") + "/", b""
+        """Return the files that the server's page for a subfolder links to, by their paths from there."""
+        url = self.path(subfolder).rstrip("/") + "/"
+        page = b""
         with suppress(FileNotFoundError), naming(url):
             page = b"".join(RemoteFile(url).chunks(0, None))
-        here, found = urlsplit(url), {}
-        for link in dict.fromkeys(re.findall(r"""(?i)<a\s[^>]*?href=["']([^"']+)""", page.decode(errors="replace"))):
+        here = urlsplit(url)
+        links = re.findall(r"""(?i)<a\s[^>]*?href=["']([^"']+)""", page.decode(errors="replace"))
+        entries: dict[str, dict[str, Any]] = {}
+        for link in dict.fromkeys(links):
             target = urlsplit(urljoin(url, html.unescape(link)))
             name = unquote(target.path).removeprefix(unquote(here.path))
             if target.hostname != here.hostname or not re.fullmatch(r"[^/]+/?", name):
                 continue
             if not name.endswith("/"):
-                found[name] = {"size": None}
+                entries[name] = {"size": None}
             elif recursive and subfolder.count("/") < _MAX_DEPTH:
                 below = self.entries(f"{subfolder.rstrip('/')}/{name}".lstrip("/"), recursive)
-                found |= {name + inner: details for inner, details in below.items()}
-        return found
+                for inner_name, details in below.items():
+                    entries[name + inner_name] = details
+        return entries

@@ -1,6 +1,7 @@
 """Tries again where a remote failure may pass, and as politely as Common Crawl's host asks.
 
 That is at most one retry a second and ten connections from a machine, long patience with 503, and none with 403.
+Knows errors and hosts, and never what is being read. Processes share those limits through lock files.
 """
 
 import os
@@ -18,15 +19,21 @@ from warcfilter.storage.folder import locked
 
 FIRST_WAIT = 1.0
 _LONGEST_WAIT = 120.0
-_TRIES, _TRIES_WHEN_BUSY, _TRIES_WHEN_FORBIDDEN = 8, 20, 7
+_TRIES = 8
+_TRIES_WHEN_BUSY = 20
+_TRIES_WHEN_FORBIDDEN = 7
 _SECONDS_WHEN_FORBIDDEN = 60
 _connected: set[str] = set()
+"""The hosts for which this process holds a connection's lock."""
 
 
 class TransientError(Exception):
+    """A failure that another try may not meet."""
+
     def __init__(self, cause: str, status: int = 0, retry_after: float = 0) -> None:
         super().__init__(cause)
-        self.status, self.retry_after = status, retry_after
+        self.status = status
+        self.retry_after = retry_after
 
 
 def with_retries[Result](action: Callable[[], Result], host: str | None = None) -> Result:
@@ -34,18 +41,30 @@ def with_retries[Result](action: Callable[[], Result], host: str | None = None) 
 
     Without a `host` it is an operation of fsspec, whose file systems have tried many times before they raise.
     """
-    chosen = os.environ.get("WARCFILTER_TRIES", "")
+    chosen_tries = os.environ.get("WARCFILTER_TRIES", "")
     backoff = tenacity.wait_exponential(FIRST_WAIT, 60 * FIRST_WAIT) + tenacity.wait_random(0, FIRST_WAIT)
-    forbidden: list[float] = []
+    forbidden_times: list[float] = []  # Of each 403 since the last failure of another kind.
+
+    def most_tries(status: int) -> int:
+        if chosen_tries.isdecimal():
+            return int(chosen_tries)
+        if status == 403:
+            return _TRIES_WHEN_FORBIDDEN
+        if status in (429, 503):
+            return _TRIES_WHEN_BUSY
+        return _TRIES
 
     def stop(state: tenacity.RetryCallState) -> bool:
-        error = _error_of(state)
-        forbidden[:] = [*forbidden, time.monotonic()] if error.status == 403 else []
-        if forbidden:
-            is_lasting = forbidden[-1] - forbidden[0] >= _SECONDS_WHEN_FORBIDDEN
-            return is_lasting or len(forbidden) >= (int(chosen) if chosen.isdecimal() else _TRIES_WHEN_FORBIDDEN)
-        tries = int(chosen) if chosen.isdecimal() else _TRIES_WHEN_BUSY if error.status in (429, 503) else _TRIES
-        return state.attempt_number >= (tries if host else tries // 3)
+        status = _error_of(state).status
+        tries = most_tries(status)
+        if status == 403:
+            forbidden_times.append(time.monotonic())
+            is_lasting = forbidden_times[-1] - forbidden_times[0] >= _SECONDS_WHEN_FORBIDDEN
+            return is_lasting or len(forbidden_times) >= tries
+        forbidden_times.clear()
+        if not host:
+            tries //= 3
+        return state.attempt_number >= tries
 
     def sleep(seconds: float) -> None:
         time.sleep(max(0, seconds - FIRST_WAIT))
@@ -54,7 +73,7 @@ def with_retries[Result](action: Callable[[], Result], host: str | None = None) 
 
     def give_up(state: tenacity.RetryCallState) -> None:
         problem = f"gave up after {state.attempt_number} tries: {_error_of(state)}"
-        if forbidden:
+        if forbidden_times:
             raise BlockedError(
                 f"{problem}; {host} has probably blocked this machine's address, so the run was stopped; "
                 "wait for a day, and then resume with fewer connections (-j)"
@@ -77,7 +96,8 @@ def connection_to(host: str | None, most: int) -> Iterator[None]:
         yield
         return
     for attempt in count(1):
-        with locked(_lock_of(host, attempt % most), wait=False) as is_ours:
+        slot = attempt % most
+        with locked(_lock_of(host, slot), wait=False) as is_ours:
             if is_ours:
                 _connected.add(host)
                 try:
@@ -85,7 +105,7 @@ def connection_to(host: str | None, most: int) -> Iterator[None]:
                 finally:
                     _connected.discard(host)
                 return
-        time.sleep(0 if attempt % most else 0.2)
+        time.sleep(0.2 if slot == 0 else 0)  # Pause after each round of the slots.
 
 
 def _lock_of(host: str, purpose: object) -> str:
@@ -97,15 +117,15 @@ def _error_of(state: tenacity.RetryCallState) -> TransientError:
 
 
 def classified(error: Exception) -> Exception:
-    """What an fsspec file system's error means for us. Its libraries are optional, so some are known by name."""
+    """Turn an fsspec file system's error into ours. Its libraries are optional, so some errors are known by name."""
     if type(error).__name__ == "FileExpired":
         return WarcfilterError("it changed while it was being read")
     if isinstance(error, FileNotFoundError):
         return FileNotFoundError(2, "not found")
     if isinstance(error, WarcfilterError | TransientError):
         return error
-    lasting = isinstance(error, PermissionError | IsADirectoryError | ValueError | NotImplementedError)
-    if lasting or "Credential" in type(error).__name__ or "Validation" in type(error).__name__:
+    is_lasting = isinstance(error, PermissionError | IsADirectoryError | ValueError | NotImplementedError)
+    if is_lasting or "Credential" in type(error).__name__ or "Validation" in type(error).__name__:
         return WarcfilterError(describe(error))
     return TransientError(describe(error))
 

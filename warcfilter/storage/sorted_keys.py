@@ -1,4 +1,8 @@
-"""A table from 64-bit hashes to records, which is sorted in bounded memory and searched through a memory map."""
+"""A table from 64-bit hashes to records, which is sorted in bounded memory and searched through a memory map.
+
+Knows arrays, and never what a key or a record stands for. Rows are spilled to disk in chunks, each ordered by bucket,
+which is the key's top byte. At the end each bucket is gathered from all the chunks, and sorted by itself.
+"""
 
 import os
 from pathlib import Path
@@ -43,7 +47,8 @@ class SortedKeysWriter:
             (self._folder / "keys").open("wb") as keys,
             (self._folder / "records").open("wb") as records,
         ):
-            for bucket in np.flatnonzero(sum(map(np.diff, self._chunks))).tolist():
+            bucket_sizes = sum(map(np.diff, self._chunks))
+            for bucket in np.flatnonzero(bucket_sizes).tolist():
                 rows = self._read_bucket(spill.fileno(), bucket)
                 order = np.argsort(rows["key"], kind="stable")
                 keys.write(rows["key"][order].tobytes())
@@ -52,7 +57,7 @@ class SortedKeysWriter:
 
     def _spill(self) -> None:
         rows = np.concatenate(self._pending)
-        self._pending = self._pending[:1]
+        self._pending = self._pending[:1]  # The empty array stays, so that there is always one to concatenate.
         self._pending_rows = 0
         buckets = ((rows["key"] >> 56) + _BUCKETS // 2).astype(np.uint8)
         start = self._chunks[-1][-1] if self._chunks else 0
@@ -63,12 +68,13 @@ class SortedKeysWriter:
     def _read_bucket(self, spill: int, bucket: int) -> Records:
         size = self._row.itemsize
         ranges = (starts[bucket : bucket + 2].tolist() for starts in self._chunks)
-        return np.frombuffer(b"".join(os.pread(spill, size * (end - at), size * at) for at, end in ranges), self._row)
+        parts = (os.pread(spill, size * (end - start), size * start) for start, end in ranges)
+        return np.frombuffer(b"".join(parts), self._row)
 
 
 class Matches(NamedTuple):
     positions: Numbers
-    """Those of the wanted keys that the table holds."""
+    """The positions, among the wanted keys, of those that the table holds."""
     starts: Numbers
     """The first record of each."""
     counts: Numbers

@@ -1,4 +1,4 @@
-"""Streams that count and hash the bytes which pass through them."""
+"""Streams that count and hash the bytes which pass through them. They never know where those come from."""
 
 import hashlib
 import io
@@ -12,7 +12,7 @@ Progress = Callable[[int], None]
 
 
 class Readable(io.RawIOBase):
-    """Lets what has a `read` method serve as a file for any library."""
+    """A base class that lets an object with a `read` method serve as a file for any library."""
 
     def readable(self) -> bool:
         return True
@@ -24,6 +24,8 @@ class Readable(io.RawIOBase):
 
 
 class Content(Struct, frozen=True):
+    """The size and checksum of a whole file."""
+
     size: int
     xxh128: str
 
@@ -47,7 +49,10 @@ class Stream(Readable):
 
     def peek(self, size: int) -> bytes:
         """The first `size` bytes, if there are so many, which `read` then gives again."""
-        while len(self._peeked) < size and (more := self._read(size - len(self._peeked))):
+        while len(self._peeked) < size:
+            more = self._read(size - len(self._peeked))
+            if not more:
+                break
             self._peeked += more
         return self._peeked[:size]
 
@@ -56,7 +61,8 @@ class Stream(Readable):
         if size < 0:
             return self.readall()
         if self._peeked:
-            data, self._peeked = self._peeked[:size], self._peeked[size:]
+            data = self._peeked[:size]
+            self._peeked = self._peeked[size:]
         else:
             data = self._read(size)
         self._hash.update(data)
