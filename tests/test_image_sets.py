@@ -232,3 +232,13 @@ def test_rsl_terms_in_a_feed(tmp_path):
         sites=store_of(tmp_path / "sites", robots, site_file("https://no.example/feed.xml", feed))
     )
     assert (judge.url(NO).reason, judge.url("https://no.example/b").signals) == ("rsl", [])
+
+
+def test_many_jobs_change_nothing():
+    for number, url in enumerate([NO, OK]):
+        tar(Path(f"set/{number}.tar"), sample("a", url))
+        save(Path(f"set/{number}.parquet"), [{"key": "a", "url": url}])
+    for jobs in (1, 11):
+        warcfilter.apply("set", f"clean{jobs}", jobs=jobs, **RULES)
+    assert tree("clean1") == tree("clean11")
+    assert sorted(tree("clean11")) == ["1.parquet", "1.tar"]

@@ -81,7 +81,7 @@ def version_of(info: dict[str, Any]) -> str | None:
     return None
 
 
-class Source(Struct, frozen=True):
+class Source(Struct, frozen=True, eq=False):
     """One input of a run."""
 
     name: str
@@ -93,6 +93,17 @@ class Source(Struct, frozen=True):
     is_pipe: bool = False
     connections: int = CONNECTIONS
     """The most that this machine may have to its host, if that is an HTTP server."""
+
+    def __eq__(self, other: object) -> bool:
+        """It stays the same input when a run allows it more connections."""
+        return isinstance(other, Source) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.name, self.location, self.size, self.version, self.is_pipe
 
     @property
     def key(self) -> str:
