@@ -94,6 +94,8 @@ class Output(Index):
     found_files: set = field(default_factory=set)
     copied_urls: set = field(default_factory=set)
     copied_pages: set = field(default_factory=set)
+    unread: dict = field(default_factory=dict)
+    """For each finished input, the unread terms on the captures of its site files."""
     is_stale: bool = False
 
     @property
@@ -225,10 +227,19 @@ class World:
             out.copied_urls |= {page.url for name in named for page in self.pages[name] if page.original}
         out.copied_pages |= {page.id for name in named for page in self.pages[name] if page.url in out.copied_urls}
 
+    def rules_of(self, out):
+        own_stores = (set().union(*self.beside.values()), out.found_files) if out.uses_own_sites else ()
+        return replace(out.rules, stores=out.rules.stores + own_stores)
+
+    def unread_in_site_files(self, out, name):
+        """A tdmrep.json that never came marks every capture of its site, even that of its robots.txt."""
+        captures = (Page("", file.origin + file.path, file.day) for file in self.bundled[name])
+        refusals = (refusal for page in captures for refusal in model.looked_up(page, self.rules_of(out)))
+        return {refusal for refusal in refusals if refusal.what == "unread"}
+
     def judge_input(self, out, name):
         """The model's entry for each record of an input. A text copy follows its page, if that has been seen."""
-        own_stores = (set().union(*self.beside.values()), out.found_files) if out.uses_own_sites else ()
-        rules = replace(out.rules, stores=out.rules.stores + own_stores)
+        rules = self.rules_of(out)
         seen = out.copied_pages | {page.id for page in self.pages[name]}
         refusing = {page.id for pages in self.pages.values() for page in pages if page.noai and page.id in seen}
         return {
@@ -358,7 +369,8 @@ class World:
         written, stale = set(), set()
         for name in {*out.finished, *named}:
             entries = self.judge_input(out, name)
-            is_new = has_other_rules or name not in out.finished
+            unread = self.unread_in_site_files(out, name)
+            is_new = has_other_rules or name not in out.finished or not unread <= out.unread[name]
             if not is_new and all(entry.refusals <= out.entries[id].refusals for id, entry in entries.items()):
                 continue
             if name not in named:
@@ -368,6 +380,7 @@ class World:
                 earlier = out.entries[id].refusals if id in out.entries and out.uses_own_sites else ()
                 standing = {refusal for refusal in earlier if refusal.kind != "deny"}
                 out.entries[id] = replace(entry, refusals=entry.refusals | standing)
+            out.unread[name] = unread | (out.unread.get(name, set()) if out.uses_own_sites else set())
             has_own_sites = out.uses_own_sites and (self.beside or out.found_files)
             earlier_inputs = out.finished.get(name, set()) if out.uses_own_sites else set()
             own_inputs = {"its own"} if has_own_sites else set()
