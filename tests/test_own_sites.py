@@ -311,3 +311,13 @@ def test_overwriting_keeps_what_removed_site_files_said(compacted, tmp_path, out
     assert dropped(out) == [A]
     warcfilter.filter(pages, out, forget=["sites"], overwrite=True)
     assert dropped(out) == []
+
+
+def test_an_index_still_tells_of_a_store_that_only_its_earlier_inputs_were_judged_by(tmp_path, out):
+    inputs = [write(tmp_path / f"{name}.warc", capture(f"https://{name}.example/")) for name in "ab"]
+    warcfilter.build_sites(write(tmp_path / "robots.warc", [ROBOTS]), tmp_path / "sites")
+    warcfilter.filter(inputs[0], out, sites=tmp_path / "sites")
+    warcfilter.filter(inputs, out, overwrite=True)
+    assert warcfilter.filter(inputs, out).skipped == 2
+    with pytest.raises(warcfilter.UsageError, match="never looked up ourbot"):
+        warcfilter.query(out, agents=["OurBot"])

@@ -187,7 +187,11 @@ def _filter_one(
     if stores:
         agents = tuple(sorted(judge.sources.agents))
         settings = replace(settings, sites=reduce(StoreFacts.union, stores), agents_looked_up=agents)
-    return write_output(source, start, judge, output, settings=settings, site_files_digest=bundled.digest(source))
+    digest = bundled.digest(source)
+    if settings.sites and not judge.settings.sites:
+        # Readers take one part for all that share a digest, and this one alone may tell of the earlier site files.
+        digest += f"_{settings.sites.digest[:8]}"
+    return write_output(source, start, judge, output, settings=settings, site_files_digest=digest)
 
 
 def _download_in_words(kind: Kind, inputs: list[Source], bundled: BundledSiteFiles) -> str:

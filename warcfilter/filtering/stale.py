@@ -57,7 +57,7 @@ def stale_outputs(
     by_digest: dict[str, Source] = {}
     changed: dict[Source, ReceiptLocation] = {}
     for key, (location, *_) in survey.receipts.items():
-        digest = location.name.site_files_digest
+        digest = location.name.site_files_digest.partition("_")[0]
         if key in skipped:
             continue
         # A digest of over 8 characters starts with its input's folder, so one receipt tells where all such inputs lie.
