@@ -89,11 +89,12 @@ def lost_receipts(layout: Layout, receipts: list[Receipt]) -> list[str]:
 def changed_files(layout: Layout) -> Iterator[str]:
     """Name the files of a release that are missing, or are not those of its evidence, as far as a quick look shows."""
     sizes = layout.data.sizes("")
-    receipts = (location.read() for location in layout.receipts())
+    receipts = [location.read() for location in layout.receipts()]
     yield from (receipt.name for receipt in receipts if receipt.is_left_out and receipt.name in sizes)
     bytes_left = _MOST_BYTES_COMPARED
-    for receipt in sorted(_receipts_of_files(layout), key=lambda receipt: sizes.get(receipt.name, 0)):
-        assert receipt.output is not None
+    for receipt in sorted(receipts, key=lambda receipt: sizes.get(receipt.name, 0)):
+        if receipt.output is None:
+            continue
         bytes_left -= receipt.output.size
         if sizes.get(receipt.name) != receipt.output.size or (bytes_left > 0 and not _is_intact(layout, receipt)):
             yield receipt.name
